@@ -1,0 +1,115 @@
+"""Where Layerdeck keeps things, and how it reads and writes text without losing any."""
+
+import codecs
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import platformdirs
+
+from layerdeck.base.errors import InputError, os_reason
+from layerdeck.base.units import MIB
+
+MAX_TEXT_BYTES = 16 * MIB
+_MARKS = (
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def data_dir() -> Path:
+    """Profiles, preferences, benchmark history and unsaved work."""
+    home = os.environ.get("LAYERDECK_HOME")
+    return Path(home, "data") if home else platformdirs.user_data_path("layerdeck", False)
+
+
+def cache_dir() -> Path:
+    """Whatever can be made again."""
+    home = os.environ.get("LAYERDECK_HOME")
+    return Path(home, "cache") if home else platformdirs.user_cache_path("layerdeck", False)
+
+
+def decode_text(data: bytes, origin: str) -> str:
+    """Decode text as editors and Windows shells save it, with plain line ends."""
+    if len(data) > MAX_TEXT_BYTES:
+        raise InputError(
+            f"{origin} is over {MAX_TEXT_BYTES // MIB} MiB, too large for a text file."
+        )
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "")
+    if not encoding and data[:4].count(0) == 2:
+        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    try:
+        text = data.decode(encoding or "utf-8")
+    except UnicodeDecodeError:
+        if encoding:
+            raise InputError(f"{origin} is not valid {encoding.upper()} text.") from None
+        text = data.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{origin} is not a text file.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_bytes(path: Path) -> bytes:
+    """Read a text file's bytes, stopping just past the size that decode_text refuses."""
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {os_reason(error)}.") from None
+
+
+def read_text(path: Path) -> str:
+    return decode_text(read_bytes(path), path.name)
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Replace a file in one step, so that a crash or a full disk leaves the old one whole."""
+    data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
+    target = Path(os.path.realpath(path))  # a link stays a link
+    draft = target.parent / f".layerdeck-{secrets.token_hex(6)}.tmp"
+    try:
+        if path.exists() and not path.is_file():  # a terminal or a pipe can't be replaced
+            path.write_bytes(data)
+            return
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise InputError(f"Can't write {path}: {os_reason(error)}.") from None
+
+
+def make_folder(path: Path) -> Path:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Can't make the folder {path}: {os_reason(error)}.") from None
+    return path
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep other Layerdeck processes off a file while it is read, changed and written."""
+    from filelock import FileLock  # slow to import, and most commands store nothing
+
+    make_folder(path.parent)
+    lock = FileLock(f"{path}.lock", timeout=10)
+    try:
+        lock.acquire()
+    except OSError as error:
+        raise InputError(f"Can't lock {path}: {os_reason(error)}.") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,1 @@
+"""Everything that drives llama.cpp. Only the `native` subpackage loads it."""

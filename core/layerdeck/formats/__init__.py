@@ -1,0 +1,1 @@
+"""Other runners' commands and configs, written and read."""

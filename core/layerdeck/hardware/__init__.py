@@ -1,0 +1,1 @@
+"""Devices, what each back end does to memory, and machine profiles."""

@@ -1,0 +1,138 @@
+"""Qualcomm's Hexagon NPU: its variables, its tiled weights and how it packs them in chunks."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from layerdeck.base.ggml_types import GgmlType
+from layerdeck.base.units import GIB, KIB, MIB, round_up
+
+DEVICES_VARIABLE = "GGML_HEXAGON_DEVICES"
+MBUF_VARIABLE = "GGML_HEXAGON_MBUF"
+MAX_SESSIONS = 16
+DEFAULT_MAPPING_LIMIT = 3200 * MIB
+TILED_TYPES = frozenset(
+    "Q1_0 Q2_0 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K "  # noqa: SIM905
+    "IQ4_NL IQ2_XXS MXFP4 NVFP4 F16 BF16 F32".split()
+)
+_TILE_BYTES_PER_32 = {"Q3_K": 16, "Q4_K": 20, "Q5_K": 24, "Q6_K": 28, "F32": 64}
+_C_NUMBER = re.compile(
+    r"\s*([+-]?)(?:(0x(?:[0-9a-f]+\.?[0-9a-f]*|\.[0-9a-f]+)(?:p[+-]?[0-9]{1,2})?)"
+    r"|((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?)) *([kmg]?)",
+    re.I | re.A,
+)
+_C_INTEGER = r"\s*([+-]?[0-9]{1,9})"
+_LAYER = re.compile(r"(blk)\.([0-9]+)\..*|(cache)(?:(?!_l).)*_l([0-9]+)", re.S)
+
+
+class Limits(NamedTuple):
+    dynamic: int = 512 * MIB  # the largest compute chunk
+    static: int = GIB  # the largest weight or KV chunk; 0 for no limit
+    total: int = 0  # only reported as the device's memory, never enforced
+    mapping: int = DEFAULT_MAPPING_LIMIT  # what a session can map at once
+
+
+class Session(NamedTuple):
+    name: str
+    physical: int
+    virtual: int
+
+
+def _parse_size(text: str) -> int:
+    """As the engine: a number's leading part counts, MiB is the default, and nonsense is 0."""
+    match = _C_NUMBER.match(text[:64])
+    if not match or match[1] == "-":
+        return 0
+    value = float.fromhex(match[2]) if match[2] else float(match[3])
+    return int(min(value * {"k": KIB, "g": GIB}.get(match[4].lower(), MIB), 1 << 63))
+
+
+def limits(env: Mapping[str, str]) -> Limits:
+    sizes = list(Limits())
+    for position, field in enumerate(env.get(MBUF_VARIABLE, "").split(",")[:3]):
+        if field.strip(" "):
+            sizes[position] = _parse_size(field)
+    sizes[3] = _parse_size(env.get("GGML_HEXAGON_VMEM", "")) or DEFAULT_MAPPING_LIMIT
+    return Limits(*sizes)
+
+
+def switched_off(env: Mapping[str, str], variable: str) -> bool:
+    return variable in env and not _integer(env[variable])
+
+
+def _integer(text: str) -> int | None:
+    match = re.match(_C_INTEGER, text)
+    return int(match[1]) if match else None
+
+
+def _split_items(text: str) -> list[str]:
+    items, depth = [""], 0
+    for character in text:
+        depth = max(depth + (character == "[") - (character == "]"), 0)
+        if character == "," and depth == 0:
+            items.append("")
+        else:
+            items[-1] += character
+    return [item.strip() for item in items]
+
+
+def _parse_session(item: str) -> Session | None:
+    if group := re.match(r"([^\[]*)\[(.*)\]", item, re.S):
+        members, colon, virtual = group[2].partition(":")
+        virtual = virtual if colon else group[1].partition(":")[2]
+        return Session(group[1], _integer(members) or 0, _integer(virtual) or 0)
+    first, colon, second = item[3:].partition(":")
+    physical, index = _integer(first), _integer(second) if colon else 0
+    if not item.startswith("HTP") or physical is None or index is None:
+        return None
+    return Session(f"HTP{physical}:{index}" if colon else f"HTP{physical}", physical, index)
+
+
+def sessions(env: Mapping[str, str]) -> list[Session]:
+    """The devices that the variables make. A bare count means sessions on one NPU."""
+    text = env.get(DEVICES_VARIABLE, env.get("GGML_HEXAGON_NDEV")) or "1"
+    if re.fullmatch("[0-9]+", text):
+        count = min(max(int(text[:9]), 1), MAX_SESSIONS)
+        return [Session(f"HTP{index}", 0, index) for index in range(count)]
+    return [s for s in map(_parse_session, _split_items(text)) if s][:MAX_SESSIONS]
+
+
+def devices_value(names: Sequence[str]) -> str:
+    """The GGML_HEXAGON_DEVICES that makes devices of these names."""
+    if any(":" in name for name in names):
+        return ",".join(names)
+    return str(max(int(name[3:]) for name in names) + 1)
+
+
+def tiled_size(kind: GgmlType, shape: Sequence[int], nbytes: int) -> int:
+    row, rows, planes, outer = (*shape, 1, 1, 1)[:4]
+    tiled = kind.name in TILED_TYPES and row >= 32 and row % 32 == 0 and outer == 1
+    if not tiled or (rows == 1 and not kind.quantized):
+        return nbytes
+    per_32 = _TILE_BYTES_PER_32.get(kind.name)
+    row_bytes = row // 32 * per_32 if per_32 else kind.size([row])
+    return max(row_bytes * round_up(rows, 32) * planes, nbytes)
+
+
+def pack(tensors: Iterable[tuple[str, int]], static: int) -> list[int]:
+    """Chunk sizes, largest first, for (name, aligned size) pairs in creation order."""
+    limit = static or math.inf
+    units: list[int] = []
+    previous = None
+    for name, size in tensors:
+        match = _LAYER.fullmatch(name)
+        layer = (match[1] or match[3], int(match[2] or match[4])) if match else None
+        if layer is not None and layer == previous and units[-1] + size <= limit:
+            units[-1] += size
+        else:
+            units.append(size)
+        previous = layer
+    chunks: list[int] = []
+    for unit in filter(None, units):
+        index = next((n for n, size in enumerate(chunks) if size + unit <= limit), None)
+        if index is None:
+            chunks.append(unit)
+        else:
+            chunks[index] += unit
+    return sorted(chunks, reverse=True)

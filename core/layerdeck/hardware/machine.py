@@ -1,0 +1,180 @@
+"""A machine: host memory and the devices that llama.cpp would list."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import cached_property
+
+import psutil
+
+from layerdeck.base.errors import InputError
+from layerdeck.base.units import GIB, MIB, parse_size
+from layerdeck.hardware import backends
+from layerdeck.hardware.backends import Backend, Kind, identify
+
+CPU = "CPU"
+MAX_DEVICES = 15  # the scheduler has 16 back ends, and the CPU is one
+FIRST_RPC_PORT = 50052
+
+
+class Origin(Enum):
+    VIRTUAL = "virtual"  # described by the user; nothing here can run on it
+    DETECTED = "detected"
+    LOOPBACK = "loopback"  # an RPC server on this CPU, started for each run
+    REMOTE = "remote"  # somebody's RPC server
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    capacity: int  # free for llama.cpp's buffers
+    description: str = ""
+    origin: Origin = Origin.VIRTUAL
+    headroom: int | None = None  # None for the default of its kind
+    overhead: int = 0  # the driver's and the desktop's, outside the capacity
+    bandwidth: float = 0.0  # GB/s; 0 when unknown
+    integrated: bool = False
+    endpoint: str = ""  # of an RPC device
+    remote_index: int = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", identify(self.name)[0])
+        if self.backend is backends.RPC and not self.endpoint:
+            port = FIRST_RPC_PORT + int(self.name[3:])
+            object.__setattr__(self, "endpoint", f"127.0.0.1:{port}")
+        if self.endpoint:
+            check_endpoint(self.endpoint)
+
+    @cached_property
+    def backend(self) -> Backend:
+        return identify(self.name)[1]
+
+    @property
+    def kind(self) -> Kind:
+        return self.backend.kind
+
+    @property
+    def virtual(self) -> bool:
+        return self.origin is Origin.VIRTUAL
+
+    @property
+    def reserve(self) -> int:
+        """The headroom in force."""
+        if self.headroom is not None:
+            return self.headroom
+        return GIB if self.kind == "gpu" else 0
+
+    @cached_property
+    def buffer(self) -> str:
+        """The name of its buffer type, which is what -ot takes."""
+        return self.backend.buffer.format(**vars(self))
+
+    @property
+    def pinned_buffer(self) -> str | None:
+        template = self.backend.pinned_buffer
+        return template.format(name=self.name) if template else None
+
+    @property
+    def shares_host_memory(self) -> bool:
+        return self.integrated or self.backend.shares_host_memory or self.origin is Origin.LOOPBACK
+
+    @property
+    def allows_mmap(self) -> bool:
+        return self.backend.allows_mmap and (not self.integrated or self.backend.maps_weights)
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpu: Device
+    devices: tuple[Device, ...] = ()
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        names = [device.name for device in self.all]
+        if repeated := next((name for name in names if names.count(name) > 1), None):
+            raise InputError(f"The device {repeated} is given twice.")
+        if len(self.devices) > MAX_DEVICES + 1:
+            raise InputError(f"llama.cpp lists at most {MAX_DEVICES + 1} devices.")
+
+    @property
+    def all(self) -> tuple[Device, ...]:
+        return (self.cpu, *self.devices)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(device.name for device in self.devices)
+
+    def find(self, name: str) -> Device | None:
+        """Look a device up by its name or its buffer's, in any case."""
+        wanted = name.lower()
+        return next((d for d in self.all if wanted in (d.name.lower(), d.buffer.lower())), None)
+
+    def __getitem__(self, name: str) -> Device:
+        if device := self.find(name):
+            return device
+        offered = ", ".join(d.name for d in self.all)
+        raise InputError(f"There is no device {name!r} on this machine, which has {offered}.")
+
+    def default_order(self) -> tuple[str, ...]:
+        """The devices that llama.cpp uses when it is given no list."""
+        remote = [d.name for d in self.devices if d.backend is backends.RPC]
+        local = [d for d in self.devices if d.backend is not backends.RPC]
+        preferred = [d for d in local if not d.integrated] or local
+        return (*remote, *(device.name for device in preferred))[:MAX_DEVICES]
+
+    def with_device(self, device: Device) -> "Machine":
+        """Add a device, or replace the one of its name."""
+        if device.name == CPU:
+            return replace(self, cpu=device)
+        if device.name not in self.names:
+            return replace(self, devices=(*self.devices, device))
+        return replace(
+            self, devices=tuple(device if d.name == device.name else d for d in self.devices)
+        )
+
+    def without(self, name: str) -> "Machine":
+        return replace(self, devices=tuple(d for d in self.devices if d.name != name))
+
+    def free_name(self, backend: Backend) -> str:
+        if not backend.name_tail:
+            return backend.prefix
+        names = (f"{backend.prefix}{index}" for index in range(MAX_DEVICES + 2))
+        return next(name for name in names if name not in self.names)
+
+
+def check_endpoint(endpoint: str) -> str:
+    match = re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}:([0-9]{1,5})", endpoint)
+    if not match or not 0 < int(match[1]) < 65536:
+        raise InputError(f"{endpoint!r} is not an RPC address; write it like 192.168.1.20:50052.")
+    return endpoint
+
+
+def host() -> Device:
+    """This computer's CPU, with the memory that is available now."""
+    available = psutil.virtual_memory().available
+    return Device(CPU, available - available % MIB, "This computer", Origin.DETECTED)
+
+
+def parse_device(text: str) -> Device:
+    """Read NAME=SIZE."""
+    name, equals, size = text.rpartition("=")
+    if not equals:
+        raise InputError(f"{text!r} is not NAME=SIZE, such as CUDA0=24GiB.")
+    return Device(name, parse_size(size))
+
+
+def described(devices: Iterable[Device], name: str = "") -> Machine:
+    """A machine of these devices, with this computer's memory unless they include the CPU."""
+    given = list(devices)
+    cpu = next((device for device in given if device.name == CPU), None)
+    return Machine(cpu or host(), tuple(device for device in given if device is not cpu), name)
+
+
+def with_loopback_devices(machine: Machine, count: int, capacity: int = 4 * GIB) -> Machine:
+    """Add real RPC devices that borrow this computer's CPU and memory."""
+    for _ in range(count):
+        name = machine.free_name(backends.RPC)
+        device = Device(name, capacity, "Loopback RPC on this CPU", Origin.LOOPBACK, headroom=0)
+        machine = machine.with_device(device)
+    return machine

@@ -1,0 +1,1 @@
+"""Figures for each buffer, and the notes that follow from them."""

@@ -1,0 +1,1 @@
+"""GGUF headers, shards and tensor roles."""

@@ -1,0 +1,196 @@
+"""A model as Layerdeck knows it: the joined headers of its files."""
+
+import hashlib
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from layerdeck.base.errors import InputError
+from layerdeck.base.ggml_types import GgmlType
+from layerdeck.base.units import MAX_LAYERS
+from layerdeck.model.gguf import Header, LongArray, TensorInfo
+from layerdeck.model.roles import EXPERT_ROLES, Anchor, Role, classify, split_name
+
+_NEVER_LOADED = re.compile(r"cross_attn_rel_b|masked_embd_(centroids|ordering)")
+QUANT_IN_NAME = re.compile(
+    r"(?i)(?<![a-z0-9])((?:UD-)?(?:[IT]?Q[0-9](?:_[a-z0-9]{1,3})*|[MN][XV]FP4(?:_MOE)?|BF16|F16|F32))"
+    r"(?![a-z0-9])"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    index: int
+    name: str
+    stem: str  # the name without its block: attn_q.weight
+    shape: tuple[int, ...]
+    type: GgmlType
+    nbytes: int
+    layer: int | None
+    role: Role
+    anchor: Anchor
+    is_expert: bool  # moved by the slider
+    unused: bool  # the engine skips it
+
+    @property
+    def info(self) -> TensorInfo:
+        return TensorInfo(self.name, self.shape, self.type, self.nbytes)
+
+
+class Model:
+    """Immutable, and equal to any model of the same source and header."""
+
+    def __init__(
+        self, source: str, path: str, name: str, header: Header, files: Sequence[str] = ()
+    ) -> None:
+        self.source = source  # what reopens it: a path, sample:NAME or hf:OWNER/REPO:QUANT
+        self.path = path  # what a runner's -m takes
+        self.name = name
+        self.files = tuple(files)  # empty when the weights are not on this machine
+        self.metadata = header.metadata
+        self.encoded = header.encoded
+        self.architecture = str(self.metadata.get("general.architecture", "unknown"))
+        blocks = [split_name(info.name)[1] for info in header.tensors]
+        counted = max((block + 1 for block in blocks if block is not None), default=0)
+        self.layer_count = self.number("block_count") or counted
+        if self.layer_count > MAX_LAYERS:
+            raise InputError(
+                f"{name} claims {self.layer_count:,} layers, over the limit of {MAX_LAYERS:,}."
+            )
+        self.tensors = tuple(self._describe(n, info) for n, info in enumerate(header.tensors))
+        self.by_name = {tensor.name: tensor for tensor in self.tensors}
+        digest = hashlib.sha256(repr(header.tensors).encode())
+        digest.update(b"".join(key.encode() + value for key, value in self.encoded.items()))
+        self.fingerprint = digest.hexdigest()[:16]
+
+    def _describe(self, index: int, info: TensorInfo) -> Tensor:
+        prefix, layer, stem = split_name(info.name)
+        role, anchor = classify(stem, layer is not None)
+        expert = role in EXPERT_ROLES and prefix == "blk."
+        unused = bool(_NEVER_LOADED.match(stem))
+        if layer is not None and layer >= self.layer_count:
+            layer, anchor, expert = None, Anchor.OUTPUT, False
+        elif layer is not None:
+            unused = unused or layer >= self.used_layer_count
+        name, shape, kind, nbytes = info
+        return Tensor(index, name, stem, shape, kind, nbytes, layer, role, anchor, expert, unused)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __repr__(self) -> str:
+        return f"Model({self.source!r})"
+
+    @property
+    def _identity(self) -> tuple[str, str, str]:
+        return self.source, self.path, self.fingerprint
+
+    def number(self, key: str) -> int:
+        """A count from the architecture's metadata: the largest if it varies, 0 if absent."""
+        value = self.metadata.get(f"{self.architecture}.{key}")
+        values = value if isinstance(value, list) else [value]
+        return max((item for item in values if type(item) is int and item > 0), default=0)
+
+    @cached_property
+    def used_layer_count(self) -> int:
+        """Next-token-prediction blocks come last, take a slot each, and are not loaded."""
+        return max(self.layer_count - self.number("nextn_predict_layers"), 0)
+
+    @property
+    def expert_count(self) -> int:
+        return self.number("expert_count")
+
+    @cached_property
+    def active_share(self) -> float:
+        """The part of an expert tensor that one token reads."""
+        used = self.number("expert_used_count")
+        return min(used / self.expert_count, 1.0) if used and self.expert_count else 1.0
+
+    @property
+    def trained_context(self) -> int:
+        return min(self.number("context_length"), 1 << 30) or 4096
+
+    @cached_property
+    def vocabulary_size(self) -> int:
+        tokens = self.metadata.get("tokenizer.ggml.tokens")
+        if isinstance(tokens, LongArray):
+            return tokens.length
+        return len(tokens) if isinstance(tokens, list) else self.number("vocab_size")
+
+    @cached_property
+    def is_moe(self) -> bool:
+        return any(tensor.is_expert for tensor in self.tensors)
+
+    @cached_property
+    def tied_embedding(self) -> Tensor | None:
+        """The embedding table, where the engine loads it a second time as the output."""
+        if "output.weight" in self.by_name or "output_norm.weight" not in self.by_name:
+            return None
+        return self.by_name.get("token_embd.weight")
+
+    @cached_property
+    def layers(self) -> tuple[tuple[Tensor, ...], ...]:
+        grouped: list[list[Tensor]] = [[] for _ in range(self.layer_count)]
+        for tensor in self.tensors:
+            if tensor.layer is not None:
+                grouped[tensor.layer].append(tensor)
+        return tuple(map(tuple, grouped))
+
+    @cached_property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.tensors)
+
+    @cached_property
+    def parameters(self) -> int:
+        return sum(math.prod(tensor.shape) for tensor in self.tensors)
+
+    @cached_property
+    def active_parameters(self) -> int:
+        return round(
+            sum(
+                math.prod(tensor.shape) * (self.active_share if tensor.is_expert else 1)
+                for tensor in self.tensors
+                if not tensor.unused
+            )
+        )
+
+    @cached_property
+    def quant(self) -> str:
+        """The quant that the name gives, or else the type that holds the most bytes."""
+        if named := QUANT_IN_NAME.findall(self.name):
+            return str(named[0]).upper()
+        sizes: Counter[str] = Counter()
+        for tensor in self.tensors:
+            sizes[tensor.type.name] += tensor.nbytes
+        return sizes.most_common(1)[0][0] if sizes else ""
+
+    @cached_property
+    def kind(self) -> str:
+        """'model', or what else the file is: 'projector', 'adapter' or 'vocabulary'."""
+        declared = self.metadata.get("general.type")
+        if self.architecture == "clip" or declared == "mmproj":
+            return "projector"
+        if declared == "adapter":
+            return "adapter"
+        return "model" if self.tensors else "vocabulary"
+
+    @cached_property
+    def obstacle(self) -> str | None:
+        """Why the engine can't load this file, where the header alone shows it."""
+        if self.kind != "model":
+            what = {
+                "projector": "a vision or audio projector",
+                "adapter": "a LoRA adapter",
+                "vocabulary": "only a vocabulary, with no tensors",
+            }
+            return f"This file is {what[self.kind]}, not a model that runs by itself."
+        if unknown := sorted({t.type.id for t in self.tensors if not t.type.known}):
+            ids = ", ".join(map(str, unknown[:8]))
+            return f"This file has tensor types that only a fork of llama.cpp knows ({ids})."
+        return None

@@ -1,0 +1,89 @@
+"""What a tensor is for, and which layer's device it follows, judged by its name."""
+
+import re
+from enum import Enum, auto
+from functools import lru_cache
+
+# The engine's own expressions for --cpu-moe and --n-cpu-ffn; ours must match the same names.
+EXPERTS_PATTERN = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
+DENSE_FFN_PATTERN = r"\.ffn_(up|down|gate)\."
+_BLOCK = re.compile(r"((?:[a-z]+\.)?blk\.)(0|[1-9][0-9]{0,3})\.(.+)", re.S)
+
+
+class Role(Enum):
+    ATTENTION = "Attention"
+    RECURRENT = "Recurrent"
+    NORM = "Norms"
+    ROUTER = "Router"
+    SHARED_EXPERTS = "Shared experts"
+    DENSE_FFN = "Dense FFN"
+    EXPERT_GATE = "Expert gate"
+    EXPERT_UP = "Expert up"
+    EXPERT_GATE_UP = "Expert gate+up"
+    EXPERT_DOWN = "Expert down"
+    OTHER = "Other"
+    EMBEDDINGS = "Embeddings"
+    OUTPUT = "Output"
+
+
+EXPERT_ROLES = (Role.EXPERT_GATE, Role.EXPERT_UP, Role.EXPERT_GATE_UP, Role.EXPERT_DOWN)
+
+
+class Anchor(Enum):
+    """Whose home an unpinned tensor goes to."""
+
+    INPUT = auto()  # always the CPU
+    LAYER = auto()
+    FIRST_LAYER = auto()
+    EVERY_LAYER = auto()  # one copy for each device that holds a layer
+    OUTPUT = auto()
+
+
+_BLOCK_ROLES = tuple(
+    (re.compile(pattern), role)
+    for pattern, role in (
+        (r"^ffn_gate_up_(ch)?exps", Role.EXPERT_GATE_UP),
+        (r"^ffn_gate_(ch)?exps", Role.EXPERT_GATE),
+        (r"^ffn_up_(ch)?exps", Role.EXPERT_UP),
+        (r"^ffn_down_(ch)?exps", Role.EXPERT_DOWN),
+        (r"_shexp", Role.SHARED_EXPERTS),
+        (r"^(ssm_|time_mix_|shortconv\.)", Role.RECURRENT),
+        (r"^attn_(q|k|v|q_a|kv_a)_norm", Role.ATTENTION),
+        (r"^nextn\.", Role.OTHER),
+        (r"norm", Role.NORM),
+        (r"^(ffn_gate_inp|exp_probs_b|ffn_router|ffn_gate_tid2eid)", Role.ROUTER),
+        (r"^(attn_|cross_attn_|indexer)", Role.ATTENTION),
+        (r"^(ffn_(up|down|gate)\.|channel_mix_)", Role.DENSE_FFN),
+    )
+)
+_OUTSIDE = {
+    **dict.fromkeys(
+        ("token_embd", "position_embd", "token_types", "value_embd", "per_layer_token_embd"),
+        (Role.EMBEDDINGS, Anchor.INPUT),
+    ),
+    "mask_embd": (Role.EMBEDDINGS, Anchor.INPUT),
+    **dict.fromkeys(
+        ("rope_freqs", "rope_factors_long", "rope_factors_short"), (Role.OTHER, Anchor.EVERY_LAYER)
+    ),
+    **dict.fromkeys(
+        ("token_embd_norm", "token_embd_proj", "per_layer_model_proj", "per_layer_proj_norm"),
+        (Role.OTHER, Anchor.FIRST_LAYER),
+    ),
+    **dict.fromkeys(("hrm", "conv1d", "res_scale_in"), (Role.OTHER, Anchor.FIRST_LAYER)),
+    "output": (Role.OUTPUT, Anchor.OUTPUT),
+    "output_norm": (Role.OUTPUT, Anchor.OUTPUT),
+}
+
+
+def split_name(name: str) -> tuple[str, int | None, str]:
+    """Cut 'blk.3.attn_q.weight' into ('blk.', 3, 'attn_q.weight')."""
+    match = _BLOCK.fullmatch(name)
+    return (match[1], int(match[2]), match[3]) if match else ("", None, name)
+
+
+@lru_cache(4096)
+def classify(stem: str, in_block: bool) -> tuple[Role, Anchor]:
+    if not in_block:
+        return _OUTSIDE.get(stem.partition(".")[0], (Role.OTHER, Anchor.OUTPUT))
+    roles = (role for pattern, role in _BLOCK_ROLES if pattern.search(stem))
+    return next(roles, Role.OTHER), Anchor.LAYER

@@ -1,0 +1,101 @@
+"""Opens a model from any one of its files."""
+
+import os
+import re
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+from layerdeck.base.errors import InputError, os_reason
+from layerdeck.model.gguf import MAX_TENSORS, ByteSource, Header, TensorInfo, read_header
+from layerdeck.model.model import Model
+
+MAX_SHARDS = 1000
+_SHARD = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})(\.gguf)", re.I | re.S)
+
+
+def shard_names(name: str) -> list[str]:
+    """All the file names of the set that this one belongs to, in order."""
+    match = _SHARD.fullmatch(name)
+    if not match or not 1 <= int(match[2]) <= int(match[3]) <= MAX_SHARDS:
+        return [name]
+    return [f"{match[1]}-{n:05d}-of-{match[3]}{match[4]}" for n in range(1, int(match[3]) + 1)]
+
+
+def model_name(file_name: str) -> str:
+    match = _SHARD.fullmatch(file_name)
+    return match[1] if match else re.sub(r"(?i)\.gguf$", "", file_name)
+
+
+def join_headers(names: list[str], read: Callable[[str], Header]) -> Header:
+    """Read a set of shards as one header, checking that they belong together."""
+    first = read(names[0])
+    tensors: dict[str, TensorInfo] = {}
+    for position, name in enumerate(names):
+        header = read(name) if position else first
+        count = header.metadata.get("split.count", 1) or 1
+        if count != len(names) and len(names) == 1:
+            raise InputError(
+                f"{name} is one of {count} shards, but its name doesn't end like "
+                "-00001-of-00002.gguf, so the other shards can't be found."
+            )
+        total = header.metadata.get("split.tensors.count")
+        if (
+            count != len(names)
+            or header.metadata.get("split.no", 0) != position
+            or total not in (None, first.metadata.get("split.tensors.count"))
+            or any(tensor.name in tensors for tensor in header.tensors)
+        ):
+            raise InputError(
+                f"{name} is not shard {position + 1} of this model; the files are mixed up."
+            )
+        tensors.update((tensor.name, tensor) for tensor in header.tensors)
+        if len(tensors) > MAX_TENSORS:
+            raise InputError(f"{names[0]} has over {MAX_TENSORS:,} tensors, which is the limit.")
+    expected = first.metadata.get("split.tensors.count", len(tensors))
+    if len(names) > 1 and expected != len(tensors):
+        raise InputError(
+            f"The shards of {model_name(names[0])} hold {len(tensors):,} tensors instead of "
+            f"{expected}; they come from different models or uploads."
+        )
+    return Header(first.metadata, first.encoded, list(tensors.values()))
+
+
+def read_file_header(path: Path) -> Header:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(f"{path} is {'a folder, ' if path.is_dir() else ''}not a GGUF file.")
+        with path.open("rb", buffering=0) as file:
+
+            def read(offset: int, length: int) -> bytes:
+                file.seek(offset)
+                return file.read(length)
+
+            return read_header(ByteSource(path.name, status.st_size, read))
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {os_reason(error)}.") from None
+
+
+def open_file(path: str | os.PathLike[str], name: str | None = None) -> Model:
+    """Open a GGUF file, or the whole set if it is a shard."""
+    # Links stay unresolved: in the Hugging Face cache only the link has sibling shards.
+    given = Path(os.path.normpath(Path(path).absolute()))
+    if "\0" in str(given) or not os.path.lexists(given):
+        raise InputError(f"{given} does not exist.")
+    if not given.name:
+        raise InputError(f"{given} is a folder, not a GGUF file.")
+    names = shard_names(given.name)
+    missing = [shard for shard in names if not given.with_name(shard).exists()]
+    if missing and len(names) > 1:
+        more = f" and {len(missing) - 1} more are" if len(missing) > 1 else " is"
+        raise InputError(f"Shard {missing[0]}{more} missing from {given.parent}.")
+    header = join_headers(names, lambda shard: read_file_header(given.with_name(shard)))
+    files = [str(given.with_name(shard)) for shard in names]
+    return Model(files[0], files[0], name or model_name(given.name), header, files)
+
+
+def check_unchanged(model: Model) -> None:
+    """Refuse to go on with figures for a file that was replaced since it was opened."""
+    if open_file(model.files[0]).fingerprint != model.fingerprint:
+        raise InputError(f"{model.files[0]} has changed since it was opened; open it again.")

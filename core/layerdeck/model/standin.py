@@ -1,0 +1,21 @@
+"""A sparse file that the engine sizes exactly like the model, without tokenizer or weights."""
+
+from pathlib import Path
+
+from layerdeck.model.model import Model
+from layerdeck.model.writer import encode_value, write_sparse
+
+
+def write_standin(model: Model, path: Path) -> None:
+    """Loading the tokenizer is most of a dry run, and only its size matters to memory."""
+    encoded = {
+        key: value
+        for key, value in model.encoded.items()
+        if not key.startswith("split.") and key != "general.alignment"
+    }
+    encoded["tokenizer.ggml.model"] = encode_value("str", "none")
+    encoded[f"{model.architecture}.vocab_size"] = encode_value("u32", model.vocabulary_size)
+    token_types = model.metadata.get("tokenizer.ggml.token_type_count")
+    if isinstance(token_types, int):
+        encoded["tokenizer.ggml.token_type_count"] = encode_value("u32", token_types)
+    write_sparse(path, encoded, [tensor.info for tensor in model.tensors])

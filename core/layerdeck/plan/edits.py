@@ -1,0 +1,140 @@
+"""The edits that a user makes. Each takes a Plan and returns another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+from layerdeck.base.units import format_ranges
+from layerdeck.hardware.machine import CPU, Machine
+from layerdeck.model.model import Model
+from layerdeck.plan.groups import Selection, describe
+from layerdeck.plan.placement import lazy_tensor, place
+from layerdeck.plan.plan import Plan, pairs
+from layerdeck.plan.resolve import resolve
+from layerdeck.plan.settings import DEFAULTS, Settings
+from layerdeck.plan.spec import LoadSpec
+
+
+@dataclass(frozen=True)
+class Move:
+    plan: Plan
+    label: str  # names the step, for undo
+    remark: str = ""  # what the user might not expect
+
+
+def new_plan(model: Model, machine: Machine, settings: Settings = DEFAULTS) -> Plan:
+    """Every layer offloaded, shared out by free memory, as llama-server does with --fit off."""
+    return resolve(LoadSpec(settings=settings), model, machine)
+
+
+def set_cpu_experts(plan: Plan, count: int) -> Plan:
+    return replace(plan, cpu_experts=count)
+
+
+def change_settings(plan: Plan, **changes: Any) -> Plan:
+    """Change settings by name. A micro-batch above the batch raises the batch with it."""
+    if "batch" not in changes and changes.get("micro_batch", 0) > plan.settings.batch:
+        changes["batch"] = changes["micro_batch"]
+    return replace(plan, settings=replace(plan.settings, **changes))
+
+
+def set_variable(plan: Plan, name: str, value: str) -> Plan:
+    """Set an engine variable, or drop it if the value is empty."""
+    env = {key: old for key, old in plan.env if key != name}
+    return replace(plan, env=pairs(env | ({name: value} if value else {})))
+
+
+def release_pins(plan: Plan, selection: Selection | None = None) -> Plan:
+    by_name = plan.model.by_name
+    kept = [
+        (name, device)
+        for name, device in plan.pins
+        if selection is not None and by_name[name].index not in selection.tensors
+    ]
+    return drop_idle_devices(replace(plan, pins=tuple(kept), pipelining=True), plan)
+
+
+def with_homes(plan: Plan, homes: Sequence[str]) -> Plan | None:
+    """The plan with these homes, or None if llama.cpp's unbroken ranges can't express them."""
+    spans = [(device, len(list(slots))) for device, slots in groupby(homes)]
+    spans = spans[1:] if spans[0][0] == CPU else spans
+    shares = dict(spans)
+    if CPU in shares or len(shares) < len(spans):
+        return None
+    # The first device does the prompt work for CPU weights, so an idle one keeps its place.
+    order = list(shares)
+    for position, device in enumerate(plan.devices):
+        if device not in shares:
+            order.insert(position, device)
+    return replace(plan, devices=tuple(order), shares=tuple(shares.get(d, 0) for d in order))
+
+
+def _busy_devices(plan: Plan) -> set[str]:
+    return {*plan.homes, *plan.pinned.values()}
+
+
+def drop_idle_devices(plan: Plan, before: Plan) -> Plan:
+    """Unlist the devices that an edit emptied, except a last one that still speeds up prompts."""
+    emptied = _busy_devices(before) - _busy_devices(plan)
+    kept = [n for n, device in enumerate(plan.devices) if device not in emptied]
+    if not kept and plan.devices and plan.listed[0].backend.offloads != "never":
+        kept = [0]
+    devices, shares = (tuple(plan.devices[n] for n in kept), tuple(plan.shares[n] for n in kept))
+    return replace(plan, devices=devices, shares=shares)
+
+
+def _rehome(plan: Plan, slots: frozenset[int], device: str) -> Plan | None:
+    homes = [device if slot in slots else home for slot, home in enumerate(plan.homes)]
+    if moved := with_homes(plan, homes):
+        return moved
+    # The output and any unused blocks come last, and may have to follow the last layers.
+    used = plan.model.used_layer_count
+    if used - 1 in slots:
+        return with_homes(plan, homes[:used] + [device] * (len(homes) - used))
+    return None
+
+
+def _pin(plan: Plan, tensors: frozenset[int], device: str, homed: frozenset[int]) -> Plan:
+    """Pin those of the tensors that would not get to the device by themselves."""
+    model = plan.model
+    others = {n: d for n, d in plan.pins if model.by_name[n].index not in tensors}
+    unpinned = place(replace(plan, pins=pairs(others)))
+    for tensor in (model.tensors[index] for index in tensors):
+        holders = unpinned.holders(tensor.index)
+        on_slider = tensor.is_expert and (tensor.layer or 0) < plan.cpu_experts
+        # A whole layer moves without forcing a type on a device that can't run it.
+        falls_back = tensor.layer in homed and not on_slider
+        if not tensor.unused and holders != {device} and not falls_back:
+            others[tensor.name] = device
+    if device != CPU and device not in plan.devices and device in others.values():
+        plan = replace(plan, devices=(*plan.devices, device), shares=(*plan.shares, 0))
+    return replace(plan, pins=pairs(others))
+
+
+def move(plan: Plan, selection: Selection, device: str) -> Move:
+    """Drop a selection on a device: move homes where the ranges allow it, and pin the rest."""
+    model = plan.model
+    device = plan.machine[device].name
+    slots = selection.whole_slots(model)
+    rehomed = _rehome(plan, slots, device) if slots else plan
+    tensors = selection.tensors
+    remarks = []
+    if rehomed is None:
+        if behind := [s for s in slots if s < model.layer_count and plan.homes[s] != device]:
+            remarks.append(
+                f"The KV cache of layers {format_ranges(behind)} stayed behind: llama.cpp gives "
+                "each device one unbroken range of layers, with the CPU's first."
+            )
+        if model.layer_count in slots and model.tied_embedding:
+            tensors |= {model.tied_embedding.index}
+    elif model.layer_count not in slots and rehomed.homes[-1] != plan.homes[-1]:
+        remarks.append("The output moved along, since it follows the last layer.")
+    if (lazy := lazy_tensor(plan)) and lazy.index in tensors:
+        tensors -= {lazy.index}
+        remarks += [f"{lazy.name} is read from disk and stays on the CPU."] * (device != CPU)
+    if (tied := model.tied_embedding) and tied.index in tensors:
+        remarks.append("The embeddings are tied to the output, so both copies moved.")
+    moved = _pin(rehomed or plan, tensors, device, slots if rehomed else frozenset())
+    label = f"Move {describe(model, selection)} to {device}"
+    return Move(drop_idle_devices(moved, plan), label, " ".join(remarks))

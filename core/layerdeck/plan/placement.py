@@ -1,0 +1,95 @@
+"""Where a plan's tensors really go, by the engine's rules."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from layerdeck.base.units import GIB
+from layerdeck.hardware import backends
+from layerdeck.hardware.backends import Backend
+from layerdeck.hardware.machine import CPU
+from layerdeck.model.model import Model, Tensor
+from layerdeck.model.roles import Anchor, Role
+from layerdeck.plan.plan import Plan
+
+_LAZY_ARCHITECTURES = ("gemma4", "qwen4exp", "deepseek41")
+_LAZY_FROM = 4 * GIB
+
+
+@dataclass(frozen=True)
+class Placement:
+    devices: tuple[str | None, ...]  # by tensor index; None for an unused tensor
+    copies: tuple[tuple[int, str], ...]  # (tensor index, device) of every further copy
+    output: str  # the device of the output weights
+
+    def holders(self, index: int) -> set[str | None]:
+        return {self.devices[index], *(device for copy, device in self.copies if copy == index)}
+
+
+def can_run(backend: Backend, tensor: Tensor, as_output: bool = False) -> bool:
+    if len(tensor.shape) < 2 or not tensor.type.known or not tensor.stem.endswith(".weight"):
+        return True
+    if tensor.role is Role.EMBEDDINGS and not as_output:
+        return tensor.type.name in backend.lookup_types
+    if tensor.is_expert:
+        return tensor.type.name in backend.expert_types
+    return tensor.type.name in backend.matmul_types or tensor.type.name == "I32"
+
+
+@lru_cache(64)
+def refused(model: Model, backend: Backend) -> frozenset[int]:
+    """The tensors whose type this back end can't run."""
+    return frozenset(t.index for t in model.tensors if not t.unused and not can_run(backend, t))
+
+
+def lazy_tensor(plan: Plan) -> Tensor | None:
+    """The tensor that is read from disk on demand. It stays on the CPU, whatever is pinned."""
+    tensor = plan.model.by_name.get("per_layer_token_embd.weight")
+    mode = plan.settings.lazy_mode
+    if tensor is None or mode == "off" or plan.model.architecture not in _LAZY_ARCHITECTURES:
+        return None
+    mappable = plan.maps_weights or all(device.allows_mmap for device in plan.listed)
+    return tensor if mode == "on" or (mappable and tensor.nbytes > _LAZY_FROM) else None
+
+
+@lru_cache(64)
+def place(plan: Plan) -> Placement:
+    model, homes, pinned = plan.model, plan.homes, plan.pinned
+    backend_of = {CPU: backends.CPU} | {device.name: device.backend for device in plan.listed}
+    refusals = {name: refused(model, backend) for name, backend in backend_of.items()}
+    outside = {Anchor.INPUT: CPU, Anchor.OUTPUT: homes[-1]}
+    devices: list[str | None] = []
+    copies: list[tuple[int, str]] = []
+    for tensor in model.tensors:
+        if tensor.unused:
+            devices.append(None)
+        elif tensor.name in pinned:
+            devices.append(pinned[tensor.name])
+        elif tensor.layer is None:
+            home = outside.get(tensor.anchor, homes[0])
+            devices.append(CPU if tensor.index in refusals[home] else home)
+            if tensor.anchor is Anchor.EVERY_LAYER:
+                others = dict.fromkeys(homes[: model.used_layer_count])
+                copies += [(tensor.index, other) for other in others if other != home]
+        elif tensor.is_expert and tensor.layer < plan.cpu_experts:
+            devices.append(CPU)
+        else:
+            home = homes[tensor.layer]
+            devices.append(CPU if tensor.index in refusals[home] else home)
+    if lazy := lazy_tensor(plan):
+        devices[lazy.index] = CPU
+
+    output = homes[-1]
+    if tied := model.tied_embedding:
+        runnable = can_run(backend_of[output], tied, as_output=True)
+        output = pinned.get(tied.name, output if runnable else CPU)
+        if output != devices[tied.index]:
+            copies.append((tied.index, output))
+    elif weight := model.by_name.get("output.weight"):
+        output = devices[weight.index] or output
+    return Placement(tuple(devices), tuple(copies), output)
+
+
+def cache_homes(plan: Plan) -> tuple[str, ...]:
+    """Where each block keeps its KV cache or recurrent state. Overrides never move it."""
+    homes = plan.homes[:-1]
+    return homes if plan.settings.kv_offload else (CPU,) * len(homes)

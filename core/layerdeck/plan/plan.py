@@ -1,0 +1,92 @@
+"""The Plan: one immutable value that says where everything goes and how it runs."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from layerdeck.base.errors import InputError
+from layerdeck.hardware.machine import CPU, MAX_DEVICES, Device, Machine
+from layerdeck.model.model import Model
+from layerdeck.plan.settings import DEFAULTS, Settings
+
+Pairs = tuple[tuple[str, str], ...]
+SPLIT_MODES = ("layer", "row", "tensor")
+
+
+def pairs(mapping: Mapping[str, str]) -> Pairs:
+    return tuple(sorted(mapping.items()))
+
+
+def check_variable(name: str, value: str) -> None:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or "\0" in value:
+        raise InputError(f"{name!r} is not a valid environment variable.")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A pin beats the slider (`cpu_experts`), and the slider beats the home."""
+
+    model: Model
+    machine: Machine
+    devices: tuple[str, ...] = ()  # in use, in the engine's order
+    shares: tuple[int, ...] = ()  # slots at home on each; the first slots left over are the CPU's
+    cpu_experts: int = 0  # blocks 0 to N-1 keep their experts on the CPU
+    pins: Pairs = ()  # (tensor, device), sorted
+    pipelining: bool = True  # False where a rule that moves nothing has switched it off
+    split_mode: str = "layer"
+    settings: Settings = DEFAULTS
+    passthrough: tuple[str, ...] = ()  # flags that we don't model
+    env: Pairs = ()
+
+    def __post_init__(self) -> None:
+        for name in self.devices:
+            if name == CPU or self.machine[name].name != name or self.devices.count(name) > 1:
+                raise InputError(f"{name} can't stand in the device list here.")
+        if len(self.devices) > MAX_DEVICES:
+            raise InputError(f"llama.cpp runs on at most {MAX_DEVICES} devices beside the CPU.")
+        if len(self.shares) != len(self.devices) or min(self.shares, default=0) < 0:
+            raise InputError("Each device in use needs a number of layers.")
+        if sum(self.shares) > self.slot_count:
+            raise InputError(f"The devices hold more than the {self.slot_count} layers there are.")
+        if not 0 <= self.cpu_experts <= self.model.layer_count:
+            raise InputError(f"CPU expert layers must be from 0 to {self.model.layer_count}.")
+        if self.split_mode not in SPLIT_MODES:
+            raise InputError(f"The split mode is one of {', '.join(SPLIT_MODES)}.")
+        for tensor, device in self.pins:
+            if tensor not in self.model.by_name:
+                raise InputError(f"{self.model.name} has no tensor {tensor!r}.")
+            if device != CPU and device not in self.devices:
+                raise InputError(f"{tensor} is pinned to {device}, which is not in use.")
+        for name, value in self.env:
+            check_variable(name, value)
+
+    @property
+    def slot_count(self) -> int:
+        """Every block has a slot, and the output has the last."""
+        return self.model.layer_count + 1
+
+    @cached_property
+    def homes(self) -> tuple[str, ...]:
+        """The home device of each slot."""
+        homes = [CPU] * (self.slot_count - sum(self.shares))
+        for device, share in zip(self.devices, self.shares, strict=True):
+            homes += [device] * share
+        return tuple(homes)
+
+    @cached_property
+    def pinned(self) -> Mapping[str, str]:
+        return dict(self.pins)
+
+    @cached_property
+    def listed(self) -> tuple[Device, ...]:
+        return tuple(self.machine[name] for name in self.devices)
+
+    @property
+    def context(self) -> int:
+        return self.settings.context or self.model.trained_context
+
+    @property
+    def maps_weights(self) -> bool:
+        mode = self.settings.load_mode
+        return "mmap" in mode or (mode == "auto" and all(d.allows_mmap for d in self.listed))

@@ -1,0 +1,1 @@
+"""Fit, the speed estimate and benchmarks."""

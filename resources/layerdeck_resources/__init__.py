@@ -1,0 +1,1 @@
+"""Data only: icons, themes, the GPU catalogue and sample headers."""
