@@ -15,7 +15,8 @@ TRUE_WORDS = ("on", "enabled", "true", "1", "yes")
 FALSE_WORDS = ("off", "disabled", "false", "0", "no")
 _TYPOGRAPHIC_VALUE = re.compile(r"(?m)^([^=\n\"'#]+=[ \t]*)[“”„]([^\"\n“”]*)[“”]")
 _BARE_VALUE = re.compile(
-    r"(?mi)^([\w \t-]+=[ \t]*)([0-9][0-9.,]*[ \t]*[kmgt](?:i?b)?|true|false|on|off)([ \t]*(?:#.*)?)$"
+    r"(?mi)^([\w \t-]+=[ \t]*)"
+    r"([0-9][0-9.,]*[ \t]*[kmgt](?:i?b)?|true|false|on|off)([ \t]*(?:#.*)?)$"
 )
 
 

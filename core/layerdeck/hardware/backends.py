@@ -65,8 +65,12 @@ class Backend:
     attention_needs_one_type: bool = False
     attention_heads: frozenset[tuple[int, int]] | None = None  # (K, V) sizes; None for any
     attention_converts_cache: bool = False  # to F16, inside the compute buffer
+    attention_gathers_rows: bool = False  # of a cache that slots share
     splits_rows: bool = False
     caveat: str = ""  # what the description leaves out
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _by_prefix, (self.prefix,)  # back ends compare by identity, in workers too
 
     def stored_size(self, kind: GgmlType, shape: Sequence[int], nbytes: int) -> int:
         padded = self.size_rule(kind, shape, nbytes) if self.size_rule and kind.known else nbytes
@@ -95,9 +99,12 @@ CUDA = Backend(
         | {(192, 128), (320, 256), (576, 512)}
     ),
     attention_converts_cache=True,
+    attention_gathers_rows=True,
 )
-ROCM = replace(CUDA, title="ROCm", prefix="ROCm", pinned_buffer="ROCm_Host")
-MUSA = replace(CUDA, title="MUSA", prefix="MUSA", pinned_buffer="MUSA_Host")
+ROCM = replace(
+    CUDA, title="ROCm", prefix="ROCm", pinned_buffer="ROCm_Host", attention_gathers_rows=False
+)
+MUSA = replace(ROCM, title="MUSA", prefix="MUSA", pinned_buffer="MUSA_Host")
 VULKAN = Backend(
     "Vulkan",
     "Vulkan",
@@ -125,6 +132,7 @@ METAL = Backend(
     cache_types=_CACHES,
     attention_types=_FLOATS | _LEGACY,
     attention_needs_one_type=True,
+    attention_gathers_rows=True,
     caveat="Metal adds kernel scratch to the compute buffer, which is left out",
 )
 SYCL = Backend(
@@ -158,7 +166,14 @@ OPENCL = Backend(
     attention_types=_types("F32 F16 Q4_0 Q8_0"),
     caveat="OpenCL is described as on Adreno; other chips run fewer types",
 )
-RPC = Backend("RPC", "RPC", buffer="RPC{remote_index}[{endpoint}]", alignment=32, offloads="never")
+RPC = Backend(
+    "RPC",
+    "RPC",
+    buffer="RPC{remote_index}[{endpoint}]",
+    alignment=32,
+    offloads="never",
+    attention_gathers_rows=True,
+)
 HEXAGON = Backend(
     "Hexagon",
     "HTP",
@@ -175,6 +190,7 @@ HEXAGON = Backend(
     lookup_types=_FLOATS | _INDICES | _types("Q1_0 Q2_0 Q4_0 Q8_0 Q4_K Q5_K Q6_K"),
     cache_types=_types("F32 F16 Q8_0"),
     attention_types=_types("F16 Q8_0"),
+    attention_gathers_rows=True,
     splits_rows=True,
     caveat="Hexagon hands some ops back to the CPU, so compute is approximate",
 )
@@ -223,6 +239,10 @@ BACKENDS = (
     *(RPC, HEXAGON, CANN, OPENVINO),
 )
 _OTHER_SPELLINGS = {"metal": "MTL", "hip": "ROCm", "opencl": "GPUOpenCL", "opencl0": "GPUOpenCL"}
+
+
+def _by_prefix(prefix: str) -> Backend:
+    return next(backend for backend in BACKENDS if backend.prefix == prefix)
 
 
 def identify(name: str) -> tuple[str, Backend]:

@@ -60,10 +60,6 @@ class Settings:
         return self.kv_unified or not self.slots
 
 
-DEFAULTS = Settings()
-NAMES = tuple(field.name for field in fields(Settings))
-
-
 def _check(name: str, value: object) -> None:
     label = name.replace("_", " ")
     if name in CHOICES and value not in CHOICES[name]:
@@ -72,6 +68,10 @@ def _check(name: str, value: object) -> None:
         low, high = RANGES[name]
         if not isinstance(value, int) or not low <= value <= high:
             raise InputError(f"{label} must be from {low} to {high:,}, not {value}.")
+
+
+DEFAULTS = Settings()
+NAMES = tuple(field.name for field in fields(Settings))
 
 
 def parse_setting(name: str, value: object) -> int | bool | str:

@@ -1,0 +1,3 @@
+from layerdeck.cli import main
+
+main()

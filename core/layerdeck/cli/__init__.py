@@ -1,0 +1,67 @@
+"""The `layerdeck` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+import click
+
+from layerdeck import __version__
+from layerdeck.base.errors import InputError, LayerdeckError
+from layerdeck.cli import browse, export, plan, run
+from layerdeck.cli.output import printable
+
+_EXAMPLES = """\b
+Examples:
+  layerdeck inspect sample:gpt-oss-120b
+  layerdeck plan model.gguf --device CUDA0=24GiB -- -c 32768 --n-cpu-moe 20
+  layerdeck run sample:tiny --loopback 2 --prompt Hello
+
+Exit status: 0 done; 1 nothing fits, or the run failed; 2 bad input.
+"""
+
+
+@click.group(epilog=_EXAMPLES, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="Layerdeck %(version)s")
+def layerdeck() -> None:
+    """Place the layers of a GGUF model on CPU, GPUs and NPUs, and see every buffer first."""
+
+
+for _command in (browse.inspect, browse.devices, plan.plan, export.export, run.run):
+    layerdeck.add_command(_command)
+
+
+def _complain(message: str, status: int) -> int:
+    click.echo(f"layerdeck: {printable(message)}", err=True)
+    return status
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Run a command line and return its exit status. All after -- is llama-server's."""
+    words = list(arguments)
+    cut = words.index("--") if "--" in words else len(words)
+    try:
+        status = layerdeck.main(
+            words[:cut], "layerdeck", standalone_mode=False, obj=words[cut + 1 :]
+        )
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return 2
+    except click.ClickException as error:
+        return _complain(" ".join(error.format_message().split()), 2)
+    except LayerdeckError as error:
+        return _complain(str(error), 2 if isinstance(error, InputError) else 1)
+    except click.Abort:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return status if isinstance(status, int) else 0
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    sys.exit(execute(sys.argv[1:]))

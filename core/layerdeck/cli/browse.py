@@ -1,0 +1,79 @@
+"""Commands that only look: inspect and devices."""
+
+import math
+from typing import Any
+
+import click
+
+from layerdeck.base.units import format_count, format_size, plural
+from layerdeck.cli.options import json_option, with_machine
+from layerdeck.cli.output import print_json, print_table, printable
+from layerdeck.engine.detect import detect_machine
+from layerdeck.hardware.machine import Machine
+from layerdeck.library.sources import open_model
+from layerdeck.memory.report import device_record
+from layerdeck.model.gguf import LongArray, Value
+from layerdeck.model.summary import format_value
+
+
+def _json_value(value: Value) -> Any:
+    if isinstance(value, LongArray):
+        return {"length": value.length, "first": _json_value(value.first)}
+    if isinstance(value, list):
+        return [_json_value(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@click.command(epilog="Example: layerdeck inspect sample:Qwen3-30B")
+@click.argument("source", metavar="MODEL")
+@json_option
+def inspect(source: str, as_json: bool) -> None:
+    """List a model's metadata and tensors, without reading its weights."""
+    model = open_model(source)
+    if as_json:
+        tensors = [
+            {
+                "name": tensor.name,
+                "type": tensor.type.name,
+                "shape": list(tensor.shape),
+                "bytes": tensor.nbytes,
+                "role": tensor.role.name.lower(),
+            }
+            for tensor in model.tensors
+        ]
+        metadata = {key: _json_value(value) for key, value in model.metadata.items()}
+        print_json(
+            {"name": model.name, "bytes": model.nbytes, "metadata": metadata, "tensors": tensors}
+        )
+        return
+    print_table(("Key", "Value"), ((k, format_value(v, 70)) for k, v in model.metadata.items()))
+    click.echo()
+    print_table(
+        ("Tensor", "Type", "Shape", ">Size"),
+        (
+            (t.name, t.type.name, " x ".join(map(str, t.shape)), format_size(t.nbytes))
+            for t in model.tensors
+        ),
+    )
+    facts = (plural(len(model.tensors), "tensor"), f"{format_count(model.parameters)} parameters")
+    click.echo(f"\n{printable(model.name)}: {', '.join(facts)}, {format_size(model.nbytes)}")
+    if model.obstacle:
+        click.echo(model.obstacle)
+
+
+@click.command()
+@with_machine
+@json_option
+def devices(machine: Machine | None, as_json: bool) -> None:
+    """List this machine's devices and their free memory."""
+    found = (machine or detect_machine()).all
+    if as_json:
+        print_json([device_record(device) for device in found])
+        return
+    print_table(
+        ("Device", "Kind", ">Free", "Description"),
+        (
+            (d.name + " (virtual)" * d.virtual, d.kind, format_size(d.capacity), d.description)
+            for d in found
+        ),
+    )

@@ -1,0 +1,92 @@
+"""The SOURCE, OPTIONS and FLAGS that the planning commands share."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from layerdeck.base.errors import InputError
+from layerdeck.base.units import parse_size
+from layerdeck.formats.parse import parse_flags
+from layerdeck.hardware.machine import Machine, described, parse_device
+from layerdeck.library.assemble import Assembled, Request
+from layerdeck.memory.note import Note
+from layerdeck.plan.plan import check_variable
+
+Command = Callable[..., Any]
+USAGE = "[OPTIONS] [-- LLAMA_SERVER_FLAGS]"
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON alone.")
+save_option = click.option("--save", metavar="PLAN", help="Write the plan to a .toml file.")
+_MACHINE_OPTIONS = (
+    click.option(
+        "--device",
+        "devices",
+        multiple=True,
+        metavar="NAME=SIZE",
+        help="Describe the machine in place of the detected one: CUDA0=24GiB, CPU=128GiB.",
+    ),
+)
+_PLAN_OPTIONS = (
+    click.argument("source", default=""),
+    click.option("--headroom", metavar="SIZE", help="Keep this free on each device."),
+    click.option(
+        "--env", "variables", multiple=True, metavar="NAME=VALUE", help="Set an engine variable."
+    ),
+    click.option(
+        "--loopback",
+        type=click.IntRange(0, 8),
+        default=0,
+        metavar="N",
+        help="Add N real RPC devices that borrow this computer's CPU.",
+    ),
+)
+
+
+def _variables(texts: Iterable[str]) -> dict[str, str]:
+    env = {}
+    for text in texts:
+        name, equals, env[name] = text.partition("=")
+        if not equals:
+            raise InputError(f"--env takes NAME=VALUE, not {text!r}.")
+        check_variable(name, env[name])
+    return env
+
+
+def _decorate(command: Command, options: Iterable[Callable[[Command], Command]]) -> Command:
+    return functools.reduce(lambda inner, option: option(inner), reversed(list(options)), command)
+
+
+def with_machine(command: Command) -> Command:
+    """Give a command the options that describe a machine, as `machine` (None to detect it)."""
+
+    @functools.wraps(command)
+    def wrapper(devices: tuple[str, ...], **others: Any) -> Any:
+        return command(machine=described(map(parse_device, devices)) if devices else None, **others)
+
+    return _decorate(wrapper, _MACHINE_OPTIONS)
+
+
+def with_request(command: Command) -> Command:
+    """Give a command SOURCE, OPTIONS and FLAGS, as `request`."""
+
+    @functools.wraps(command)
+    def wrapper(
+        source: str,
+        machine: Machine | None,
+        headroom: str | None,
+        variables: tuple[str, ...],
+        loopback: int,
+        **others: Any,
+    ) -> Any:
+        typed = parse_flags(click.get_current_context().obj or ())
+        typed.env = _variables(variables)
+        request = Request(source, typed=typed, machine=machine, loopback=loopback)
+        request.headroom = None if headroom is None else parse_size(headroom)
+        return command(request=request, **others)
+
+    return with_machine(_decorate(wrapper, _PLAN_OPTIONS))
+
+
+def remarks(assembled: Assembled) -> list[Note]:
+    return [Note("warning", text) for text in assembled.remarks]

@@ -1,0 +1,86 @@
+"""Prints tables, notes and JSON. Text from a model never reaches the terminal as control codes."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from layerdeck.base.units import format_ranges, format_size
+from layerdeck.formats.arguments import server_arguments
+from layerdeck.formats.shell_export import posix_command
+from layerdeck.memory.figures import Figures
+from layerdeck.memory.note import Note
+
+_COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def printable(text: str, keep: str = "") -> str:
+    return _CONTROL.sub(lambda m: m[0] if m[0] in keep else repr(m[0])[1:-1], text)
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2, allow_nan=False))
+
+
+def print_table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A head that starts with > is aligned to the right."""
+    titles = [head.lstrip(">") for head in heads]
+    lines = [titles, *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = zip(heads, line, widths, strict=True)
+        text = "  ".join(c.rjust(w) if h.startswith(">") else c.ljust(w) for h, c, w in cells)
+        click.secho(text.rstrip(), bold=line is titles)
+
+
+def print_notes(notes: Iterable[Note], err: bool = False) -> None:
+    for note in notes:
+        level = click.style(note.level, fg=_COLOURS[note.level])
+        click.echo(f"{level}: {printable(note.text)}", err=err)
+
+
+def print_figures(figures: Figures, notes: Iterable[Note]) -> None:
+    plan = figures.plan
+    click.secho(f"{printable(plan.model.name)}: {figures.certainty.value} figures\n", bold=True)
+    print_table(
+        ("Buffer", "Device", ">Weights", ">Context", ">Compute"),
+        (
+            (b.name, b.device, *map(format_size, (b.weights, b.context, b.compute)))
+            for b in figures.buffers
+        ),
+    )
+    click.echo()
+    print_table(
+        ("Device", "Layers", ">Used", ">Headroom", ">Capacity", "Fits"),
+        (
+            (
+                name + " (virtual)" * usage.device.virtual,
+                format_ranges(n for n, home in enumerate(plan.homes[:-1]) if home == name) or "-",
+                *map(format_size, (usage.used, usage.device.reserve, usage.device.capacity)),
+                "yes" if usage.fits else "no",
+            )
+            for name, usage in figures.usage.items()
+        ),
+    )
+    click.echo()
+    print_notes([*notes, *(Note("info", f"{caveat}.") for caveat in figures.caveats)])
+    click.echo(printable(posix_command(plan, "llama-server", server_arguments(plan).groups, " ")))
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
+    """Takes the fraction done. It shows on a terminal only, and goes away after."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=1.0)
+        yield lambda fraction: bar.update(task, completed=fraction)

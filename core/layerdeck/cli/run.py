@@ -1,0 +1,39 @@
+"""The run command."""
+
+import click
+
+from layerdeck.cli.options import USAGE, json_option, remarks, with_request
+from layerdeck.cli.output import printable, progress_bar
+from layerdeck.cli.plan import show
+from layerdeck.engine.detect import engine_info, machine_of
+from layerdeck.engine.embedded import EmbeddedRunner
+from layerdeck.engine.runner import ignore
+from layerdeck.library.assemble import Request, assemble
+from layerdeck.memory.figures import Certainty, Figures, in_device_order
+
+
+def _stream(piece: str) -> None:
+    click.echo(printable(piece, keep="\n\t"), nl=False)
+
+
+@click.command(
+    options_metavar=USAGE, epilog="Example: layerdeck run sample:tiny --loopback 2 --prompt Hello"
+)
+@with_request
+@click.option("--prompt", required=True, metavar="TEXT", help="The user's message.")
+@click.option("--max-tokens", type=click.IntRange(1), default=128, metavar="N", show_default=True)
+@json_option
+def run(request: Request, prompt: str, max_tokens: int, as_json: bool) -> None:
+    """Load a plan, answer one message greedily, and show the measured buffers."""
+    request.detect = lambda: machine_of(engine_info().devices)
+    assembled = assemble(request)
+    plan = assembled.plan
+    with EmbeddedRunner(plan) as runner:
+        with progress_bar("Loading") as advance:
+            runner.load(advance)
+        messages = [{"role": "user", "content": prompt}]
+        reply = runner.chat(messages, max_tokens, on_text=ignore if as_json else _stream)
+        figures = Figures(plan, Certainty.LIVE, in_device_order(runner.buffers, plan))
+    if not as_json:
+        click.echo(f"\n\n{reply.tokens} tokens at {reply.speed:.1f} tokens/s\n")
+    show(figures, remarks(assembled), as_json, text=reply.text, tokens_per_second=reply.speed)

@@ -1,0 +1,74 @@
+"""Finds the real machine: from the engine, NVML, a llama.cpp program and RPC servers."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from layerdeck.base.errors import InputError
+from layerdeck.base.units import MIB
+from layerdeck.engine.messages import EngineInfo, FoundDevice
+from layerdeck.engine.worker import Worker
+from layerdeck.hardware import backends, catalogue, hexagon, nvml
+from layerdeck.hardware.machine import Device, Machine, Origin, host
+
+THIS_COMPUTER = "This computer"
+
+
+def engine_info() -> EngineInfo:
+    with Worker() as worker:
+        info: EngineInfo = worker.call("engine_info")
+    return info
+
+
+def _device(found: FoundDevice) -> Device:
+    """Budgets go by what is free now; the rest of the memory is shown as overhead."""
+    known = catalogue.look_up(found.description, found.total)
+    device = Device(
+        found.name,
+        found.free - found.free % MIB,
+        found.description,
+        Origin.DETECTED,
+        overhead=max(found.total - found.free, 0) // MIB * MIB,
+        bandwidth=known.bandwidth if known else 0.0,
+        integrated=found.integrated or bool(known and known.integrated),
+    )
+    unreported = device.backend is backends.HEXAGON and not found.total
+    return replace(device, capacity=hexagon.DEFAULT_MAPPING_LIMIT) if unreported else device
+
+
+def machine_of(found: Iterable[FoundDevice]) -> Machine:
+    """This computer with the devices that a runner lists."""
+    devices = []
+    for entry in found:
+        try:
+            devices.append(_device(entry))
+        except InputError:
+            continue  # BLAS and the like hold no layers, and an unknown back end can't be sized
+    return Machine(host(), tuple(devices), THIS_COMPUTER)
+
+
+def nvidia_devices() -> list[FoundDevice]:
+    """NVML's free memory is from before a CUDA context exists, so one is taken off."""
+    context = backends.CUDA.overhead
+    return [
+        FoundDevice(f"CUDA{index}", card.description, max(card.free - context, 0), card.total)
+        for index, card in enumerate(nvml.cards())
+    ]
+
+
+def detect_machine(info: EngineInfo | None = None) -> Machine:
+    """The engine's devices or, for a CPU-only engine, the NVIDIA cards that it can't drive."""
+    return machine_of((info or engine_info()).devices or nvidia_devices())
+
+
+def with_rpc_server(machine: Machine, endpoint: str) -> Machine:
+    """Connect to a server once, and add its devices with their free memory."""
+    with Worker() as worker:
+        found: Sequence[FoundDevice] = worker.call("describe_rpc", [endpoint])
+    known = [device for device in machine.devices if device.endpoint == endpoint]
+    for index, entry in enumerate(found):
+        name = known[index].name if index < len(known) else machine.free_name(backends.RPC)
+        device = _device(entry._replace(name=name))
+        machine = machine.with_device(
+            replace(device, origin=Origin.REMOTE, endpoint=endpoint, remote_index=index)
+        )
+    return machine

@@ -1,0 +1,117 @@
+"""Dry runs from the app's side: a warm worker and the stand-in files that it reads."""
+
+import re
+import shutil
+import tempfile
+import threading
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from layerdeck.base.errors import CancelledError, EngineError, InputError, os_reason
+from layerdeck.engine.messages import DryRunReport, DryRunRequest
+from layerdeck.engine.worker import Worker
+from layerdeck.hardware.machine import Device
+from layerdeck.model.model import Model
+from layerdeck.model.standin import write_standin
+from layerdeck.plan.compile import compile_plan
+from layerdeck.plan.plan import Plan
+
+_KEPT_STANDINS = 8
+_PATIENCE_SECONDS = 60
+MAX_ENGINE_LAYERS = 512
+
+
+def _make_scratch() -> Path:
+    """A folder for stand-ins. Those of processes that were killed are swept up first."""
+    for old in Path(tempfile.gettempdir()).glob("layerdeck-standins-*"):
+        owner = re.fullmatch(r"layerdeck-standins-([0-9]+)-\w+", old.name)
+        if owner and not psutil.pid_exists(int(owner[1])):
+            shutil.rmtree(old, ignore_errors=True)
+    try:
+        return Path(tempfile.mkdtemp(prefix=f"layerdeck-standins-{psutil.Process().pid}-"))
+    except OSError as error:
+        raise InputError(f"Can't make a temporary folder: {os_reason(error)}.") from None
+
+
+def _twin(device: Device) -> Device:
+    """Only what changes buffers, so that the worker can reuse its virtual device."""
+    return replace(device, capacity=0, description="", headroom=None, overhead=0, bandwidth=0)
+
+
+class DryRunner:
+    """Safe to share between threads. A worker that aborts is replaced at the next run."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._worker: Worker | None = None
+        self._scratch: Path | None = None
+        self._standins: dict[str, Path] = {}
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def worker(self) -> Worker:
+        """The running worker; asking early hides its start-up."""
+        with self._lock:
+            if self._closed:
+                raise CancelledError("Stopped.")
+            if self._scratch is None or not self._scratch.is_dir():
+                self._scratch, self._standins = _make_scratch(), {}
+            if self._worker is None or not self._worker.alive:
+                if self._worker:
+                    self._worker.close()
+                self._worker = Worker(scratch=str(self._scratch))
+            return self._worker
+
+    def _standin(self, model: Model) -> Path:
+        assert self._scratch
+        path = self._standins.pop(model.fingerprint, self._scratch / f"{model.fingerprint}.gguf")
+        self._standins[model.fingerprint] = path
+        if not path.exists():
+            try:
+                write_standin(model, path)
+            except InputError:
+                path.unlink(missing_ok=True)
+                raise
+        if len(self._standins) > _KEPT_STANDINS:
+            self._standins.pop(next(iter(self._standins))).unlink(missing_ok=True)
+        return path
+
+    def run(self, plan: Plan, as_fitter: bool = False) -> DryRunReport:
+        if plan.model.obstacle:
+            raise EngineError(plan.model.obstacle)
+        if plan.model.layer_count > MAX_ENGINE_LAYERS:
+            raise EngineError(f"llama.cpp loads models of up to {MAX_ENGINE_LAYERS} layers.")
+        spec, devices = compile_plan(plan), tuple(map(_twin, plan.listed))
+        with self._lock:
+            worker = self.worker()
+            request = DryRunRequest(str(self._standin(plan.model)), spec, devices, as_fitter)
+            watchdog = threading.Timer(_PATIENCE_SECONDS, worker.close)
+            watchdog.daemon = True
+            watchdog.start()
+            try:
+                report: DryRunReport = worker.call("dry_run", request)
+            except CancelledError:
+                if self._closed:
+                    raise
+                raise EngineError(f"The dry run took over {_PATIENCE_SECONDS} s.") from None
+            finally:
+                watchdog.cancel()
+        return report
+
+    def close(self) -> None:
+        self._closed = True
+        if worker := self._worker:
+            worker.close()  # ends a run in progress, which frees the lock
+        with self._lock:
+            if self._worker:
+                self._worker.close()
+            if self._scratch:
+                shutil.rmtree(self._scratch, ignore_errors=True)

@@ -1,0 +1,73 @@
+"""The values that pass between the app and its worker processes."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from layerdeck.hardware.machine import Device
+from layerdeck.plan.spec import LoadSpec
+
+Message = dict[str, str]  # role and content
+
+
+class FoundDevice(NamedTuple):
+    name: str
+    description: str
+    free: int
+    total: int
+    integrated: bool = False
+
+
+class EngineInfo(NamedTuple):
+    version: str
+    backends: tuple[str, ...]
+    features: str
+    devices: tuple[FoundDevice, ...]
+
+
+class DryRunRequest(NamedTuple):
+    path: str
+    spec: LoadSpec
+    devices: tuple[Device, ...]
+    as_fitter: bool = False  # size compute as llama-fit-params does, not as llama-server
+
+
+class Allocation(NamedTuple):
+    """Tensors that the engine allocates together, in the order it made them."""
+
+    buffer: str
+    tensors: list[tuple[str, int]]
+
+
+@dataclass(frozen=True)
+class DryRunReport:
+    allocations: list[Allocation]
+    compute: dict[str, int]
+    moe_cache: dict[str, int]
+    homes: list[str]  # of each slot
+    flash_attention: bool
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    prompt_tokens: int  # those that were processed, so without a cached start
+    prompt_seconds: float
+    tokens: int
+    seconds: float  # from the first token to the last
+    ended: Literal["stop", "length", "cancelled"] = "stop"
+
+    @property
+    def speed(self) -> float:
+        """Tokens per second. The first token comes with the prompt, so it is not counted."""
+        return (self.tokens - 1) / self.seconds if self.tokens > 1 and self.seconds else 0.0
+
+    @property
+    def prompt_speed(self) -> float:
+        return self.prompt_tokens / self.prompt_seconds if self.prompt_seconds else 0.0
+
+
+@dataclass(frozen=True)
+class Status:
+    cache_used: int = 0  # tokens
+    cache_size: int = 0
+    device_free: dict[str, int] = field(default_factory=dict)

@@ -1,0 +1,98 @@
+"""ggml's C functions, from the copy of the library that libllama itself uses."""
+
+import ctypes
+import os
+import sys
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_size_t, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llama_cpp
+
+from layerdeck.base.errors import EngineError
+from layerdeck.engine import PINNED_VERSION
+
+BACKEND_API_VERSION = 3
+CPU_DEVICE, GPU_DEVICE, INTEGRATED_DEVICE = 0, 1, 2
+LIBRARY_FOLDER = Path(os.environ.get("LLAMA_CPP_LIB_PATH", Path(llama_cpp.__file__).parent / "lib"))
+
+
+@cache
+def _libraries() -> list[ctypes.CDLL]:
+    # The wheel's other copies of ggml have their own device registry, so on Linux and macOS
+    # symbols are found through libllama. Windows doesn't look into a DLL's dependencies.
+    handles = [llama_cpp.llama_cpp._lib]
+    if sys.platform == "win32":
+        handles += [ctypes.CDLL(str(path)) for path in sorted(LIBRARY_FOLDER.glob("*ggml*.dll"))]
+    return handles
+
+
+def find(name: str, result: Any, *arguments: Any) -> Any | None:
+    """A function pointer of our own, so that llama_cpp's stay as they are."""
+    for library in _libraries():
+        try:
+            return ctypes.CFUNCTYPE(result, *arguments)((name, library))
+        except AttributeError:
+            continue
+    return None
+
+
+def function(name: str, result: Any, *arguments: Any) -> Any:
+    found = find(name, result, *arguments)
+    if found is None:
+        raise EngineError(f"The engine has no {name}; Layerdeck needs version {PINNED_VERSION}.")
+    return found
+
+
+device_count = function("ggml_backend_dev_count", c_size_t)
+device_at = function("ggml_backend_dev_get", c_void_p, c_size_t)
+device_by_type = function("ggml_backend_dev_by_type", c_void_p, c_int)
+device_name = function("ggml_backend_dev_name", c_char_p, c_void_p)
+device_description = function("ggml_backend_dev_description", c_char_p, c_void_p)
+device_type = function("ggml_backend_dev_type", c_int, c_void_p)
+device_buffer_type = function("ggml_backend_dev_buffer_type", c_void_p, c_void_p)
+device_registry = function("ggml_backend_dev_backend_reg", c_void_p, c_void_p)
+registry_count = function("ggml_backend_reg_count", c_size_t)
+registry_at = function("ggml_backend_reg_get", c_void_p, c_size_t)
+registry_name = function("ggml_backend_reg_name", c_char_p, c_void_p)
+registry_by_name = function("ggml_backend_reg_by_name", c_void_p, c_char_p)
+registry_device_count = function("ggml_backend_reg_dev_count", c_size_t, c_void_p)
+registry_device_at = function("ggml_backend_reg_dev_get", c_void_p, c_void_p, c_size_t)
+registry_function = function("ggml_backend_reg_get_proc_address", c_void_p, c_void_p, c_char_p)
+buffer_type_name = function("ggml_backend_buft_name", c_char_p, c_void_p)
+buffer_type_alignment = function("ggml_backend_buft_get_alignment", c_size_t, c_void_p)
+allocation_size = function("ggml_backend_buft_get_alloc_size", c_size_t, c_void_p, c_void_p)
+allocate_buffer = function("ggml_backend_buft_alloc_buffer", c_void_p, c_void_p, c_size_t)
+tensor_bytes = function("ggml_nbytes", c_size_t, c_void_p)
+operation_name = function("ggml_op_name", c_char_p, c_int)
+_device_memory = function(
+    "ggml_backend_dev_memory", None, c_void_p, POINTER(c_size_t), POINTER(c_size_t)
+)
+returns_true = function("llama_supports_mmap", c_bool)
+
+
+def device_memory(device: int) -> tuple[int, int]:
+    """Free and total bytes."""
+    free, total = c_size_t(), c_size_t()
+    _device_memory(device, free, total)
+    return free.value, total.value
+
+
+@cache
+def start() -> None:
+    """Start the engine, once it is known to have the internal layouts that we rely on."""
+    if llama_cpp.__version__ != PINNED_VERSION:
+        raise EngineError(
+            f"llama-cpp-python {llama_cpp.__version__} is installed, and Layerdeck needs exactly "
+            f"{PINNED_VERSION}."
+        )
+    if not device_by_type(CPU_DEVICE):  # a build whose back ends are plug-ins
+        function("ggml_backend_load_all_from_path", None, c_char_p)(os.fsencode(LIBRARY_FOLDER))
+    llama_cpp.llama_backend_init()
+    version = c_int.from_address(device_registry(device_by_type(CPU_DEVICE))).value
+    if version != BACKEND_API_VERSION:
+        raise EngineError(
+            f"The engine's back-end interface is version {version}, and Layerdeck needs "
+            f"{BACKEND_API_VERSION}."
+        )

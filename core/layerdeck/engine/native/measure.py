@@ -1,0 +1,115 @@
+"""Reads what a context would allocate, by answering the engine's own questions to its buffer types.
+
+Nothing here depends on a C++ library's layout, so it holds on Linux, Windows and macOS alike.
+"""
+
+import ctypes
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from ctypes import CFUNCTYPE, POINTER, c_int, c_size_t, c_uint32, c_void_p
+from functools import cache
+from typing import Any
+
+import llama_cpp
+
+from layerdeck.base.errors import EngineError
+from layerdeck.base.units import round_up
+from layerdeck.engine.messages import Allocation
+from layerdeck.engine.native import ggml, structs
+from layerdeck.engine.native.virtual import address_of
+
+_allocations: list[Allocation] = []
+_compute: Counter[str] = Counter()
+
+
+class _OpaqueMap(ctypes.Structure):
+    """Room for any library's std::map. It is never read, and its few nodes are never freed."""
+
+    _fields_ = (("words", c_size_t * 16),)
+
+
+@cache
+def _cpp_function(name: str, itanium_tail: str, result: Any, *arguments: Any) -> Any:
+    """A function with C++ linkage. MSVC's spelling is looked up in the DLL's own exports."""
+    spellings = [f"_Z{len(name)}{name}{itanium_tail}"]
+    for library in ggml.LIBRARY_FOLDER.glob("*llama.dll"):
+        exported = re.findall(rb"\?%b@[\w@?$]+" % name.encode(), library.read_bytes())
+        spellings += [spelling.decode() for spelling in exported]
+    for spelling in spellings:
+        if found := ggml.find(spelling, result, *arguments):
+            return found
+    raise EngineError(f"This build of the engine doesn't export {name}.")
+
+
+@cache
+def _host_buffer_types() -> list[int]:
+    """The CPU's own buffer type, and those that it repacks weights into."""
+    cpu = ggml.device_by_type(ggml.CPU_DEVICE)
+    found = [ggml.device_buffer_type(cpu)]
+    lister = ggml.registry_function(ggml.device_registry(cpu), b"ggml_backend_dev_get_extra_bufts")
+    extras = CFUNCTYPE(POINTER(c_void_p), c_void_p)(lister)(cpu) if lister else None
+    while extras and extras[len(found) - 1]:
+        found.append(extras[len(found) - 1])
+    return found
+
+
+@contextmanager
+def _answering(slot: str, hook: Any, buffer_types: Iterable[int]) -> Iterator[None]:
+    watched = [structs.BufferType.from_address(a) for a in (*_host_buffer_types(), *buffer_types)]
+    before = [getattr(kind, slot) for kind in watched]
+    for kind in watched:
+        setattr(kind, slot, address_of(hook))
+    try:
+        yield
+    finally:
+        for kind, original in zip(watched, before, strict=True):
+            setattr(kind, slot, original)
+
+
+@CFUNCTYPE(c_size_t, c_void_p, POINTER(c_void_p), c_int)
+def _note_tensors(buffer_type: int, tensors: Any, count: int) -> int:
+    alignment = ggml.buffer_type_alignment(buffer_type)
+    sizes = []
+    for address in tensors[:count]:
+        tensor = structs.Tensor.from_address(address)
+        if not tensor.view_src:
+            size = round_up(ggml.allocation_size(buffer_type, address), alignment)
+            sizes.append((tensor.name.decode(errors="replace"), size))
+    _allocations.append(Allocation(ggml.buffer_type_name(buffer_type).decode(), sizes))
+    return sum(size for _, size in sizes)
+
+
+@CFUNCTYPE(c_void_p, c_void_p, c_size_t)
+def _note_buffer(buffer_type: int, size: int) -> Any:
+    _compute[ggml.buffer_type_name(buffer_type).decode()] += size
+    return ggml.allocate_buffer(buffer_type, 0)  # an empty one, which needs no callback
+
+
+def weights_and_caches(context: Any, buffer_types: Iterable[int]) -> list[Allocation]:
+    """To make its summary, the engine asks each buffer type for the size of its tensors."""
+    summarise = _cpp_function(
+        "llama_get_memory_breakdown", "PK13llama_context", _OpaqueMap, c_void_p
+    )
+    _allocations.clear()
+    with _answering("get_alloc_size_n", _note_tensors, buffer_types):
+        summarise(context)
+    return list(_allocations)
+
+
+def compute_buffers(context: Any, buffer_types: Iterable[int], outputs: int) -> dict[str, int]:
+    """Reserve the prompt graph as a real load does, and note what it asks for.
+
+    The engine's own dry run forgets which device each layer's first norm was assigned to, so its
+    figure can be a few MiB from a real load's.
+    """
+    reserve = _cpp_function(
+        "llama_graph_reserve", "P13llama_contextjjj", c_void_p, c_void_p, *[c_uint32] * 3
+    )
+    tokens = min(llama_cpp.llama_n_ctx(context), llama_cpp.llama_n_ubatch(context))
+    _compute.clear()
+    with _answering("alloc_buffer", _note_buffer, buffer_types):
+        if not reserve(context, tokens, llama_cpp.llama_n_seq_max(context), min(tokens, outputs)):
+            raise EngineError("llama.cpp could not size its compute buffers.")
+    return dict(_compute)

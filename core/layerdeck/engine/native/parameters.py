@@ -1,0 +1,85 @@
+"""Turns a placement and settings into the engine's parameter structs."""
+
+import ctypes
+from collections.abc import Sequence
+from ctypes import c_char_p, c_float, c_void_p
+from typing import Any
+
+import llama_cpp
+
+from layerdeck.base.ggml_types import BY_NAME
+from layerdeck.base.units import MIB
+from layerdeck.plan.settings import Settings
+
+SPLIT_MODES = {"none": 0, "layer": 1, "row": 2, "tensor": 3}
+_FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
+_LOAD_MODES = {
+    "auto": llama_cpp.LLAMA_LOAD_MODE_AUTO,
+    "none": llama_cpp.LLAMA_LOAD_MODE_NONE,
+    "mmap": llama_cpp.LLAMA_LOAD_MODE_MMAP,
+    "mlock": llama_cpp.LLAMA_LOAD_MODE_MLOCK,
+    "mmap+mlock": llama_cpp.LLAMA_LOAD_MODE_MMAP_MLOCK,
+    "dio": llama_cpp.LLAMA_LOAD_MODE_DIRECT_IO,
+}
+_LAZY_MODES = {
+    "auto": llama_cpp.LLAMA_LAZY_MODE_AUTO,
+    "on": llama_cpp.LLAMA_LAZY_MODE_ON,
+    "off": llama_cpp.LLAMA_LAZY_MODE_OFF,
+}
+
+
+class _Override(ctypes.Structure):
+    _fields_ = (("pattern", c_char_p), ("buffer_type", c_void_p))
+
+
+class NativeArrays:
+    """The null-terminated arrays that the engine points into for as long as a model lives."""
+
+    def __init__(self, devices: Sequence[int] | None, rules: Sequence[tuple[str, int]]) -> None:
+        self._devices = None if devices is None else (c_void_p * (len(devices) + 1))(*devices)
+        entries = [_Override(pattern.encode(), kind) for pattern, kind in rules]
+        self._rules = (_Override * (len(rules) + 1))(*entries)
+
+    def fill(self, parameters: Any) -> None:
+        if self._devices is not None:
+            parameters.devices = ctypes.addressof(self._devices)
+        parameters.tensor_buft_overrides = ctypes.addressof(self._rules)
+
+
+def split_array(shares: Sequence[float]) -> Any:
+    return (c_float * llama_cpp.llama_max_devices())(*shares)
+
+
+def model_fields(settings: Settings) -> dict[str, Any]:
+    return {
+        "load_mode": _LOAD_MODES[settings.load_mode],
+        "lazy_mode": _LAZY_MODES[settings.lazy_mode],
+        "use_extra_bufts": settings.repack,
+        "no_host": not settings.pinned_host,
+    }
+
+
+def context_fields(settings: Settings) -> dict[str, Any]:
+    """As llama-server sets them; several differ from the library's defaults."""
+    return {
+        "n_ctx": settings.context,
+        "n_batch": settings.batch,
+        "n_ubatch": settings.micro_batch,
+        "n_seq_max": settings.sequences,
+        "n_outputs_max": min(settings.batch, settings.sequences),
+        "n_outputs_max_per_seq": 1,
+        "kv_unified": settings.unified,
+        "type_k": BY_NAME[settings.cache_k.upper()].id,
+        "type_v": BY_NAME[settings.cache_v.upper()].id,
+        "flash_attn_type": _FLASH_ATTENTION[settings.flash_attention],
+        "offload_kqv": settings.kv_offload,
+        "op_offload": settings.op_offload,
+        "swa_full": settings.swa_full,
+        "moe_cache_size": settings.moe_cache_mib * MIB,
+    }
+
+
+def assign(parameters: Any, fields: dict[str, Any]) -> None:
+    for name, value in fields.items():
+        getattr(parameters, name)  # a struct takes any misspelt name without complaint
+        setattr(parameters, name, value)

@@ -1,0 +1,127 @@
+"""A loaded model inside a worker: loading, chat and timing."""
+
+import codecs
+import io
+import itertools
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import redirect_stderr
+from typing import Any, Literal
+
+import llama_cpp
+from llama_cpp.llama_chat_format import Jinja2ChatFormatter
+
+from layerdeck.base.errors import EngineError, InputError
+from layerdeck.engine.messages import Message, Reply, Status
+from layerdeck.engine.native import ggml
+from layerdeck.engine.native.devices import local_devices, rpc_devices
+from layerdeck.engine.native.llama import Llama
+from layerdeck.engine.native.log import DEBUG, Log
+from layerdeck.plan.plan import Plan
+
+_PLAIN_TEMPLATE = (
+    "{% for message in messages %}{{ message['role'] }}: {{ message['content'] }}\n{% endfor %}"
+    "assistant:"
+)
+
+
+class Session:
+    def __init__(self, emit: Callable[[str, Any], None], interrupted: threading.Event) -> None:
+        self._emit, self._interrupted = emit, interrupted
+        self._log = Log(self._forward)
+        self._percent = -1
+        self._progress = llama_cpp.llama_progress_callback(self._report_progress)
+        self._devices: dict[str, int] = {}
+
+    def _forward(self, level: int, line: str) -> None:
+        if level != DEBUG or "assigned to device" in line or "overridden to" in line:
+            self._emit("log", line)
+
+    def _report_progress(self, fraction: float, _data: Any) -> bool:
+        if int(fraction * 100) != self._percent:
+            self._percent = int(fraction * 100)
+            self._emit("progress", fraction)
+        return True
+
+    def load(self, plan: Plan) -> Status:
+        # A quiet Llama also mutes the engine's last words, so only its own prints are dropped.
+        with self._log.listening(), redirect_stderr(io.StringIO()):
+            try:
+                fields = {"progress_callback": self._progress}
+                self._llama = Llama.from_plan(plan, verbose=True, model_fields=fields)
+                self._llama.verbose = False
+            except InputError:
+                raise
+            except Exception as error:  # a broken chat template raises whatever it likes
+                raise EngineError(f"Loading failed: {self._log.cause(str(error))}.") from None
+            offered = (*local_devices(), *rpc_devices(self._llama.rpc_servers))
+            addresses = {device.buffer: device.address for device in offered}
+            self._devices = {device.name: addresses[device.buffer] for device in plan.listed}
+            self._room = llama_cpp.llama_n_ctx_seq(self._llama.ctx)
+            return self.status()
+
+    def status(self) -> Status:
+        memory = {name: ggml.device_memory(address) for name, address in self._devices.items()}
+        free = {name: free for name, (free, total) in memory.items() if total}
+        return Status(self._llama.n_tokens, self._llama.n_ctx(), free)
+
+    def _prompt(self, messages: list[Message]) -> list[int]:
+        llama = self._llama
+        first, last = (
+            llama.detokenize([token], special=True).decode(errors="replace") if token >= 0 else ""
+            for token in (llama.token_bos(), llama.token_eos())
+        )
+        template = llama.metadata.get("tokenizer.chat_template", _PLAIN_TEMPLATE)
+        try:
+            # The formatter runs the file's template in Jinja's immutable sandbox.
+            formatter: Any = Jinja2ChatFormatter(template, eos_token=last, bos_token=first)
+            text: str = formatter(messages=messages).prompt
+        except Exception as error:
+            raise EngineError(f"The model's chat template failed: {error}.") from None
+        has_first = bool(first) and text.startswith(first)
+        return llama.tokenize(text.encode(errors="replace"), add_bos=not has_first, special=True)
+
+    def _generate(self, prompt: Sequence[int], limit: int, temperature: float) -> Iterator[int]:
+        if len(prompt) >= self._room:
+            raise InputError(
+                f"The conversation has {len(prompt):,} tokens and the context holds {self._room:,}."
+            )
+        tokens = self._llama.generate(prompt, temp=temperature, repeat_penalty=1.0)
+        try:
+            with self._log.listening():
+                yield from itertools.islice(tokens, min(limit, self._room - len(prompt)))
+        except RuntimeError as error:
+            raise EngineError(f"Generation failed: {self._log.cause(str(error))}.") from None
+
+    def chat(self, messages: list[Message], max_tokens: int, temperature: float) -> Reply:
+        llama = self._llama
+        prompt = self._prompt(messages)
+        same = map(int.__eq__, llama.input_ids[: llama.n_tokens].tolist(), prompt[:-1])
+        cached = sum(itertools.takewhile(bool, same))
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        pieces: list[str] = []
+        times = [time.perf_counter()]
+        ended: Literal["stop", "length", "cancelled"] = "length"
+        for token in self._generate(prompt, max_tokens, temperature):
+            times.append(time.perf_counter())
+            if llama_cpp.llama_vocab_is_eog(llama._model.vocab, token):
+                ended = "stop"
+                break
+            pieces.append(decoder.decode(llama.detokenize([token], prompt[-1:], special=True)))
+            self._emit("text", (pieces[-1], llama.n_tokens))
+            if self._interrupted.is_set():
+                ended = "cancelled"
+                break
+        first, count = times[:2][-1], len(times) - 1
+        text = "".join(pieces)
+        return Reply(text, len(prompt) - cached, first - times[0], count, times[-1] - first, ended)
+
+    def time(self, prompt_tokens: int, new_tokens: int) -> Reply:
+        """Process random tokens from an empty cache and generate, ignoring the end of text."""
+        prompt = random.choices(range(self._llama.n_vocab()), k=prompt_tokens)
+        self._llama.reset()  # type: ignore[no-untyped-call]
+        times = [time.perf_counter()]
+        times += [time.perf_counter() for _ in self._generate(prompt, new_tokens, 0.0)]
+        return Reply("", prompt_tokens, times[1] - times[0], len(times) - 1, times[-1] - times[1])

@@ -1,0 +1,67 @@
+"""The child's side of a worker. It lives exactly as long as its parent's pipe stays open."""
+
+import importlib
+import os
+import pickle
+import queue
+import shutil
+import signal
+import sys
+import threading
+from typing import Any, BinaryIO
+
+from layerdeck.base.errors import EngineError, LayerdeckError
+
+
+def _listen(
+    source: BinaryIO, requests: queue.SimpleQueue[Any], interrupted: threading.Event, scratch: str
+) -> None:
+    try:
+        while True:
+            job, arguments = pickle.load(source)
+            if job == "interrupt":
+                interrupted.set()
+            else:
+                interrupted.clear()
+                requests.put((job, arguments))
+    finally:
+        # The parent is gone, killed or not; the main thread may be deep in native code.
+        if scratch:
+            shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(0)
+
+
+def main(scratch: str = "") -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is the parent's to handle
+    source, sink = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # native code prints, and must not do so into the replies
+    sending = threading.Lock()
+
+    def emit(kind: str, value: Any) -> None:
+        with sending:
+            pickle.dump((kind, value), sink)
+            sink.flush()
+
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    interrupted = threading.Event()
+    arguments = (source, requests, interrupted, scratch)
+    threading.Thread(target=_listen, args=arguments, daemon=True).start()
+    jobs, broken = {}, None
+    try:
+        jobs = importlib.import_module("layerdeck.engine.native.jobs").jobs(emit, interrupted)
+    except Exception as error:
+        broken = EngineError(f"The engine can't be loaded ({error}); run `layerdeck doctor`.")
+    while True:
+        job, values = requests.get()
+        try:
+            if broken:
+                raise broken
+            emit("result", jobs[job](*values))
+        except LayerdeckError as error:
+            emit("error", error)
+        except Exception as error:
+            emit("error", EngineError(f"The engine failed: {type(error).__name__}: {error}."))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

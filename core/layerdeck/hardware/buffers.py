@@ -1,0 +1,38 @@
+"""One of the engine's buffers, and the device whose memory it takes."""
+
+import re
+from dataclasses import dataclass
+
+from layerdeck.hardware.machine import CPU, Machine
+
+PARTS = ("weights", "context", "compute")
+MAPPED = "CPU_Mapped"
+REPACKED = "CPU_REPACK"
+_HOST = re.compile(r"CPU.*|AMX|BLAS|.*[_-]HOST", re.I)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    device: str
+    weights: int = 0
+    context: int = 0  # KV cache, recurrent state and the MoE cache
+    compute: int = 0
+    chunks: tuple[int, ...] | None = None  # of an NPU's weights
+    context_chunks: tuple[int, ...] = ()
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.context + self.compute
+
+    @property
+    def mapped(self) -> bool:
+        return "_Mapped" in self.name
+
+
+def device_of(buffer: str, machine: Machine) -> str:
+    if _HOST.fullmatch(buffer):
+        return CPU
+    name = re.sub(r"(_Mapped|_Private|_Split|-REPACK)$", "", buffer)
+    device = machine.find(name)
+    return device.name if device else name

@@ -1,0 +1,52 @@
+"""Common GPUs, with their makers' figures for memory and bandwidth."""
+
+import re
+import tomllib
+from functools import cache
+from importlib import resources
+from typing import NamedTuple
+
+from layerdeck.base.units import GIB
+from layerdeck.hardware.backends import identify
+from layerdeck.hardware.machine import Device, Machine
+
+
+class Entry(NamedTuple):
+    title: str
+    backend: str  # a device name that tells it
+    gib: float
+    bandwidth: float  # GB/s
+    integrated: bool = False
+
+    def device(self, machine: Machine) -> Device:
+        """This card as the machine's next device. Its driver's share is taken off."""
+        backend = identify(self.backend)[1]
+        return Device(
+            machine.free_name(backend),
+            int(self.gib * GIB) - backend.overhead,
+            self.title,
+            overhead=backend.overhead,
+            bandwidth=self.bandwidth,
+            integrated=self.integrated,
+        )
+
+
+@cache
+def entries() -> tuple[Entry, ...]:
+    text = (resources.files("layerdeck_resources") / "gpus.toml").read_text(encoding="utf-8")
+    return tuple(Entry(*row) for row in tomllib.loads(text)["cards"])
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[a-z]*[0-9]+|[a-z]+", re.sub(r"\(.*?\)", "", text.lower())))
+
+
+def look_up(description: str, total: int = 0) -> Entry | None:
+    """The entry for a driver's name of a card, such as 'NVIDIA GeForce RTX 3090 Ti'."""
+    words = _words(description)
+    if words & {"laptop", "mobile"}:
+        return None
+    fitting = [entry for entry in entries() if _words(entry.title) <= words]
+    return max(
+        fitting, key=lambda e: (len(_words(e.title)), -abs(e.gib * GIB - total)), default=None
+    )

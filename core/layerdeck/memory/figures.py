@@ -1,0 +1,88 @@
+"""A plan's buffers, set against each device's capacity."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+
+from layerdeck.hardware.buffers import Buffer
+from layerdeck.hardware.machine import CPU, Device
+from layerdeck.plan.plan import Plan
+
+
+class Certainty(Enum):
+    INSTANT = "instant"  # weights by arithmetic, with the last known context and compute
+    CONFIRMED = "confirmed"  # the engine's dry run of this very plan
+    LIVE = "live"  # measured on a running model
+
+
+@dataclass(frozen=True)
+class Usage:
+    device: Device
+    weights: int
+    context: int
+    compute: int
+    shared: int = 0  # on the CPU: what devices without memory of their own take from the host's
+    mapped: int = 0  # the weights that can page from disk
+
+    @property
+    def used(self) -> int:
+        return self.weights + self.context + self.compute + self.shared
+
+    @property
+    def spare(self) -> int:
+        """What is left above the headroom; negative when the plan doesn't fit."""
+        return self.device.capacity - self.device.reserve - self.used
+
+    @property
+    def fits(self) -> bool:
+        return self.spare >= 0
+
+    @property
+    def overflows(self) -> bool:
+        """An idle device smaller than its headroom doesn't fit, but it harms no plan."""
+        return self.used > 0 and not self.fits
+
+
+@dataclass(frozen=True)
+class Figures:
+    plan: Plan
+    certainty: Certainty
+    buffers: tuple[Buffer, ...]
+    layer_context: tuple[int, ...] = ()  # KV cache and state, for each block
+    tensor_buffers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    companions: tuple[Buffer, ...] = ()  # those of `buffers` that are a projector's or a draft's
+    flash_attention: bool = True
+    caveats: tuple[str, ...] = ()  # what is approximate or left out
+    problem: str = ""  # why the engine couldn't confirm them
+
+    @cached_property
+    def usage(self) -> dict[str, Usage]:
+        devices = self.plan.machine.all
+        borrowers = {device.name for device in devices if device.shares_host_memory}
+        shared = sum(buffer.total for buffer in self.buffers if buffer.device in borrowers)
+        usage = {}
+        for device in devices:
+            own = [buffer for buffer in self.buffers if buffer.device == device.name]
+            usage[device.name] = Usage(
+                device,
+                sum(buffer.weights for buffer in own),
+                sum(buffer.context for buffer in own),
+                sum(buffer.compute for buffer in own),
+                shared if device.name == CPU else 0,
+                sum(buffer.weights for buffer in own if buffer.mapped),
+            )
+        return usage
+
+    @property
+    def fits(self) -> bool:
+        return not any(usage.overflows for usage in self.usage.values())
+
+    @property
+    def excess(self) -> int:
+        return sum(-usage.spare for usage in self.usage.values() if usage.overflows)
+
+
+def in_device_order(buffers: Iterable[Buffer], plan: Plan) -> tuple[Buffer, ...]:
+    rank = {name: position for position, name in enumerate((*plan.machine.names, CPU))}
+    return tuple(sorted(buffers, key=lambda b: (rank.get(b.device, -1), b.name)))

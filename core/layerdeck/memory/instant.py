@@ -1,0 +1,102 @@
+"""Instant figures: weights by arithmetic, context and compute from the last dry run."""
+
+from collections import Counter
+from functools import lru_cache
+
+from layerdeck.hardware import backends, hexagon
+from layerdeck.hardware.backends import Backend
+from layerdeck.hardware.buffers import MAPPED, REPACKED, Buffer, device_of
+from layerdeck.hardware.machine import CPU, Device
+from layerdeck.memory.figures import Certainty, Figures, in_device_order
+from layerdeck.model.model import Model
+from layerdeck.model.roles import Role
+from layerdeck.plan.placement import cache_homes, place
+from layerdeck.plan.plan import Plan
+
+
+@lru_cache(32)
+def stored_sizes(model: Model, backend: Backend) -> tuple[int, ...]:
+    """What each tensor takes on a back end, with its padding."""
+    return tuple(backend.stored_size(t.type, t.shape, t.nbytes) for t in model.tensors)
+
+
+def _pinned_buffer(plan: Plan, devices: tuple[Device, ...]) -> str | None:
+    unpinned = hexagon.switched_off(dict(plan.env), "GGML_HEXAGON_HOSTBUF")
+    names = (d.pinned_buffer for d in devices if not (unpinned and d.backend is backends.HEXAGON))
+    return next(filter(None, names), None)
+
+
+def real_weights_buffer(plan: Plan, dry_name: str) -> str:
+    """A dry run never maps the file, so it names weight buffers differently from a real load."""
+    if not plan.maps_weights:
+        return dry_name
+    if dry_name == CPU or any(dry_name == device.pinned_buffer for device in plan.listed):
+        return MAPPED
+    in_place = any(dry_name == d.buffer and d.backend.maps_weights for d in plan.listed)
+    return f"{dry_name}_Mapped" if in_place else dry_name
+
+
+def _weights(plan: Plan, known: Figures | None) -> Counter[str]:
+    model, placement = plan.model, place(plan)
+    pinned = _pinned_buffer(plan, plan.listed) if plan.settings.pinned_host else None
+    names = {device.name: real_weights_buffer(plan, device.buffer) for device in plan.listed}
+    names[CPU] = real_weights_buffer(plan, pinned or CPU)
+    sizes = {device.name: stored_sizes(model, device.backend) for device in plan.listed}
+    sizes[CPU] = stored_sizes(model, backends.CPU)
+    repackable = set()
+    if known and plan.settings.repack and not pinned:
+        held = known.tensor_buffers.items()
+        repackable = {model.by_name[name].type for name, buffers in held if REPACKED in buffers}
+
+    weights: Counter[str] = Counter()
+    for index, device in (*enumerate(placement.devices), *placement.copies):
+        if device is not None:
+            tensor = model.tensors[index]
+            repacked = repackable and device == CPU and tensor.type in repackable
+            name = REPACKED if repacked and tensor.role is not Role.EMBEDDINGS else names[device]
+            weights[name] += sizes[device][index]
+    return weights
+
+
+def _context(plan: Plan, known: Figures) -> Counter[str]:
+    context: Counter[str] = Counter()
+    buffer_of = {device.name: device.buffer for device in plan.machine.all}
+    for home, size in zip(cache_homes(plan), known.layer_context, strict=False):
+        context[buffer_of[home]] += size
+    # What belongs to no layer, such as the MoE cache, stays where it was.
+    loose = Counter({b.name: b.context for b in known.buffers if b not in known.companions})
+    for home, size in zip(cache_homes(known.plan), known.layer_context, strict=False):
+        loose[known.plan.machine[home].buffer] -= size
+    in_use = {CPU, *(device.buffer for device in plan.listed)}
+    return context + Counter({name: size for name, size in loose.items() if name in in_use})
+
+
+def _compute(plan: Plan, known: Figures) -> Counter[str]:
+    before: Counter[str] = Counter()
+    for buffer in known.buffers:
+        before[buffer.device] += 0 if buffer in known.companions else buffer.compute
+    typical = max((before[name] for name in known.plan.devices), default=before[CPU])
+    compute = Counter({device.buffer: before[device.name] or typical for device in plan.listed})
+    compute[_pinned_buffer(plan, plan.listed[:1]) or CPU] = before[CPU]
+    return compute
+
+
+def estimate(plan: Plan, known: Figures | None = None) -> Figures:
+    """Figures for a plan at once, leaning on the confirmed ones of an earlier plan."""
+    known = known if known and known.plan.model == plan.model else None
+    weights = _weights(plan, known)
+    context = _context(plan, known) if known else Counter()
+    compute = _compute(plan, known) if known else Counter()
+    buffers = [
+        Buffer(name, device_of(name, plan.machine), weights[name], context[name], compute[name])
+        for name in weights + context + compute
+    ]
+    companions = known.companions if known else ()
+    return Figures(
+        plan,
+        Certainty.INSTANT,
+        in_device_order((*buffers, *companions), plan),
+        layer_context=known.layer_context if known else (),
+        companions=companions,
+        caveats=known.caveats if known else ("Weights only: context and compute are missing",),
+    )

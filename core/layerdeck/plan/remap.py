@@ -1,0 +1,92 @@
+"""Carries a plan over to another machine or another quant, and says what changed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from layerdeck.base.units import format_size, plural
+from layerdeck.hardware.machine import CPU, Machine
+from layerdeck.model.model import Model
+from layerdeck.plan.edits import new_plan
+from layerdeck.plan.plan import Plan, pairs
+from layerdeck.plan.resolve import split_slots
+
+_FUSED, _SEPARATE = "ffn_gate_up_exps", ("ffn_gate_exps", "ffn_up_exps")
+
+
+def _counterparts(name: str, model: Model) -> list[str]:
+    """Quants of one model differ in whether the experts' gate and up are one tensor."""
+    if name in model.by_name:
+        return [name]
+    spellings = [name.replace(_FUSED, part) for part in _SEPARATE]
+    spellings += [name.replace(part, _FUSED) for part in _SEPARATE]
+    return [spelling for spelling in spellings if spelling in model.by_name]
+
+
+def place_on_model(
+    blank: Plan, layer_count: int, shares: Sequence[int], slider: int, pins: Mapping[str, str]
+) -> tuple[Plan, list[str]]:
+    """Give a plan the placement that was made for a model of `layer_count` layers."""
+    model, changes = blank.model, []
+    if layer_count != model.layer_count:
+        scale = (model.layer_count + 1) / (layer_count + 1)
+        shares = split_slots(round(sum(shares) * scale), shares)
+        slider = round(slider * model.layer_count / max(layer_count, 1))
+        changes.append(
+            f"The plan was made for {layer_count} layers and this model has {model.layer_count}, "
+            "so its layer ranges were scaled."
+        )
+    found = {name: _counterparts(name, model) for name in pins}
+    if lost := [name for name, names in found.items() if not names]:
+        changes.append(f"Dropped {plural(len(lost), 'pin')} on missing tensors, such as {lost[0]}.")
+    if renamed := [name for name, names in found.items() if names and names != [name]]:
+        changes.append(f"Moved {plural(len(renamed), 'pin')} between fused and separate experts.")
+    kept = {new: pins[old] for old, names in found.items() for new in names}
+    return replace(blank, shares=tuple(shares), cpu_experts=slider, pins=pairs(kept)), changes
+
+
+def with_model(plan: Plan, model: Model) -> tuple[Plan, list[str]]:
+    blank = replace(plan, model=model, shares=(0,) * len(plan.devices), cpu_experts=0, pins=())
+    moved, changes = place_on_model(
+        blank, plan.model.layer_count, plan.shares, plan.cpu_experts, plan.pinned
+    )
+    if model.nbytes != plan.model.nbytes:
+        sizes = f"{format_size(model.nbytes)} instead of {format_size(plan.model.nbytes)}"
+        changes.insert(0, f"The weights are {sizes}.")
+    return moved, changes
+
+
+def _device_map(plan: Plan, machine: Machine) -> dict[str, str]:
+    spare = [device for device in machine.devices if device.name not in plan.devices]
+    mapping = {name: name for name in plan.devices if name in machine.names}
+    for old in plan.listed:
+        if old.name not in mapping and spare:
+            new = next((device for device in spare if device.kind == old.kind), spare[0])
+            spare.remove(new)
+            mapping[old.name] = new.name
+    # What has no stand-in joins its neighbour, which keeps the layer ranges unbroken.
+    neighbour = next((mapping[name] for name in plan.devices if name in mapping), CPU)
+    for name in plan.devices:
+        neighbour = mapping.setdefault(name, neighbour)
+    return mapping
+
+
+def with_machine(plan: Plan, machine: Machine) -> tuple[Plan, list[str]]:
+    if not plan.machine.devices and machine.devices:
+        fresh = new_plan(plan.model, machine)
+        plan = replace(plan, machine=machine, devices=fresh.devices, shares=fresh.shares)
+        return plan, [f"The layers went from the CPU to {', '.join(fresh.devices)}."]
+    mapping = _device_map(plan, machine) | {CPU: CPU}
+    shares: dict[str, int] = {}
+    changes = []
+    for old, share in zip(plan.listed, plan.shares, strict=True):
+        new = machine[mapping[old.name]]
+        if new.name != CPU:
+            shares[new.name] = shares.get(new.name, 0) + share
+        if new.name != old.name:
+            changes.append(f"What was on {old.name} is now on {new.name}.")
+        elif new.capacity != old.capacity:
+            sizes = f"{format_size(new.capacity)} instead of {format_size(old.capacity)}"
+            changes.append(f"{new.name} has {sizes}.")
+    pins = tuple((name, mapping[device]) for name, device in plan.pins)
+    devices, counts = tuple(shares), tuple(shares.values())
+    return replace(plan, machine=machine, devices=devices, shares=counts, pins=pins), changes
