@@ -5,9 +5,11 @@ import re
 import tomllib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 from layerdeck.base.errors import InputError
+from layerdeck.base.storage import read_text
 from layerdeck.base.units import parse_count, parse_size
 
 T = TypeVar("T")
@@ -18,6 +20,10 @@ _BARE_VALUE = re.compile(
     r"(?mi)^([\w \t-]+=[ \t]*)"
     r"([0-9][0-9.,]*[ \t]*[kmgt](?:i?b)?|true|false|on|off)([ \t]*(?:#.*)?)$"
 )
+
+
+class NewerFormatError(InputError):
+    """A later release wrote the file."""
 
 
 def parse_switch(value: object) -> bool:
@@ -140,8 +146,27 @@ def parse_document(text: str, origin: str, kind: str, version: int) -> Table:
         raise InputError(f"{origin} is not a Layerdeck {kind}: it has no version.")
     found = root.need("version", as_count)
     if not 1 <= found <= version:
-        raise InputError(
+        raise NewerFormatError(
             f"{origin} has {kind} format {found}, and this Layerdeck reads up to {version}; "
             "a newer Layerdeck is needed to open it."
         )
     return root
+
+
+def refuse_newer(path: Path, kind: str, version: int) -> None:
+    """Call before saving, so that a later release's file is never overwritten."""
+    try:
+        if path.is_file():
+            parse_document(read_text(path), path.name, kind, version)
+    except NewerFormatError:
+        raise
+    except InputError:
+        return
+
+
+def dump_document(record: dict[str, Any]) -> str:
+    import tomlkit  # slow to import, and only saving needs it
+
+    # tomlkit writes ESC as \e, which only TOML 1.1 reads.
+    parts = tomlkit.dumps(record).split("\\\\")
+    return "\\\\".join(part.replace("\\e", "\\u001b") for part in parts)

@@ -30,3 +30,7 @@ def to_bash(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
     arguments = server_arguments(plan, dialect)
     command = posix_command(plan, dialect.program("llama-server"), arguments.groups)
     return Exported(f"{command}\n", arguments.losses)
+
+
+def one_line(plan: Plan, windows: bool = False) -> str:
+    return posix_command(plan, "llama-server", server_arguments(plan).groups, " ")

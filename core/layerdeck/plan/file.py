@@ -7,9 +7,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from layerdeck.base.document import Table, as_count, as_text, as_texts, parse_document, parse_switch
+from layerdeck.base.document import (
+    Table,
+    as_count,
+    as_text,
+    as_texts,
+    dump_document,
+    parse_document,
+    parse_switch,
+    refuse_newer,
+)
 from layerdeck.base.errors import InputError
-from layerdeck.base.storage import read_text, write_atomically
+from layerdeck.base.storage import write_atomically
 from layerdeck.base.units import format_ranges, parse_ranges
 from layerdeck.hardware.machine import CPU
 from layerdeck.hardware.records import as_device_name, machine_record, read_machine
@@ -43,8 +52,6 @@ def _pin_records(plan: Plan) -> list[dict[str, Any]]:
 
 
 def plan_to_text(plan: Plan) -> str:
-    import tomlkit  # slow to import, and only saving needs it
-
     changed = {
         name: getattr(plan.settings, name)
         for name in NAMES
@@ -72,21 +79,13 @@ def plan_to_text(plan: Plan) -> str:
         "# A Layerdeck plan. Each layer has a slot and the output has the last. The homes take\n"
         "# their slots in order; the first ones, if any are left over, are the CPU's.\n"
     )
-    # tomlkit writes ESC as \e, which only TOML 1.1 reads.
-    parts = tomlkit.dumps(record).split("\\\\")
-    return heading + "\\\\".join(part.replace("\\e", "\\u001b") for part in parts)
+    return heading + dump_document(record)
 
 
 def save_plan(plan: Plan, path: str | Path) -> None:
     """Write the plan in one step. A file in a newer format is refused and left as it is."""
-    path = Path(path)
-    if path.is_file():
-        try:
-            parse_document(read_text(path), path.name, "plan", VERSION)
-        except InputError as error:
-            if "newer Layerdeck" in str(error):
-                raise
-    write_atomically(path, plan_to_text(plan))
+    refuse_newer(Path(path), "plan", VERSION)
+    write_atomically(Path(path), plan_to_text(plan))
 
 
 def _read_settings(table: Table) -> Settings:

@@ -68,7 +68,6 @@ def _answering(slot: str, hook: Any, buffer_types: Iterable[int]) -> Iterator[No
             setattr(kind, slot, original)
 
 
-@CFUNCTYPE(c_size_t, c_void_p, POINTER(c_void_p), c_int)
 def _note_tensors(buffer_type: int, tensors: Any, count: int) -> int:
     alignment = ggml.buffer_type_alignment(buffer_type)
     sizes = []
@@ -81,10 +80,13 @@ def _note_tensors(buffer_type: int, tensors: Any, count: int) -> int:
     return sum(size for _, size in sizes)
 
 
-@CFUNCTYPE(c_void_p, c_void_p, c_size_t)
 def _note_buffer(buffer_type: int, size: int) -> Any:
     _compute[ggml.buffer_type_name(buffer_type).decode()] += size
     return ggml.allocate_buffer(buffer_type, 0)  # an empty one, which needs no callback
+
+
+_TENSORS_HOOK = CFUNCTYPE(c_size_t, c_void_p, POINTER(c_void_p), c_int)(_note_tensors)
+_BUFFER_HOOK = CFUNCTYPE(c_void_p, c_void_p, c_size_t)(_note_buffer)
 
 
 def weights_and_caches(context: Any, buffer_types: Iterable[int]) -> list[Allocation]:
@@ -93,7 +95,7 @@ def weights_and_caches(context: Any, buffer_types: Iterable[int]) -> list[Alloca
         "llama_get_memory_breakdown", "PK13llama_context", _OpaqueMap, c_void_p
     )
     _allocations.clear()
-    with _answering("get_alloc_size_n", _note_tensors, buffer_types):
+    with _answering("get_alloc_size_n", _TENSORS_HOOK, buffer_types):
         summarise(context)
     return list(_allocations)
 
@@ -109,7 +111,7 @@ def compute_buffers(context: Any, buffer_types: Iterable[int], outputs: int) -> 
     )
     tokens = min(llama_cpp.llama_n_ctx(context), llama_cpp.llama_n_ubatch(context))
     _compute.clear()
-    with _answering("alloc_buffer", _note_buffer, buffer_types):
+    with _answering("alloc_buffer", _BUFFER_HOOK, buffer_types):
         if not reserve(context, tokens, llama_cpp.llama_n_seq_max(context), min(tokens, outputs)):
             raise EngineError("llama.cpp could not size its compute buffers.")
     return dict(_compute)

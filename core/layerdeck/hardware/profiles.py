@@ -1,0 +1,49 @@
+"""Named machines, one TOML file each."""
+
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from layerdeck.base.document import dump_document, parse_document, refuse_newer
+from layerdeck.base.errors import InputError, os_reason
+from layerdeck.base.storage import data_dir, make_folder, read_text, write_atomically
+from layerdeck.hardware.machine import Machine
+from layerdeck.hardware.records import machine_record, read_machine
+
+VERSION = 1
+
+
+def _path(name: str) -> Path:
+    return data_dir() / "profiles" / f"{quote(name, safe=' +()')}.toml"
+
+
+def profile_names() -> list[str]:
+    return sorted(unquote(path.stem) for path in (data_dir() / "profiles").glob("*.toml"))
+
+
+def load_profile(name: str) -> Machine:
+    """A saved profile by its name, in any case, or a profile file by its path."""
+    saved = next((known for known in profile_names() if known.lower() == name.lower()), None)
+    if saved is None and not name.lower().endswith(".toml"):
+        known = ", ".join(profile_names()) or "none yet"
+        raise InputError(f"There is no machine profile {name!r}; saved ones: {known}.")
+    path = Path(name) if saved is None else _path(saved)
+    root = parse_document(read_text(path), path.name, "profile", VERSION)
+    root.allow(("version", "machine"))
+    return read_machine(root.table("machine"))
+
+
+def save_profile(machine: Machine) -> Path:
+    if not machine.name.strip() or not machine.name.isprintable():
+        raise InputError("A profile needs a name, on one line.")
+    path = _path(machine.name)
+    make_folder(path.parent)
+    refuse_newer(path, "profile", VERSION)
+    write_atomically(path, dump_document({"version": VERSION, "machine": machine_record(machine)}))
+    return path
+
+
+def delete_profile(name: str) -> None:
+    try:
+        _path(name).unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Can't delete the profile {name}: {os_reason(error)}.") from None

@@ -1,0 +1,3 @@
+from layerdeck_gui.app import main
+
+main()

@@ -1,0 +1,51 @@
+"""The `layerdeck-gui` command."""
+
+import argparse
+import signal
+import sys
+import traceback
+from types import TracebackType
+
+from layerdeck import __version__
+from layerdeck.base.system_libraries import display_problem
+
+_SWITCH_SECONDS = 0.0005  # background threads hand the interpreter back well within a frame
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("layerdeck-gui", description="Open the Layerdeck window.")
+    parser.add_argument(
+        "source", nargs="?", help="a GGUF file, sample:NAME, hf:OWNER/REPO:QUANT or a plan"
+    )
+    parser.add_argument("--version", action="version", version=f"Layerdeck {__version__}")
+    source = parser.parse_args().source
+    if problem := display_problem():  # Qt would abort instead of saying so
+        sys.exit(f"layerdeck-gui: {problem}")
+
+    from PySide6.QtGui import QIcon
+    from PySide6.QtWidgets import QApplication
+
+    from layerdeck_gui.common.theme import RESOURCES
+    from layerdeck_gui.window import Window
+
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    application = QApplication(sys.argv[:1])
+    application.setApplicationName("Layerdeck")
+    application.setDesktopFileName("layerdeck")
+    application.setStyle("Fusion")
+    application.setWindowIcon(QIcon(str(RESOURCES / "icons" / "layerdeck.svg")))
+    window = Window()
+
+    def report(
+        kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        if sys.stderr:
+            traceback.print_exception(kind, error, trace)
+        window.tasks.post(window.banner.say, "error", f"{error or kind.__name__}")
+
+    sys.excepthook = report
+    window.show()
+    if source:
+        window.files.open(source)
+    sys.exit(application.exec())

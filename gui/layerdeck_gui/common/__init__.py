@@ -1,0 +1,1 @@
+"""What every panel uses: the theme, small widgets and background work."""

@@ -1,0 +1,145 @@
+"""Opening, saving, and keeping unsaved work."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtWidgets import QFileDialog, QWidget
+
+from layerdeck.base.errors import InputError
+from layerdeck.base.store import preferences
+from layerdeck.library.drafts import Drafts
+from layerdeck.library.sources import is_plan_file, open_model, open_plan
+from layerdeck.library.starting import sample_machine, starting_plan
+from layerdeck.model import samples
+from layerdeck.plan.file import save_plan
+from layerdeck.plan.plan import Plan
+from layerdeck.plan.remap import with_model
+from layerdeck_gui.common.tasks import Latest
+from layerdeck_gui.document import Document
+from layerdeck_gui.machines import Machines
+
+_RECENT = 10
+
+
+class _Opened(NamedTuple):
+    plan: Plan
+    changes: list[str]
+    path: Path | None = None
+    unsaved: bool = False
+
+
+class Files(QObject):
+    saved = Signal()
+
+    def __init__(self, window: QWidget, document: Document, machines: Machines) -> None:
+        super().__init__(window)
+        self._window, self._document, self._machines = window, document, machines
+        self._opening, self._keeping = Latest(document.tasks), Latest(document.tasks)
+        self.drafts = Drafts()
+        document.settled.connect(self._keep_draft)
+
+    def _folder(self) -> str:
+        return next((str(Path(p).parent) for p in self.recent() if Path(p).is_absolute()), "")
+
+    def recent(self) -> list[str]:
+        return preferences.texts("recent")
+
+    def _remember(self, source: str) -> None:
+        remember = partial(preferences.remember, "recent", source, _RECENT)
+        self._document.tasks.run(remember, on_error=lambda _: None)
+
+    def _read(self, source: str) -> _Opened:
+        if is_plan_file(source):
+            path = Path(source).absolute()
+            plan, changes = open_plan(path)
+            is_draft = self.drafts.holds(path)
+            return _Opened(plan, changes, None if is_draft else path, is_draft)
+        model = open_model(source)
+        is_demo = source.startswith(samples.PREFIX) and (model.files or not self._machines.chosen)
+        machine = sample_machine(model) if is_demo else self._machines.current()
+        return _Opened(starting_plan(model, machine), [])
+
+    def _show(self, opened: _Opened) -> None:
+        self.keep_draft_now()
+        self.drafts.begin()
+        self._document.open(opened.plan, opened.path, opened.unsaved)
+        self._document.said.emit("info", " ".join(opened.changes))
+        if not opened.unsaved:
+            self._remember(str(opened.path or opened.plan.model.source))
+
+    def open(self, source: str) -> None:
+        self._opening.submit(lambda _: self._read(source), self._show)
+
+    def adopt(self, plan: Plan, changes: list[str]) -> None:
+        """Show a plan that was made elsewhere and has no file yet."""
+        self._show(_Opened(plan, changes, unsaved=True))
+
+    def ask_and_open(self) -> None:
+        kinds = "Models and plans (*.gguf *.toml);;All files (*)"
+        name, _ = QFileDialog.getOpenFileName(self._window, "Open", self._folder(), kinds)
+        if name:
+            self.open(name)
+
+    def swap_model(self, source: str) -> None:
+        """Keep the plan, and put another quant under it."""
+        plan = self._document.plan
+
+        def show(result: tuple[Plan, list[str]]) -> None:
+            self._document.edit(result[0], "Change the model")
+            self._document.said.emit("info", " ".join(result[1]))
+
+        self._opening.submit(lambda _: with_model(plan, open_model(source)), show)
+
+    def ask_and_swap_model(self) -> None:
+        name, _ = QFileDialog.getOpenFileName(
+            self._window, "Use another quant", self._folder(), "*.gguf"
+        )
+        if name:
+            self.swap_model(name)
+
+    def save(self, path: Path | None = None) -> None:
+        document = self._document
+        path = path or document.path
+        if path is None:
+            self.ask_and_save()
+            return
+        try:
+            save_plan(document.plan, path)
+        except InputError as error:
+            document.said.emit("error", str(error))
+            return
+        document.path, document.saved = path, document.plan
+        self._remember(str(path))
+        self._keep_draft()
+        self.saved.emit()
+
+    def ask_and_save(self) -> None:
+        name = Path(self._document.plan.model.path).stem
+        suggested = str(self._document.path or Path(self._folder(), f"{name}.toml"))
+        chosen, _ = QFileDialog.getSaveFileName(self._window, "Save the plan", suggested, "*.toml")
+        if chosen:
+            self.save(Path(chosen if is_plan_file(chosen) else f"{chosen}.toml"))
+
+    def _draft_job(self) -> Callable[[], None]:
+        return self.drafts.job(self._document.plan if self._document.modified else None)
+
+    def _keep_draft(self) -> None:
+        job = self._draft_job()
+        self._keeping.submit(lambda _: job(), lambda _: None, lambda _: None)
+
+    def keep_draft_now(self) -> bool:
+        """Before the plan leaves the window. False if its changes could not be kept."""
+        try:
+            self._draft_job()()
+        except InputError as error:
+            self._document.said.emit("error", f"The unsaved plan could not be kept. {error}")
+            return False
+        return True
+
+    def earlier_work(self) -> list[tuple[str, Callable[[], object]]]:
+        unsaved = [(f"Unsaved: {draft.title}", str(draft.path)) for draft in self.drafts.found()]
+        recent = [(source, source) for source in self.recent()]
+        return [(text, partial(self.open, source)) for text, source in (*unsaved, *recent)]

@@ -1,0 +1,1 @@
+"""The panels around the placement: header, settings, notes, command and start page."""

@@ -1,0 +1,1 @@
+"""The slider, the layer map and the lanes."""

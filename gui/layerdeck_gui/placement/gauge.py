@@ -1,0 +1,119 @@
+"""One device's memory as a stacked bar, with an NPU's chunks beneath it."""
+
+from PySide6.QtCore import QRectF, Qt
+from PySide6.QtGui import QBrush, QColor, QPainter, QPainterPath, QPaintEvent, QPen
+from PySide6.QtWidgets import QWidget
+
+from layerdeck.base.units import format_size
+from layerdeck.hardware.buffers import PARTS, Buffer
+from layerdeck.memory.figures import Usage
+from layerdeck_gui.common.theme import Theme
+from layerdeck_gui.common.widgets import tip
+
+_BAR, _LINE, _CHUNKS = 14, 15, 17
+_TITLES = {"weights": "Weights", "context": "KV", "compute": "Compute"}
+
+
+class Gauge(QWidget):
+    def __init__(self, theme: Theme) -> None:
+        super().__init__()
+        self._theme = theme
+        self.usage: Usage | None = None
+        self.chunks: list[tuple[str, int]] = []
+        self._colour = QColor()
+
+    def show_usage(self, usage: Usage, buffers: list[Buffer], colour: QColor) -> None:
+        chunks = [("weights", size) for buffer in buffers for size in buffer.chunks or ()]
+        chunks += [("context", size) for buffer in buffers for size in buffer.context_chunks]
+        if (usage, chunks, colour) == (self.usage, self.chunks, self._colour):
+            return
+        self.usage, self.chunks, self._colour = usage, chunks, colour
+        self.setFixedHeight(_BAR + 4 + 2 * _LINE + _CHUNKS * (usage.device.kind == "npu"))
+        lines = [f"{title}: {size:,} bytes" for title, size, _ in self._slices() if size]
+        lines += [f"Buffer {buffer.name}: {format_size(buffer.total)}" for buffer in buffers]
+        lines += [f"{_TITLES[part]} chunk: {format_size(size)}" for part, size in chunks[:24]]
+        self.setToolTip(tip("\n".join(lines)))
+        self.setAccessibleName(f"{usage.device.name} memory: {'; '.join(lines[:6])}")
+        self.update()
+
+    def _slices(self) -> list[tuple[str, int, QBrush]]:
+        assert self.usage
+        theme, usage = self._theme, self.usage
+        parts = [
+            (_TITLES[part], getattr(usage, part), QBrush(theme.part(self._colour, part)))
+            for part in PARTS
+        ]
+        return [
+            *parts,
+            ("Shared", usage.shared, QBrush(self._colour, Qt.BrushStyle.Dense4Pattern)),
+            ("Headroom", usage.device.reserve, QBrush(theme["muted"], Qt.BrushStyle.BDiagPattern)),
+            ("Driver", usage.device.overhead, QBrush(theme["muted"])),
+        ]
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if self.usage is None:
+            return
+        with QPainter(self) as painter:
+            font = painter.font()
+            font.setPointSizeF(font.pointSizeF() * 0.86)
+            painter.setFont(font)
+            slices = self._slices()
+            self._paint_bar(painter, self.usage, slices)
+            top = _BAR + 4
+            if self.usage.device.kind == "npu":
+                self._paint_chunks(painter, top)
+                top += _CHUNKS
+            self._paint_legend(painter, top, slices)
+
+    def _paint_bar(
+        self, painter: QPainter, usage: Usage, slices: list[tuple[str, int, QBrush]]
+    ) -> None:
+        whole = usage.device.capacity + usage.device.overhead
+        scale = self.width() / max(whole - min(usage.spare, 0), 1)
+        outline = QPainterPath()
+        outline.addRoundedRect(QRectF(0, 0, self.width(), _BAR), 4, 4)
+        painter.save()
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        painter.fillPath(outline, self._theme["raised"])
+        painter.setClipPath(outline)
+        start = 0
+        for title, size, brush in slices:
+            start += max(usage.spare, 0) if title == "Headroom" else 0
+            painter.fillRect(QRectF(start * scale, 0, size * scale, _BAR), brush)
+            start += size
+        if usage.overflows:
+            limit = max(usage.device.capacity - usage.device.reserve, 0) * scale
+            beyond = QRectF(limit, 0, max(usage.used * scale - limit, 3), _BAR)
+            painter.fillRect(beyond, self._theme["error"])
+            painter.fillRect(beyond, QBrush(self._theme["surface"], Qt.BrushStyle.FDiagPattern))
+        painter.restore()
+
+    def _paint_chunks(self, painter: QPainter, top: int) -> None:
+        room = self.width() - 2 * len(self.chunks)
+        total, left = sum(size for _, size in self.chunks), 0.0
+        painter.setPen(self._theme["on_device"])
+        for part, size in self.chunks:
+            box = QRectF(left, top, max(room * size / total, 1), _CHUNKS - 4)
+            painter.fillRect(box, self._theme.part(self._colour, part))
+            if painter.fontMetrics().horizontalAdvance(text := format_size(size)) < box.width():
+                painter.drawText(box.adjusted(0, -2, 0, 2), Qt.AlignmentFlag.AlignCenter, text)
+            left += box.width() + 2
+
+    def _paint_legend(
+        self, painter: QPainter, top: int, slices: list[tuple[str, int, QBrush]]
+    ) -> None:
+        left = 0
+        for title, size, brush in slices:
+            text = f"{title} {format_size(size)}"
+            width = painter.fontMetrics().horizontalAdvance(text) + 20
+            if left and left + width - 9 > self.width():
+                left, top = 0, top + _LINE
+            if size and top + _LINE <= self.height():
+                painter.setPen(QPen(self._theme["border"]))
+                painter.setBrush(brush)
+                painter.drawRect(left, top + 3, 8, 8)
+                painter.setPen(self._theme["muted"])
+                painter.drawText(
+                    QRectF(left + 11, top, width, _LINE), Qt.AlignmentFlag.AlignVCenter, text
+                )
+                left += width

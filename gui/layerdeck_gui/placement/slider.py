@@ -1,0 +1,156 @@
+"""The "Experts on CPU" slider: what it moves, and the lowest value that fits."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen
+from PySide6.QtWidgets import QSlider, QWidget
+
+from layerdeck.base.units import format_size
+from layerdeck.memory.limits import lowest_fitting
+from layerdeck.plan.edits import set_cpu_experts
+from layerdeck.plan.plan import Plan
+from layerdeck_gui.common.tasks import Latest
+from layerdeck_gui.common.theme import Theme
+from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, row, tip
+from layerdeck_gui.document import Document
+
+_RADIUS = 8
+_HINT = (
+    "Keeps the routed experts of the first N layers in host memory, as --n-cpu-moe N does. "
+    "Attention, routers, shared experts and the KV cache stay where they are."
+)
+
+
+class MarkedSlider(QSlider):
+    def __init__(self, theme: Theme) -> None:
+        super().__init__(Qt.Orientation.Horizontal)
+        self._theme = theme
+        self.mark: int | None = None
+        self.setFixedHeight(28)
+        self.setPageStep(4)
+
+    def x_of(self, value: int) -> float:
+        return _RADIUS + 1 + (self.width() - 2 * _RADIUS - 2) * value / max(self.maximum(), 1)
+
+    def _follow(self, event: QMouseEvent) -> None:
+        share = (event.position().x() - self.x_of(0)) / (
+            self.x_of(self.maximum() or 1) - self.x_of(0)
+        )
+        self.setValue(round(share * self.maximum()))
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        if event.button() == Qt.MouseButton.LeftButton:
+            self.setSliderDown(True)
+            self._follow(event)
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        if self.isSliderDown():
+            self._follow(event)
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        self.setSliderDown(False)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        theme, middle, at = self._theme, 11, self.x_of(self.value())
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.setPen(Qt.PenStyle.NoPen)
+            for colour, end in ((theme["border"], self.width() - _RADIUS), (theme.nth(0), at)):
+                painter.setBrush(colour)
+                painter.drawRoundedRect(QRectF(_RADIUS, middle - 3, end - _RADIUS, 6), 3, 3)
+            if self.mark is not None and self.isEnabled():
+                x = self.x_of(self.mark)
+                painter.setBrush(theme["good"])
+                painter.drawPolygon([QPointF(x, 19), QPointF(x - 5, 27), QPointF(x + 5, 27)])
+            ring = "accent" if self.hasFocus() else "text" if self.isEnabled() else "border"
+            painter.setPen(QPen(theme[ring], 2))
+            painter.setBrush(theme["surface"])
+            painter.drawEllipse(QPointF(at, middle), _RADIUS - 1, _RADIUS - 1)
+
+
+class ExpertSlider(QWidget):
+    def __init__(self, document: Document, theme: Theme) -> None:
+        super().__init__()
+        self._document = document
+        self._searching = Latest(document.tasks)
+        self._searched: Plan | None = None
+        self._gesture: object = None
+        self.slider = MarkedSlider(theme)
+        self.slider.setAccessibleName("Experts on CPU")
+        self.slider.setToolTip(tip(_HINT))
+        self.moves = ElidedLabel()
+        self.lowest = Button("", self._go_to_mark, "link", "Set the slider to this value")
+        heading = row(Label("Experts on CPU", "strong"), (self.moves, 1), self.lowest, spacing=10)
+        self.setLayout(column(heading, self.slider, spacing=0))
+        self.slider.sliderPressed.connect(self._begin_sweep)
+        self.slider.valueChanged.connect(self._slide)
+        document.plan_changed.connect(self._show_plan)
+        document.settled.connect(self._search)
+
+    def _plan_maker(self) -> Callable[[int], Plan]:
+        plan = self._document.plan
+        return lambda value: set_cpu_experts(plan, value)
+
+    def _begin_sweep(self) -> None:
+        self._gesture = object()
+
+    def _slide(self, value: int) -> None:
+        gesture = self._gesture if self.slider.isSliderDown() else None
+        self._document.edit(self._plan_maker()(value), f"Set experts on CPU to {value}", gesture)
+
+    def _go_to_mark(self) -> None:
+        if self.slider.mark is not None:
+            self._slide(self.slider.mark)
+
+    def _subject(self) -> Plan:
+        """The plan without what the slider itself changes."""
+        return replace(self._document.plan, cpu_experts=0)
+
+    def _show_plan(self) -> None:
+        plan, model = self._document.plan, self._document.plan.model
+        self.slider.blockSignals(True)
+        self.slider.setRange(0, model.layer_count)
+        self.slider.setValue(plan.cpu_experts)
+        self.slider.blockSignals(False)
+        self.slider.setEnabled(model.is_moe)
+        if self._subject() != self._searched:
+            self._searched = None
+            self._searching.cancel()
+            self._show_mark(None, "")
+        if not model.is_moe:
+            text = (
+                "This model is dense: it has no experts. Drag layers or the Dense FFN row instead."
+            )
+            self.moves.say(text, "muted")
+            return
+        experts = [t for layer in model.layers[: plan.cpu_experts] for t in layer if t.is_expert]
+        size = sum(t.nbytes for t in experts if not t.unused and t.name not in plan.pinned)
+        pinned = ", without those pinned" * any(t.name in plan.pinned for t in experts)
+        count = f"{plan.cpu_experts} of {model.layer_count} layers"
+        self.moves.say(f"{count} · {format_size(size)} of experts{pinned}", "")
+
+    def _search(self) -> None:
+        document = self._document
+        if self._searched or not document.confirmed or not document.plan.model.is_moe:
+            return
+        self._searched, make, top = self._subject(), self._plan_maker(), self.slider.maximum()
+
+        def search(check: Callable[[], None]) -> int | None:
+            def at(value: int) -> Plan:
+                check()
+                return make(value)
+
+            return lowest_fitting(document.sizer, at, top)
+
+        self._searching.submit(search, self._found, lambda _: None)
+
+    def _found(self, value: int | None) -> None:
+        self._show_mark(value, "no value fits" if value is None else f"▲ fits from {value}")
+
+    def _show_mark(self, value: int | None, text: str) -> None:
+        self.slider.mark = value
+        self.slider.update()
+        self.lowest.setText(text)
+        self.lowest.setEnabled(value is not None)

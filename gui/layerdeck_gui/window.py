@@ -1,0 +1,108 @@
+"""The main window. It makes the parts and hands each its collaborators."""
+
+from PySide6.QtCore import QByteArray, QSettings, QSize
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
+from PySide6.QtWidgets import QMainWindow, QSplitter, QStackedWidget
+
+from layerdeck.base.storage import data_dir
+from layerdeck_gui.common.tasks import Tasks
+from layerdeck_gui.common.theme import Theme
+from layerdeck_gui.common.widgets import column, holding
+from layerdeck_gui.dialogs.export import ExportDialog
+from layerdeck_gui.document import Document
+from layerdeck_gui.files import Files
+from layerdeck_gui.launching import Launcher
+from layerdeck_gui.machines import Machines
+from layerdeck_gui.menus import Menus
+from layerdeck_gui.panels.banner import Banner
+from layerdeck_gui.panels.start import StartPage
+from layerdeck_gui.running import Running
+from layerdeck_gui.workspace import Workspace
+
+_LINKS_ON_START_PAGE = 4
+
+
+class Window(QMainWindow):
+    def __init__(self) -> None:
+        super().__init__()
+        self._layout = QSettings(str(data_dir() / "window.ini"), QSettings.Format.IniFormat, self)
+        self._warned_of_loss = False
+        self.theme = Theme(str(self._layout.value("theme", "system")))
+        self.tasks = Tasks()
+        self.document = Document(self.tasks)
+        self.running = Running(self.tasks)
+        self.banner = Banner(self.theme)
+        self.machines = Machines(self, self.document)
+        self.files = Files(self, self.document, self.machines)
+        self.launcher = Launcher(
+            self.document, self.running, self.machines, self.files, self.banner
+        )
+        self.start = StartPage(self.theme, lambda: self.files.earlier_work()[:_LINKS_ON_START_PAGE])
+        self.workspace = Workspace(self.document, self.running, self.theme)
+        self._pages = QStackedWidget()
+        self._pages.addWidget(self.start)
+        self._pages.addWidget(self.workspace)
+        self.setCentralWidget(holding(column((self._pages, 1), self.banner, margin=8)))
+        self.menus = Menus(self)
+        self.setAcceptDrops(True)
+        self._wire()
+        self._restore()
+        self._show_title()
+        self.tasks.run(self.document.sizer.dry_runner.worker)
+
+    def _wire(self) -> None:
+        header = self.workspace.header
+        self.document.said.connect(self.banner.say)
+        self.tasks.failed.connect(self._show_error)
+        self.running.failed.connect(self._show_error)
+        self.document.model_changed.connect(lambda: self._pages.setCurrentWidget(self.workspace))
+        self.document.plan_changed.connect(self._show_title)
+        self.files.saved.connect(self._show_title)
+        self.start.chosen.connect(self.files.open)
+        self.start.open.clicked.connect(self.files.ask_and_open)
+        self.workspace.lanes.edit_requested.connect(self.machines.edit)
+        self.machines.attach(header.machine_menu)
+        header.export.clicked.connect(self.export)
+
+    def export(self) -> None:
+        ExportDialog(self, self.document).open()
+
+    def _show_error(self, text: str) -> None:
+        self.banner.say("error", text)
+
+    def _show_title(self) -> None:
+        document = self.document
+        name = (
+            document.path.name if document.path else document.is_open and document.plan.model.name
+        )
+        self.setWindowTitle(
+            f"{name}{' •' * document.modified} – Layerdeck" if name else "Layerdeck"
+        )
+
+    def _restore(self) -> None:
+        self.resize(self.screen().availableSize().boundedTo(QSize(1600, 1000)))
+        restorers = {s.objectName(): s.restoreState for s in self.findChildren(QSplitter)}
+        for key, restore in (restorers | {"geometry": self.restoreGeometry}).items():
+            if isinstance(state := self._layout.value(key), QByteArray):
+                restore(state)
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if any(url.isLocalFile() for url in event.mimeData().urls()):
+            event.acceptProposedAction()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        self.files.open(next(u for u in event.mimeData().urls() if u.isLocalFile()).toLocalFile())
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        if not self.files.keep_draft_now() and not self._warned_of_loss:
+            self._warned_of_loss = True
+            event.ignore()
+            return
+        self._layout.setValue("theme", self.theme.mode)
+        self._layout.setValue("geometry", self.saveGeometry())
+        for splitter in self.findChildren(QSplitter) if self.document.is_open else ():
+            self._layout.setValue(splitter.objectName(), splitter.saveState())
+        self._layout.sync()
+        self.running.stop(wait=True)
+        self.document.close()
+        self.tasks.close()

@@ -1,0 +1,99 @@
+"""The page for an open plan. It only lays the panels out and wires them together."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QSplitter, QTabWidget, QWidget
+
+from layerdeck_gui.charts.buffers import BuffersChart
+from layerdeck_gui.charts.context import ContextChart
+from layerdeck_gui.charts.timeline import BuffersTimeline, SystemTimeline
+from layerdeck_gui.common.theme import Theme
+from layerdeck_gui.common.widgets import Card, ElidedLabel, column, holding, row
+from layerdeck_gui.document import Document
+from layerdeck_gui.panels.command import CommandBar
+from layerdeck_gui.panels.header import Header
+from layerdeck_gui.panels.notes import NotesPanel
+from layerdeck_gui.panels.settings import SettingsPanel
+from layerdeck_gui.placement.drag import Dragger, selection_summary
+from layerdeck_gui.placement.lanes import Lanes
+from layerdeck_gui.placement.layer_map import LayerMap
+from layerdeck_gui.placement.slider import ExpertSlider
+from layerdeck_gui.running import Running, State
+from layerdeck_gui.tabs.chat import ChatTab
+from layerdeck_gui.tabs.log import LogTab
+from layerdeck_gui.tabs.metadata import MetadataTab
+from layerdeck_gui.tabs.tensors import TensorsTab
+
+_HINT = (
+    "Select a box of cells, a row or some layer numbers, then drag it to a lane. Hatched = pinned."
+)
+
+
+def splitter(name: str, vertical: bool, *parts: tuple[QWidget, int]) -> QSplitter:
+    made = QSplitter(Qt.Orientation.Vertical if vertical else Qt.Orientation.Horizontal)
+    made.setObjectName(name)
+    made.setHandleWidth(8)
+    made.setChildrenCollapsible(False)
+    for position, (widget, size) in enumerate(parts):
+        made.addWidget(widget)
+        made.setStretchFactor(position, int(vertical or size > 500))
+    made.setSizes([size for _, size in parts])
+    return made
+
+
+def _side_by_side(left: QWidget, right: QWidget) -> QWidget:
+    return holding(row((left, 1), (right, 1), margin=4, spacing=14))
+
+
+class Workspace(QWidget):
+    def __init__(self, document: Document, running: Running, theme: Theme) -> None:
+        super().__init__()
+        self._document, self._running = document, running
+        dragger = self.dragger = Dragger(document)
+        self.header = Header(document, running, theme)
+        self.slider = ExpertSlider(document, theme)
+        self.map = LayerMap(document, theme, dragger)
+        self.hint = ElidedLabel(_HINT, "muted")
+        self.lanes = Lanes(document, theme, dragger)
+        self.settings, self.notes = SettingsPanel(document), NotesPanel(document, theme)
+        self.command = CommandBar(document, theme)
+        self.tensors, self.metadata = TensorsTab(document, theme, dragger), MetadataTab(document)
+        self.buffers = BuffersChart(document, running, theme)
+        self.context = ContextChart(document, theme)
+        self.timeline, self.system = BuffersTimeline(running, theme), SystemTimeline(running, theme)
+        self.chat, self.log = ChatTab(running, theme), LogTab(running)
+        self.pages = {
+            "Tensors": self.tensors,
+            "Metadata": self.metadata,
+            "Memory": _side_by_side(self.buffers, self.context),
+            "Live": _side_by_side(self.timeline, self.system),
+            "Chat": _side_by_side(self.chat, BuffersTimeline(running, theme)),
+            "Log": self.log,
+        }
+        self.tabs = QTabWidget(accessibleName="Details")
+        for title, page in self.pages.items():
+            self.tabs.addTab(page, title)
+
+        board = Card(column(self.slider, (self.map, 1), self.hint, margin=8, spacing=2))
+        middle = splitter("rows", True, (board, 225), (self.lanes, 185), (self.tabs, 250))
+        side = splitter("side", True, (self.settings, 310), (self.notes, 340))
+        side.setMinimumWidth(230)
+        body = splitter("columns", False, (middle, 900), (side, 250))
+        self.setLayout(column(self.header, (body, 1), self.command, spacing=8))
+        document.selection_changed.connect(self._show_hint)
+        document.model_changed.connect(self._show_hint)
+        running.state_changed.connect(self._follow_run)
+
+    def show_tab(self, title: str) -> None:
+        self.tabs.setCurrentWidget(self.pages[title])
+
+    def _show_hint(self) -> None:
+        if selection := self._document.selection:
+            summary = selection_summary(self._document, selection)
+            self.hint.say(f"{summary}: drag it to a lane, right-click, or press Ctrl+1, 2…", "")
+        else:
+            self.hint.say(_HINT, "muted")
+
+    def _follow_run(self) -> None:
+        watching = self.tabs.currentWidget() in [self.pages[t] for t in ("Live", "Log", "Memory")]
+        if self._running.state is State.LOADING and not watching:
+            self.show_tab("Chat")

@@ -1,0 +1,66 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from layerdeck.memory.confirmed import Sizer
+from layerdeck.model.shards import open_file
+from layerdeck.model.tiny import write_tiny_model
+
+os.environ["QT_QPA_PLATFORM"] = "offscreen"
+
+
+@pytest.fixture(autouse=True)
+def private_home(tmp_path, monkeypatch):
+    """No test reads or writes the user's own settings."""
+    monkeypatch.setenv("LAYERDECK_HOME", str(tmp_path / "layerdeck-home"))
+    for name in [name for name in os.environ if name.startswith("LLAMA_ARG_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def sizer():
+    with Sizer() as shared:
+        yield shared
+
+
+@pytest.fixture(scope="session")
+def tiny_path(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tiny") / "tiny.gguf"
+    write_tiny_model(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_path):
+    return open_file(tiny_path)
+
+
+def _optional_path(variable):
+    if not os.environ.get(variable):
+        pytest.skip(f"set {variable} to run this test")
+    return Path(os.environ[variable])
+
+
+@pytest.fixture(scope="session")
+def trained_path():
+    """A trained MoE, such as granite-3.1-1b-a400m-instruct."""
+    return _optional_path("LAYERDECK_TEST_MODEL")
+
+
+@pytest.fixture(scope="session")
+def programs():
+    """The folder of the pinned engine's own programs, built with RPC."""
+    return _optional_path("LAYERDECK_TEST_PROGRAMS")
+
+
+@pytest.fixture(scope="session")
+def vulkan_programs():
+    """The folder of a llama.cpp build with Vulkan."""
+    return _optional_path("LAYERDECK_TEST_VULKAN_PROGRAMS")
+
+
+@pytest.fixture(scope="session")
+def old_programs():
+    """The folder of a llama.cpp build from before --fit."""
+    return _optional_path("LAYERDECK_TEST_OLD_PROGRAMS")
