@@ -114,3 +114,9 @@ def test_only_a_real_edit_clears_redo(one_gpu, two_gpus):
     history.undo()
     assert not history.apply(one_gpu, "Nothing") and history.redo_label == "Split"
     assert history.apply(replace(one_gpu, cpu_experts=1), "Slide") and history.redo_label is None
+
+
+def test_tied_output_moves_although_it_was_pinned(machine):
+    model = open_sample("Llama-3.2-1B")
+    plan = Plan(model, machine, ("CUDA0",), (17,), pins=(("token_embd.weight", "CUDA0"),))
+    assert place(move(plan, select_role(model, Role.OUTPUT), "CUDA1").plan).output == "CUDA1"

@@ -92,3 +92,9 @@ def test_override_to_an_absent_device_is_refused(moe, machine, buffer, cause):
 
 def test_new_plan_shares_layers_by_free_memory(moe, machine):
     assert new_plan(moe, machine.without("HTP0")).shares == (33, 16)
+
+
+@pytest.mark.parametrize("split", [(1e39, 1), (3e38, 3e38), (float("nan"), 1)])
+def test_split_beyond_float32_is_refused(moe, machine, split):
+    with pytest.raises(InputError, match="tensor split"):
+        resolve(LoadSpec(tensor_split=split), moe, machine)

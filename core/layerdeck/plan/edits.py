@@ -126,14 +126,16 @@ def move(plan: Plan, selection: Selection, device: str) -> Move:
                 f"The KV cache of layers {format_ranges(behind)} stayed behind: llama.cpp gives "
                 "each device one unbroken range of layers, with the CPU's first."
             )
-        if model.layer_count in slots and model.tied_embedding:
-            tensors |= {model.tied_embedding.index}
     elif model.layer_count not in slots and rehomed.homes[-1] != plan.homes[-1]:
         remarks.append("The output moved along, since it follows the last layer.")
+    tied = model.tied_embedding
+    # A tied output follows its home only if that moved and no pin holds it.
+    if tied and model.layer_count in slots and (rehomed is None or tied.name in plan.pinned):
+        tensors |= {tied.index}
     if (lazy := lazy_tensor(plan)) and lazy.index in tensors:
         tensors -= {lazy.index}
         remarks += [f"{lazy.name} is read from disk and stays on the CPU."] * (device != CPU)
-    if (tied := model.tied_embedding) and tied.index in tensors:
+    if tied and tied.index in tensors:
         remarks.append("The embeddings are tied to the output, so both copies moved.")
     moved = _pin(rehomed or plan, tensors, device, slots if rehomed else frozenset())
     label = f"Move {describe(model, selection)} to {device}"

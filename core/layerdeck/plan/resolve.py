@@ -14,6 +14,8 @@ from layerdeck.plan.ecma import find_matches
 from layerdeck.plan.plan import Plan, pairs
 from layerdeck.plan.spec import MAX_OVERRIDES, LoadSpec, Override
 
+_LARGEST_SPLIT = 1e38  # about where float32 ends
+
 
 def _float32(value: float) -> float:
     return float(struct.unpack("f", struct.pack("f", value))[0])
@@ -21,6 +23,8 @@ def _float32(value: float) -> float:
 
 def split_slots(count: int, weights: Sequence[float]) -> tuple[int, ...]:
     """Share slots out as the engine does, in float32, since rounding decides the boundaries."""
+    if not sum(map(abs, weights)) < _LARGEST_SPLIT:  # also true of NaN
+        raise InputError("The tensor split must be ordinary numbers, such as 3,1.")
     sums = list(accumulate(map(_float32, weights), lambda a, b: _float32(a + b)))
     bounds = [
         _float32(running / sums[-1] if sums[-1] else (position + 1) / len(sums))
