@@ -91,6 +91,7 @@ class Document(QObject):
             self.said.emit("error", str(error))
             return
         self.edit(moved.plan, moved.label)
+        self.select(Selection())
         self.said.emit("info", moved.remark)
 
     def set_machine(self, machine: Machine, label: str) -> None:

@@ -78,7 +78,6 @@ class Menus:
         self.redo = self._add(menu, "&Redo", partial(document.step, True), "Ctrl+Shift+Z", "Ctrl+Y")
         menu.addSeparator()
         selection = menu.addMenu("&Selection")
-        selection.aboutToShow.connect(selection.clear)
         selection.aboutToShow.connect(lambda: fill_move_menu(selection, document))
         self._need_a_plan.append(selection.menuAction())
         self._add(

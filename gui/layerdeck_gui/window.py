@@ -1,6 +1,6 @@
 """The main window. It makes the parts and hands each its collaborators."""
 
-from PySide6.QtCore import QByteArray, QSettings, QSize
+from PySide6.QtCore import QByteArray, QSettings, QSize, Qt
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QMainWindow, QSplitter, QStackedWidget
 
@@ -20,6 +20,7 @@ from layerdeck_gui.running import Running
 from layerdeck_gui.workspace import Workspace
 
 _LINKS_ON_START_PAGE = 4
+_ROOMY = QSize(1600, 980)
 
 
 class Window(QMainWindow):
@@ -31,7 +32,7 @@ class Window(QMainWindow):
         self.tasks = Tasks()
         self.document = Document(self.tasks)
         self.running = Running(self.tasks)
-        self.banner = Banner(self.theme)
+        self.banner = Banner(self, self.theme)
         self.machines = Machines(self, self.document)
         self.files = Files(self, self.document, self.machines)
         self.launcher = Launcher(
@@ -42,7 +43,7 @@ class Window(QMainWindow):
         self._pages = QStackedWidget()
         self._pages.addWidget(self.start)
         self._pages.addWidget(self.workspace)
-        self.setCentralWidget(holding(column((self._pages, 1), self.banner, margin=8)))
+        self.setCentralWidget(holding(column(self._pages, margin=8)))
         self.menus = Menus(self)
         self.setAcceptDrops(True)
         self._wire()
@@ -80,7 +81,10 @@ class Window(QMainWindow):
         )
 
     def _restore(self) -> None:
-        self.resize(self.screen().availableSize().boundedTo(QSize(1600, 1000)))
+        room = self.screen().availableSize()
+        self.resize(room.boundedTo(_ROOMY))
+        if room.boundedTo(_ROOMY) != _ROOMY:
+            self.setWindowState(Qt.WindowState.WindowMaximized)
         restorers = {s.objectName(): s.restoreState for s in self.findChildren(QSplitter)}
         for key, restore in (restorers | {"geometry": self.restoreGeometry}).items():
             if isinstance(state := self._layout.value(key), QByteArray):

@@ -7,7 +7,7 @@ from layerdeck_gui.charts.buffers import BuffersChart
 from layerdeck_gui.charts.context import ContextChart
 from layerdeck_gui.charts.timeline import BuffersTimeline, SystemTimeline
 from layerdeck_gui.common.theme import Theme
-from layerdeck_gui.common.widgets import Card, ElidedLabel, column, holding, row
+from layerdeck_gui.common.widgets import Card, ElidedLabel, column, holding, named, row
 from layerdeck_gui.document import Document
 from layerdeck_gui.panels.command import CommandBar
 from layerdeck_gui.panels.header import Header
@@ -69,12 +69,12 @@ class Workspace(QWidget):
             "Chat": _side_by_side(self.chat, BuffersTimeline(running, theme)),
             "Log": self.log,
         }
-        self.tabs = QTabWidget(accessibleName="Details")
+        self.tabs = named(QTabWidget(), "Details")
         for title, page in self.pages.items():
             self.tabs.addTab(page, title)
 
         board = Card(column(self.slider, (self.map, 1), self.hint, margin=8, spacing=2))
-        middle = splitter("rows", True, (board, 225), (self.lanes, 185), (self.tabs, 250))
+        middle = splitter("rows", True, (board, 220), (self.lanes, 200), (self.tabs, 240))
         side = splitter("side", True, (self.settings, 310), (self.notes, 340))
         side.setMinimumWidth(230)
         body = splitter("columns", False, (middle, 900), (side, 250))

@@ -12,7 +12,7 @@ from layerdeck.engine.runner import Runner
 from layerdeck.hardware import nvml
 from layerdeck.hardware.machine import CPU, Origin
 
-_MAPS_TIME_SHARE = 0.005  # walking a huge mapping is slow, and stalls the process meanwhile
+_MAPS_TIME_SHARE = 0.01  # walking a huge mapping is slow, and stalls the process meanwhile
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,12 @@ class Monitor:
 
     def _resident_weights(self, processes: list[psutil.Process]) -> int | None:
         started = time.monotonic()
-        if processes and started >= self._next_walk and hasattr(psutil.Process, "memory_maps"):
+        if (
+            processes
+            and self._runner.buffers
+            and started >= self._next_walk
+            and hasattr(psutil.Process, "memory_maps")
+        ):
             with suppress(psutil.Error, OSError):
                 maps = processes[0].memory_maps()
                 self._resident = sum(entry.rss for entry in maps if entry.path in self._files)

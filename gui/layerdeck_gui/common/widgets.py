@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QPainter, QPaintEvent
@@ -23,7 +24,7 @@ from PySide6.QtWidgets import (
 
 from layerdeck_gui.common.theme import Theme
 
-STRETCH = None
+W = TypeVar("W", bound=QWidget)
 Part = QWidget | QLayout | None | tuple[QWidget | QLayout, int]
 
 
@@ -35,6 +36,12 @@ def tip(text: str) -> str:
 def menu_text(text: str) -> str:
     """Buttons and menus take an ampersand for a shortcut."""
     return text.replace("&", "&&")
+
+
+def named(widget: W, name: str) -> W:
+    """Give a widget the name that screen readers say."""
+    widget.setAccessibleName(name)
+    return widget
 
 
 def restyle(widget: QWidget, name: str, value: str) -> None:

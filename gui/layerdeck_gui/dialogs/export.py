@@ -9,7 +9,7 @@ from layerdeck.base.storage import write_atomically
 from layerdeck.formats.dialect import CURRENT
 from layerdeck.formats.export import FORMATS
 from layerdeck_gui.common.theme import fixed_font
-from layerdeck_gui.common.widgets import Button, Label, column, row
+from layerdeck_gui.common.widgets import Button, Label, column, named, row
 from layerdeck_gui.dialogs.base import Dialog
 from layerdeck_gui.document import Document
 
@@ -18,10 +18,10 @@ class ExportDialog(Dialog):
     def __init__(self, parent: QWidget, document: Document) -> None:
         super().__init__(parent, "Export", "Save…")
         self._document = document
-        self.formats = QListWidget(accessibleName="Format")
+        self.formats = named(QListWidget(), "Format")
         self.formats.addItems([target.title for target in FORMATS.values()])
         self.formats.setFixedWidth(220)
-        self.preview = QPlainTextEdit(readOnly=True, accessibleName="Preview")
+        self.preview = named(QPlainTextEdit(readOnly=True), "Preview")
         self.preview.setFont(fixed_font())
         self.losses = Label(tone="warning", wrap=True)
         self.copy = Button(

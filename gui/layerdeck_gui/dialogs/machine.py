@@ -19,7 +19,7 @@ from layerdeck.base.units import exact_size, parse_size
 from layerdeck.hardware import backends, catalogue
 from layerdeck.hardware.machine import CPU, Device, Machine, Origin, described
 from layerdeck.hardware.profiles import delete_profile, profile_names, save_profile
-from layerdeck_gui.common.widgets import Button, Label, line_edit, row
+from layerdeck_gui.common.widgets import Button, Label, line_edit, named, row
 from layerdeck_gui.dialogs.base import Dialog
 
 _HEADS = ("Name", "Description", "Free memory", "Headroom", "Driver", "GB/s", "Host's RAM")
@@ -33,7 +33,7 @@ class AddDeviceDialog(Dialog):
         super().__init__(parent, "Add a virtual device", "Add")
         self._machine, self._done = machine, done
         self._template = Device(machine.free_name(backends.CUDA), 0)
-        self.card = QComboBox(accessibleName="Catalogue", maxVisibleItems=18)
+        self.card = named(QComboBox(maxVisibleItems=18), "Catalogue")
         self.card.addItems(["Other", *(f"{e.title} · {e.gib:g} GiB" for e in catalogue.entries())])
         self.name = line_edit("Name", "CUDA0, Vulkan0, MTL0, HTP0…", self._template.name)
         self.memory = line_edit("Free memory", "24 GiB")

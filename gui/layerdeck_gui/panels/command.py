@@ -32,11 +32,9 @@ class CommandBar(QWidget):
         except InputError as error:
             text = f"# {error}"
         self.line.setText(text)
-        # A long model path would push the placement out of sight.
-        self.line.setCursorPosition(0)
-        if self.line.fontMetrics().horizontalAdvance(text[:400]) > self.line.width():
-            self.line.setCursorPosition(len(text))
-            self.line.setCursorPosition(max(text.find(" -dev "), 0))
+        # Where it is too long, its end says more than the model's path.
+        too_long = self.line.fontMetrics().horizontalAdvance(text[:400]) > self.line.width()
+        self.line.setCursorPosition(len(text) if too_long else 0)
 
     def copy_command(self) -> None:
         QApplication.clipboard().setText(self.line.text())

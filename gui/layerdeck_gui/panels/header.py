@@ -4,7 +4,16 @@ from PySide6.QtWidgets import QMenu, QProgressBar, QWidget
 
 from layerdeck.model.summary import model_facts
 from layerdeck_gui.common.theme import Theme
-from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, menu_text, row, tip
+from layerdeck_gui.common.widgets import (
+    Button,
+    ElidedLabel,
+    Label,
+    column,
+    menu_text,
+    named,
+    row,
+    tip,
+)
 from layerdeck_gui.document import Document
 from layerdeck_gui.running import Running, State
 
@@ -33,7 +42,7 @@ class Header(QWidget):
         self.machine.setMenu(self.machine_menu)
         self.export = Button("Export…", hint="Take the plan to your own runner (Ctrl+E)")
         self.run = Button("Run", running.toggle, "primary", "Load the plan and chat (Ctrl+R)")
-        self.progress = QProgressBar(maximum=1000, textVisible=False, accessibleName="Loading")
+        self.progress = named(QProgressBar(maximum=1000, textVisible=False), "Loading")
         self.progress.setFixedWidth(110)
         self.buttons = row(self.machine.with_icon(theme, "desktop-tower"), self.run, self.export)
         names = column(self.title, self.facts, spacing=0)

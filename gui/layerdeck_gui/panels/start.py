@@ -27,9 +27,9 @@ class StartPage(QWidget):
         self.tiles: dict[str, Button] = {}
         grid = QGridLayout()
         for position, name in enumerate(samples.skeleton_names()):
-            spec = samples.skeleton(name).spec
-            experts = any(key.endswith(".expert_count") for key in spec["metadata"])
-            size = format_size(spec["published"]["gib"] * (1 << 30))
+            tensors = samples.skeleton(name).tensors()
+            experts = any("_exps" in tensor.name for tensor in tensors)
+            size = format_size(sum(tensor.nbytes for tensor in tensors))
             tile = self._tile(name, f"{name}\n{size} · {'MoE' if experts else 'dense'}")
             grid.addWidget(tile, *divmod(position, _COLUMNS))
         tiny = self._tile(

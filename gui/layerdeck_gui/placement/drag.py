@@ -27,6 +27,7 @@ def selection_summary(document: Document, selection: Selection) -> str:
 
 def fill_move_menu(menu: QMenu, document: Document) -> QMenu:
     """Everything that a drag does, as a menu."""
+    menu.clear()
     selection = document.selection
     for position, device in enumerate(document.plan.machine.all, 1):
         keys = f"\tCtrl+{position}" if position < 10 else ""
@@ -101,6 +102,7 @@ class Dragger(QObject):
             self._ghost = Card(row(Label(text, "strong"), margin=6))
             self._ghost.setParent(window)
             self._ghost.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+            self._ghost.adjustSize()
             self._ghost.show()
             QApplication.setOverrideCursor(Qt.CursorShape.ClosedHandCursor)
             (QApplication.instance() or self).installEventFilter(self)

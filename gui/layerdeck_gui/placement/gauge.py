@@ -1,7 +1,7 @@
 """One device's memory as a stacked bar, with an NPU's chunks beneath it."""
 
 from PySide6.QtCore import QRectF, Qt
-from PySide6.QtGui import QBrush, QColor, QPainter, QPainterPath, QPaintEvent, QPen
+from PySide6.QtGui import QBrush, QColor, QPainter, QPainterPath, QPaintEvent, QPen, QResizeEvent
 from PySide6.QtWidgets import QWidget
 
 from layerdeck.base.units import format_size
@@ -28,13 +28,22 @@ class Gauge(QWidget):
         if (usage, chunks, colour) == (self.usage, self.chunks, self._colour):
             return
         self.usage, self.chunks, self._colour = usage, chunks, colour
-        self.setFixedHeight(_BAR + 4 + 2 * _LINE + _CHUNKS * (usage.device.kind == "npu"))
+        self._fit_height()
         lines = [f"{title}: {size:,} bytes" for title, size, _ in self._slices() if size]
         lines += [f"Buffer {buffer.name}: {format_size(buffer.total)}" for buffer in buffers]
         lines += [f"{_TITLES[part]} chunk: {format_size(size)}" for part, size in chunks[:24]]
         self.setToolTip(tip("\n".join(lines)))
         self.setAccessibleName(f"{usage.device.name} memory: {'; '.join(lines[:6])}")
         self.update()
+
+    def _fit_height(self) -> None:
+        """It depends on the width alone, so that the cards below don't jump with the figures."""
+        is_npu = self.usage is not None and self.usage.device.kind == "npu"
+        lines = 1 if self.width() > 64 * self.fontMetrics().averageCharWidth() else 2
+        self.setFixedHeight(_BAR + 4 + lines * _LINE + _CHUNKS * is_npu)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._fit_height()
 
     def _slices(self) -> list[tuple[str, int, QBrush]]:
         assert self.usage

@@ -1,4 +1,4 @@
-"""Draws the layer map. Neighbours on one device are one labelled bar, so it is quick at any size."""
+"""Draws the layer map. Neighbours on one device are one labelled bar, which keeps it quick."""
 
 from itertools import groupby
 from typing import NamedTuple

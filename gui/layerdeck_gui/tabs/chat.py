@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QDoubleSpinBox, QPlainTextEdit, QSpinBox, QWidget
 from layerdeck.base.units import plural
 from layerdeck.engine.messages import Message, Reply
 from layerdeck_gui.common.theme import Theme
-from layerdeck_gui.common.widgets import Button, ElidedLabel, column, line_edit, row
+from layerdeck_gui.common.widgets import Button, ElidedLabel, column, line_edit, named, row
 from layerdeck_gui.running import Running, State
 
 _PLACEHOLDERS = {
@@ -20,7 +20,7 @@ class ChatTab(QWidget):
         super().__init__()
         self._running = running
         self.messages: list[Message] = []
-        self.transcript = QPlainTextEdit(readOnly=True, accessibleName="Conversation")
+        self.transcript = named(QPlainTextEdit(readOnly=True), "Conversation")
         self.input = line_edit("Message")
         self.send = Button("Send", self._send_or_stop)
         self.speed = ElidedLabel(tone="muted")

@@ -10,7 +10,8 @@ _LINES = 5000
 
 class LogTab(QPlainTextEdit):
     def __init__(self, running: Running) -> None:
-        super().__init__(readOnly=True, maximumBlockCount=_LINES, accessibleName="Engine log")
+        super().__init__(readOnly=True, maximumBlockCount=_LINES)
+        self.setAccessibleName("Engine log")
         self.setPlaceholderText("The engine's log appears here when you press Run.")
         self.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
         self.setFont(fixed_font())

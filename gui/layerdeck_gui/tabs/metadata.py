@@ -4,7 +4,7 @@ from PySide6.QtWidgets import QPlainTextEdit, QTreeWidgetItem, QWidget
 
 from layerdeck.model.summary import format_value
 from layerdeck_gui.common.theme import fixed_font
-from layerdeck_gui.common.widgets import column, row, search_box, table
+from layerdeck_gui.common.widgets import column, named, row, search_box, table
 from layerdeck_gui.document import Document
 
 _ROWS, _SHOWN, _DETAILED = 2000, 200, 200_000
@@ -16,7 +16,7 @@ class MetadataTab(QWidget):
         self._document = document
         self.search = search_box("Search keys and values")
         self.table = table("Metadata", ("Key", "Value"))
-        self.detail = QPlainTextEdit(readOnly=True, accessibleName="The whole value")
+        self.detail = named(QPlainTextEdit(readOnly=True), "The whole value")
         self.detail.setFont(fixed_font())
         self.detail.hide()
         self.setLayout(column(self.search, row((self.table, 3), (self.detail, 2)), margin=4))

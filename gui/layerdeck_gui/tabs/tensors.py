@@ -18,7 +18,7 @@ from layerdeck.model.model import Tensor
 from layerdeck.plan.ecma import find_matches
 from layerdeck.plan.groups import Selection, of_tensors
 from layerdeck_gui.common.theme import Theme
-from layerdeck_gui.common.widgets import ElidedLabel, column, row, search_box
+from layerdeck_gui.common.widgets import ElidedLabel, column, named, row, search_box
 from layerdeck_gui.document import Document
 from layerdeck_gui.placement.drag import Dragger, show_move_menu
 from layerdeck_gui.tabs.tensor_model import DEVICE, GROUPINGS, NAME, SHARE, Index, Node, TensorModel
@@ -75,8 +75,9 @@ class TensorsTab(QWidget):
         self._syncing = False
         self.model = TensorModel()
         self.filter = search_box("Filter by name, role or type")
-        self.regex = QCheckBox("Regex", toolTip="Match names as llama.cpp's -ot does")
-        self.grouping = QComboBox(accessibleName="Grouping")
+        self.regex = QCheckBox("Regex")
+        self.regex.setToolTip("Match names as llama.cpp's -ot does")
+        self.grouping = named(QComboBox(), "Grouping")
         self.grouping.addItems(GROUPINGS)
         self.count = ElidedLabel(tone="muted", right=True)
         self.tree = _Tree(document, dragger)

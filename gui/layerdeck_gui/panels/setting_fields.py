@@ -1,0 +1,126 @@
+"""What each setting is called, and what it costs."""
+
+from typing import NamedTuple
+
+
+class Field(NamedTuple):
+    name: str
+    title: str
+    cost: str
+    suggestions: tuple[int, ...] = ()
+
+
+def _powers(low: int, high: int) -> tuple[int, ...]:
+    return tuple(1 << power for power in range(low, high + 1))
+
+
+MAIN = (
+    Field(
+        "context",
+        "Context",
+        "Tokens that all slots hold. The KV cache grows in step, on each layer's home device.",
+        _powers(11, 18),
+    ),
+    Field(
+        "micro_batch",
+        "Micro-batch",
+        "Tokens processed at once. Larger is much faster for prompts with experts on the CPU, "
+        "and enlarges the compute buffer.",
+        _powers(7, 13),
+    ),
+    Field(
+        "cache_k",
+        "K cache type",
+        "q8_0 nearly halves the keys' memory at little loss; smaller types cost accuracy.",
+    ),
+    Field(
+        "cache_v",
+        "V cache type",
+        "q8_0 nearly halves the values' memory. A quantized type needs flash attention.",
+    ),
+    Field(
+        "flash_attention",
+        "Flash attention",
+        "Off, the compute buffer grows with context times micro-batch, often by GiBs.",
+    ),
+    Field(
+        "slots",
+        "Slots",
+        "Requests served at once. Auto is four that share the context; a number splits it. "
+        "Sliding-window and recurrent state grow with each.",
+        (0, 1, 2, 4, 8),
+    ),
+    Field(
+        "threads",
+        "Threads",
+        "CPU threads. They cost no memory; more than the physical cores is usually slower.",
+        (0, 2, 4, 6, 8, 12, 16, 32),
+    ),
+    Field(
+        "load_mode",
+        "Load mode",
+        "mmap starts quickly and can page from disk. none copies CPU weights to pinned memory: "
+        "slower to load, faster for prompts, and they must fit in RAM.",
+    ),
+)
+MORE = (
+    Field(
+        "batch",
+        "Batch",
+        "The most tokens in one request to the engine. It caps the micro-batch and costs little"
+        " memory.",
+        _powers(9, 13),
+    ),
+    Field(
+        "moe_cache_mib",
+        "MoE cache, MiB",
+        "GPU memory that keeps recently used CPU experts. It counts as context.",
+        (0, *_powers(10, 13)),
+    ),
+    Field(
+        "kv_offload",
+        "KV cache on devices",
+        "Off, the KV cache takes host memory instead and generation slows down.",
+    ),
+    Field(
+        "kv_unified",
+        "Slots share one cache",
+        "Each slot can use the whole context, for a larger attention mask. Auto slots always "
+        "share.",
+    ),
+    Field(
+        "swa_full",
+        "Full sliding-window cache",
+        "Keeps every token of sliding-window layers: better prompt reuse for a much larger KV "
+        "cache.",
+    ),
+    Field(
+        "op_offload",
+        "Prompts on the GPU",
+        "Copies CPU weights to the first GPU for prompt batches: much faster, for a larger "
+        "compute buffer.",
+    ),
+    Field(
+        "repack",
+        "Repack CPU weights",
+        "Rearranges some quants for faster CPU kernels. They become a copy in RAM that can't "
+        "page from the file.",
+    ),
+    Field(
+        "pinned_host",
+        "Pinned host memory",
+        "Speeds up copies to a GPU. Pinned memory can't be swapped, and isn't repacked.",
+    ),
+    Field(
+        "projector",
+        "Projector file",
+        "A vision projector (mmproj). Its weights go to the first device.",
+    ),
+    Field(
+        "draft_model",
+        "Draft model file",
+        "A small model for speculative decoding, with its own weights, KV cache and compute "
+        "buffer.",
+    ),
+)
+ZERO_MEANS = {"context": "trained", "slots": "auto", "threads": "auto", "moe_cache_mib": "off"}

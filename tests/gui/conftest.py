@@ -1,0 +1,39 @@
+import pytest
+
+from layerdeck_gui.window import Window
+from support.driver import Driver
+
+
+@pytest.fixture
+def launch(qtbot, qapp):
+    qapp.setStyle("Fusion")
+    windows = []
+
+    def start():
+        window = Window()
+        windows.append(window)
+        window.showNormal()
+        window.resize(1366, 740)
+        window.activateWindow()
+        qtbot.waitExposed(window)
+        return Driver(window, qtbot)
+
+    yield start
+    for window in windows:
+        window.close()
+        window.deleteLater()
+    qtbot.wait(10)
+
+
+@pytest.fixture
+def app(launch):
+    return launch()
+
+
+@pytest.fixture
+def demo(app):
+    """The tiny MoE over the CPU and two loopback devices, opened from the start page."""
+    app.window.start.tiles["tiny-moe"].click()
+    app.idle()
+    app.confirmed()
+    return app
