@@ -13,7 +13,7 @@ def test_a_box_of_cells_moves_one_role_of_a_range(demo):
     demo.drag_box((1, "Expert down"), (2, "Expert down"), "RPC1")
     assert dict(demo.plan.pins) == {f"blk.{n}.ffn_down_exps.weight": "RPC1" for n in (1, 2)}
     assert "-ot '^blk\\.[12]\\.ffn_down_exps=RPC0[" in demo.space.command.line.text()
-    assert "Expert down 1-2, 5-7" in demo.cards("RPC1")
+    assert {"Experts 5-7", "Expert down 1-2"} <= set(demo.cards("RPC1"))
 
 
 def test_whole_layers_move_their_home_or_say_that_the_cache_stayed(demo):

@@ -118,6 +118,7 @@ def lane_groups(plan: Plan) -> dict[str, list[Group]]:
         return Group(title, selection, sum(tensor.nbytes for tensor in tensors), pinned)
 
     lanes: dict[str, list[Group]] = {}
+    expert_roles = len({tensor.role for tensor in model.tensors if tensor.is_expert})
     for name in (device.name for device in plan.machine.all):
         cards = lanes[name] = []
         if layers := [n for n, home in enumerate(plan.homes[:-1]) if home == name]:
@@ -125,10 +126,12 @@ def lane_groups(plan: Plan) -> dict[str, list[Group]]:
             cards.append(Group(home.title, home.selection, home.nbytes, is_home=True))
         roles = held[name]
         experts = [roles[role] for role in EXPERT_ROLES if roles[role]]
-        together = len({frozenset(t.layer for t in part) for part in experts}) == 1
-        parts = [[t for part in experts for t in part]] if together else experts
+        whole = set.intersection(*({t.layer for t in part} for part in experts or [[]]))
+        whole = whole if len(experts) == expert_roles else set()
+        parts = [[t for part in experts for t in part if t.layer in whole]]
+        parts += [[t for t in part if t.layer not in whole] for part in experts]
         parts += [roles[r] for r in Role if r not in (*EXPERT_ROLES, Role.OUTPUT) and roles[r]]
-        for tensors in parts:
+        for tensors in filter(None, parts):
             noun = " + ".join(_role_names(model, tensors))
             layers = [tensor.layer for tensor in tensors if tensor.layer is not None]
             cards.append(card(_numbered(noun, layers), tensors))

@@ -7,7 +7,7 @@ import pyqtgraph as pg
 from layerdeck.base.units import GIB, format_size
 from layerdeck.hardware.buffers import PARTS, Buffer
 from layerdeck_gui.charts.chart import Chart
-from layerdeck_gui.common.theme import Theme
+from layerdeck_gui.common.theme import Theme, small_font
 from layerdeck_gui.document import Document
 from layerdeck_gui.running import Running
 
@@ -65,6 +65,7 @@ class BuffersChart(Chart):
             )
             text = f"{format_size(buffer.total)} {kind if len(sources) > 1 else ''}"
             label = pg.TextItem(text, theme["muted"], anchor=(0, 0.5))
+            label.setFont(small_font())
             label.setPos(buffer.total / GIB, y)
             items.append(label)
         self.show_nothing("" if self.bars else "This file has no tensors.")

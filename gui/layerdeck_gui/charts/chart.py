@@ -19,8 +19,8 @@ import pyqtgraph as pg  # after PySide6, or it may pick another binding
 from layerdeck.base.errors import InputError
 from layerdeck.base.storage import write_atomically
 from layerdeck.base.units import GIB
-from layerdeck_gui.common.theme import Theme
-from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, row, tip
+from layerdeck_gui.common.theme import Theme, small_font
+from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, holding, row, tip
 
 _STYLES = {
     "solid": (Qt.PenStyle.SolidLine, "━"),
@@ -59,7 +59,13 @@ class Chart(QWidget):
         self.empty = Label(tone="muted", wrap=True)
         self.empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.legend = QLabel(wordWrap=True, textFormat=Qt.TextFormat.RichText)
+        # Beside the legend, the axis's title costs the plot no height.
+        self._x_title = Label(tone="muted")
+        self._x_title.setFont(small_font())
+        self._x_title.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self._footer = holding(row((self.legend, 1), self._x_title))
         self.plot = pg.PlotWidget(enableMenu=False)
+        self.plot.setAntialiasing(True)
         self.plot.setAccessibleName(title)
         self.plot.setMinimumSize(120, 60)
         self.plot.setMouseEnabled(False, False)
@@ -71,7 +77,7 @@ class Chart(QWidget):
         menu.addAction("Save as CSV…", lambda: self._ask_and_save("csv"))
         save.setMenu(menu)
         heading = row(self.title, (self.caption, 1), save)
-        self.setLayout(column(heading, (self.plot, 1), (self.empty, 1), self.legend, spacing=1))
+        self.setLayout(column(heading, (self.plot, 1), (self.empty, 1), self._footer, spacing=1))
         self._restyle()
         theme.changed.connect(self._restyle)
 
@@ -89,13 +95,14 @@ class Chart(QWidget):
 
     def _restyle(self) -> None:
         self.plot.setBackground(self.theme["surface"])
-        for side, label in (("bottom", self.x_label), ("left", self.y_label)):
+        for side in ("bottom", "left"):
             axis = self.plot.getAxis(side)
             axis.enableAutoSIPrefix(False)
             axis.setPen(self.theme["border"])
             axis.setTextPen(self.theme["muted"])
-            axis.setStyle(maxTickLevel=1, maxTextLevel=1)
-            axis.setLabel(label or None)
+            axis.setStyle(maxTickLevel=1, maxTextLevel=1, tickFont=small_font())
+        self.plot.getAxis("left").setLabel(self.y_label or None)
+        self._x_title.setText(f"{self.x_label} →")
         self.refresh()
 
     def show_nothing(self, hint: str) -> None:
@@ -103,7 +110,7 @@ class Chart(QWidget):
         self.empty.setText(hint)
         self.empty.setVisible(bool(hint))
         self.plot.setVisible(not hint)
-        self.legend.setVisible(not hint)
+        self._footer.setVisible(not hint)
         if hint:
             self.series = []
             self.caption.setText("")

@@ -45,6 +45,12 @@ def blend(colour: QColor, other: QColor, share: float) -> QColor:
     return QColor(*(round(own + (mixed - own) * share) for own, mixed in pairs))
 
 
+def small_font() -> QFont:
+    font = QApplication.font()
+    font.setPointSizeF(font.pointSizeF() * 0.86)
+    return font
+
+
 def fixed_font() -> QFont:
     font = QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont)
     font.setStyleHint(QFont.StyleHint.Monospace)

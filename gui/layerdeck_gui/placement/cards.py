@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QListWidget, QStyledItemDelegate, QStyleOptionView
 
 from layerdeck.base.units import format_size
 from layerdeck.plan.groups import Group
-from layerdeck_gui.common.theme import Theme, blend
+from layerdeck_gui.common.theme import Theme, blend, small_font
 from layerdeck_gui.common.widgets import tip
 from layerdeck_gui.document import Document
 from layerdeck_gui.placement.drag import Dragger, show_move_menu
@@ -23,6 +23,7 @@ class Cards(QListWidget):
         self.colour = QColor()
         self.setFlow(QListWidget.Flow.LeftToRight)
         self.setWrapping(True)
+        self.setFont(small_font())
         self.setResizeMode(QListWidget.ResizeMode.Adjust)
         self.setSelectionMode(QListWidget.SelectionMode.NoSelection)
         self.setVerticalScrollMode(QListWidget.ScrollMode.ScrollPerPixel)
@@ -103,6 +104,7 @@ class _CardDelegate(QStyledItemDelegate):
         box = QRectF(option.rect).adjusted(0.5, 0.5, -3.5, -3.5)
         selected = group.selection <= cards.document.selection
         painter.save()
+        painter.setFont(cards.font())
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         painter.setBrush(blend(cards.colour, theme["surface"], 0.55 if group.is_home else 0.82))
         painter.setPen(QPen(theme["text"] if selected else cards.colour, 1.5 if selected else 1))

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QWidget
 from layerdeck.base.units import format_size
 from layerdeck.hardware.buffers import PARTS, Buffer
 from layerdeck.memory.figures import Usage
-from layerdeck_gui.common.theme import Theme
+from layerdeck_gui.common.theme import Theme, small_font
 from layerdeck_gui.common.widgets import tip
 
 _BAR, _LINE, _CHUNKS = 14, 15, 17
@@ -63,9 +63,7 @@ class Gauge(QWidget):
         if self.usage is None:
             return
         with QPainter(self) as painter:
-            font = painter.font()
-            font.setPointSizeF(font.pointSizeF() * 0.86)
-            painter.setFont(font)
+            painter.setFont(small_font())
             slices = self._slices()
             self._paint_bar(painter, self.usage, slices)
             top = _BAR + 4

@@ -3,7 +3,6 @@
 from PySide6.QtCore import QEvent, QPoint, QSize, Qt
 from PySide6.QtGui import (
     QContextMenuEvent,
-    QFont,
     QFontMetrics,
     QHelpEvent,
     QKeyEvent,
@@ -18,7 +17,7 @@ from PySide6.QtWidgets import QToolTip, QWidget
 from layerdeck.base.units import format_size
 from layerdeck.plan.groups import Selection
 from layerdeck.plan.placement import cache_homes, place
-from layerdeck_gui.common.theme import Theme
+from layerdeck_gui.common.theme import Theme, small_font
 from layerdeck_gui.common.widgets import tip
 from layerdeck_gui.document import Document
 from layerdeck_gui.placement.drag import Dragger, show_move_menu
@@ -64,14 +63,9 @@ class LayerMap(QWidget):
     def sizeHint(self) -> QSize:
         return QSize(600, HEADER_HEIGHT + 18 * (self.grid.rows if self.grid else 6))
 
-    def _small_font(self) -> QFont:
-        font = self.font()
-        font.setPointSizeF(font.pointSizeF() * 0.86)
-        return font
-
     def _geometry(self) -> Geometry:
         assert self.grid
-        widest = max(map(QFontMetrics(self._small_font()).horizontalAdvance, self.grid.titles))
+        widest = max(map(QFontMetrics(small_font()).horizontalAdvance, self.grid.titles))
         return Geometry(self.grid, self.width(), self.height(), widest + 10)
 
     def centre_of(self, column: int, row: int) -> QPoint:
@@ -82,7 +76,7 @@ class LayerMap(QWidget):
             return
         plan, geometry = self._document.plan, self._geometry()
         with QPainter(self) as painter:
-            painter.setFont(self._small_font())
+            painter.setFont(small_font())
             drawing = MapPainter(painter, geometry, self._theme, plan)
             drawing.axes()
             drawing.cells(bars(self.grid, plan, self._document.selection))

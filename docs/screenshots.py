@@ -1,0 +1,84 @@
+"""Draws the manual's pictures from the real window: xvfb-run python docs/screenshots.py"""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtWidgets import QApplication
+
+from layerdeck.hardware import catalogue
+from layerdeck.model.roles import Role
+from layerdeck.plan.edits import set_cpu_experts
+from layerdeck.plan.groups import select
+from layerdeck_gui.running import State
+from layerdeck_gui.window import Window
+
+IMAGES = Path(__file__).parent / "images"
+
+
+def wait(window: Window, until: Callable[[], object] = lambda: True, seconds: float = 0.5) -> None:
+    """Until the window has been idle, with the condition true, for some seconds."""
+    since = time.monotonic()
+    while time.monotonic() - since < seconds:
+        QApplication.processEvents()
+        time.sleep(0.005)
+        if window.tasks.pending or not until():
+            since = time.monotonic()
+
+
+def save(window: Window, name: str) -> None:
+    window.banner.hide()
+    wait(window)
+    window.grab().save(str(IMAGES / f"{name}.png"))
+
+
+def add_cards(window: Window, *titles: str) -> None:
+    machine = window.document.plan.machine
+    for entry in filter(None, map(catalogue.look_up, titles)):
+        machine = machine.with_device(entry.device(machine))
+    window.document.set_machine(machine, "Add devices")
+
+
+def planning(window: Window) -> None:
+    window.theme.set_mode("dark")
+    window.files.open("sample:Qwen3-235B")
+    wait(window)
+    add_cards(window, "RTX 3060")
+    document = window.document
+    document.move(select(document.plan.model, range(88, 94)), "CUDA1")
+    document.edit(set_cpu_experts(document.plan, 79), "Slide")
+    document.move(select(document.plan.model, [78], [Role.EXPERT_DOWN]), "CUDA1")
+    save(window, "window")
+
+
+def running(window: Window) -> None:
+    window.theme.set_mode("light")
+    window.files.open("sample:tiny")
+    wait(window)
+    window.document.edit(set_cpu_experts(window.document.plan, 3), "Slide")
+    window.running.toggle()
+    wait(window, lambda: window.running.state is State.READY)
+    window.workspace.chat.input.setText("Say something, random weights.")
+    window.workspace.chat.send.click()
+    wait(window, seconds=2)
+    save(window, "running")
+
+
+def main() -> None:
+    application = QApplication([])
+    application.setStyle("Fusion")
+    IMAGES.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="layerdeck-") as home:
+        os.environ["LAYERDECK_HOME"] = home
+        window = Window()
+        window.showNormal()
+        window.resize(1440, 860)
+        for scene in (planning, running):
+            scene(window)
+        window.close()
+
+
+if __name__ == "__main__":
+    main()
