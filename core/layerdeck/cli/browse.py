@@ -8,7 +8,8 @@ import click
 from layerdeck.base.units import format_count, format_size, plural
 from layerdeck.cli.options import json_option, with_machine
 from layerdeck.cli.output import print_json, print_table, printable
-from layerdeck.engine.detect import detect_machine
+from layerdeck.engine.detect import detect_machine, machine_of
+from layerdeck.engine.programs import list_devices
 from layerdeck.hardware.machine import Machine
 from layerdeck.library.sources import open_model
 from layerdeck.memory.report import device_record
@@ -64,9 +65,9 @@ def inspect(source: str, as_json: bool) -> None:
 @click.command()
 @with_machine
 @json_option
-def devices(machine: Machine | None, as_json: bool) -> None:
+def devices(machine: Machine | None, server: str | None, as_json: bool) -> None:
     """List this machine's devices and their free memory."""
-    found = (machine or detect_machine()).all
+    found = (machine or (machine_of(list_devices(server)) if server else detect_machine())).all
     if as_json:
         print_json([device_record(device) for device in found])
         return

@@ -8,8 +8,10 @@ import click
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import parse_size
+from layerdeck.engine.programs import locate
 from layerdeck.formats.parse import parse_flags
 from layerdeck.hardware.machine import Machine, described, parse_device
+from layerdeck.hardware.profiles import load_profile
 from layerdeck.library.assemble import Assembled, Request
 from layerdeck.memory.note import Note
 from layerdeck.plan.plan import check_variable
@@ -26,6 +28,8 @@ _MACHINE_OPTIONS = (
         metavar="NAME=SIZE",
         help="Describe the machine in place of the detected one: CUDA0=24GiB, CPU=128GiB.",
     ),
+    click.option("--machine", "profile", metavar="PROFILE", help="Use a saved machine profile."),
+    click.option("--server", metavar="PATH", help="Use this llama-server and its devices."),
 )
 _PLAN_OPTIONS = (
     click.argument("source", default=""),
@@ -58,11 +62,15 @@ def _decorate(command: Command, options: Iterable[Callable[[Command], Command]])
 
 
 def with_machine(command: Command) -> Command:
-    """Give a command the options that describe a machine, as `machine` (None to detect it)."""
+    """Give a command the options that describe a machine, as `machine` and `server`."""
 
     @functools.wraps(command)
-    def wrapper(devices: tuple[str, ...], **others: Any) -> Any:
-        return command(machine=described(map(parse_device, devices)) if devices else None, **others)
+    def wrapper(devices: tuple[str, ...], profile: str | None, **others: Any) -> Any:
+        given = [parse_device(text) for text in devices]
+        if profile:
+            machine = functools.reduce(Machine.with_device, given, load_profile(profile))
+            return command(machine=machine, **others)
+        return command(machine=described(given) if given else None, **others)
 
     return _decorate(wrapper, _MACHINE_OPTIONS)
 
@@ -77,11 +85,13 @@ def with_request(command: Command) -> Command:
         headroom: str | None,
         variables: tuple[str, ...],
         loopback: int,
+        server: str | None,
         **others: Any,
     ) -> Any:
         typed = parse_flags(click.get_current_context().obj or ())
         typed.env = _variables(variables)
         request = Request(source, typed=typed, machine=machine, loopback=loopback)
+        request.server = server and locate(server)
         request.headroom = None if headroom is None else parse_size(headroom)
         return command(request=request, **others)
 

@@ -5,7 +5,6 @@ import click
 from layerdeck.cli.options import USAGE, json_option, remarks, with_request
 from layerdeck.cli.output import printable, progress_bar
 from layerdeck.cli.plan import show
-from layerdeck.engine.detect import engine_info, machine_of
 from layerdeck.engine.embedded import EmbeddedRunner
 from layerdeck.engine.runner import ignore
 from layerdeck.library.assemble import Request, assemble
@@ -25,7 +24,7 @@ def _stream(piece: str) -> None:
 @json_option
 def run(request: Request, prompt: str, max_tokens: int, as_json: bool) -> None:
     """Load a plan, answer one message greedily, and show the measured buffers."""
-    request.detect = lambda: machine_of(engine_info().devices)
+    request.runnable_only = True
     assembled = assemble(request)
     plan = assembled.plan
     with EmbeddedRunner(plan) as runner:

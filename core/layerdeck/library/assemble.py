@@ -1,13 +1,14 @@
 """Makes one plan of several sources. Later ones win: plan file, imported text, options, flags."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import GIB
-from layerdeck.engine.detect import detect_machine, with_rpc_server
+from layerdeck.engine.detect import detect_machine, engine_info, machine_of, with_rpc_server
+from layerdeck.engine.programs import list_devices
 from layerdeck.formats.parse import Flags
 from layerdeck.hardware import backends, hexagon
 from layerdeck.hardware.machine import Device, Machine, Origin, with_loopback_devices
@@ -31,7 +32,8 @@ class Request:
     headroom: int | None = None
     loopback: int = 0
     connect: bool = False  # the user agrees to contact the RPC servers of imported text
-    detect: Callable[[], Machine] = detect_machine
+    server: str | None = None  # the user's llama-server, whose devices are the detected ones
+    runnable_only: bool = False  # detect no cards that the embedded engine can't drive
 
 
 @dataclass(frozen=True)
@@ -88,8 +90,14 @@ def with_sessions(machine: Machine, env: dict[str, str]) -> Machine:
     return machine
 
 
+def _detect(request: Request) -> Machine:
+    if request.server:
+        return machine_of(list_devices(request.server, request.imported.env | request.typed.env))
+    return machine_of(engine_info().devices) if request.runnable_only else detect_machine()
+
+
 def _machine(request: Request, base: Plan | None, remarks: list[str]) -> Machine:
-    machine = request.machine or (base.machine if base else request.detect())
+    machine = request.machine or (base.machine if base else _detect(request))
     machine = with_loopback_devices(machine, request.loopback)
     if request.typed.rpc:
         machine = with_endpoints(machine, request.typed.rpc, True, remarks)
