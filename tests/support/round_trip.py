@@ -1,0 +1,13 @@
+"""The law of every format: what was exported and read again is the same load."""
+
+from layerdeck.library.assemble import apply_flags
+from layerdeck.plan.placement import place
+
+
+def assert_round_trip(sizer, plan, flags):
+    """Returns the plan that the flags give, for further checks."""
+    again = apply_flags([flags], plan.model, plan.machine).plan
+    assert again.homes == plan.homes
+    assert place(again).devices == place(plan).devices
+    assert sizer.confirm(again).buffers == sizer.confirm(plan).buffers
+    return again
