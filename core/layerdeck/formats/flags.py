@@ -29,7 +29,7 @@ VALUE_FLAGS = (
     ValueFlag("lazy_mode", ("--lazy-mode", "-lzm", "--lazy-mode"), "LAZY_MODE"),
     ValueFlag("moe_cache_mib", ("--moe-cache-mib",), "MOE_CACHE_MIB"),
     ValueFlag("projector", ("--mmproj", "-mm", "--mmproj"), "MMPROJ"),
-    ValueFlag("draft_model", ("-md", "--spec-draft-model", "--model-draft"), "MODEL_DRAFT"),
+    ValueFlag("draft_model", ("-md", "--spec-draft-model", "--model-draft"), "SPEC_DRAFT_MODEL"),
 )
 SWITCH_FLAGS = (
     SwitchFlag(
@@ -76,6 +76,14 @@ LONG_NAME = {
     for names in (*(flag.names for flag in VALUE_FLAGS), *OTHER_FLAGS, CPU_MOE)
     for name in names
 }
+KNOWN = frozenset(
+    (
+        *LONG_NAME,
+        *(name for flag in SWITCH_FLAGS for name in (*flag.on, *flag.off)),
+        *(name for names in OLD_LOAD_FLAGS.values() for name in names),
+    )
+)
+RULE_FLAGS = ("-ot", "--override-tensor")
 
 
 def is_flag(word: str) -> bool:

@@ -1,0 +1,190 @@
+"""Reads bash and its relatives."""
+
+import codecs
+import re
+
+from layerdeck.base.errors import InputError
+from layerdeck.formats.flags import RULE_FLAGS
+from layerdeck.formats.shells.arithmetic import calculate
+from layerdeck.formats.shells.reader import CURLY_DOUBLE, CURLY_SINGLE, Reader
+from layerdeck.formats.shells.variables import is_engine_variable
+
+_NAME = r"[A-Za-z_]\w*"
+_KEYWORD = r"(?:(?:then|else|do|if|while|!|\{|\(|[\w-]+ ?\(\) *\{)[ \t]+)+"
+_DECLARATION = r"(export|declare|local|readonly|typeset)((?:[ \t]+-\w+)*)[ \t]+"
+_WORD_END = r"[\s;&|<>]|\Z|\\[^\S\n]*(?:\n|\Z)(?!\w)|\\[ \t]+[#-]"
+_PLAIN = rf"[^\s;&|<>()\\'\"$`{CURLY_DOUBLE}{CURLY_SINGLE}]+"
+_WINDOWS_PATH = r"(?:[A-Za-z]:|\.\.?)\\\w[^\s'\"=]*(?=\s|\Z)"
+_BARE_RULES = r"[^\s'\"=]*=[^\s'\";&]*[^\s'\";&\\)]"
+# Model cards keep one rule per line in a variable, and join them with this pipeline.
+_JOINED_LINES = r"\s*echo \"\$\{?(\w+)\}?\"\s*\|\s*grep -v '\^#'\s*\|[\s\\]*sed -Ez 's:\\n\+:,:g"
+
+
+class PosixReader(Reader):
+    continuation = "\\"
+    separator = r"&&|\|\||[;|]|&(?!>)"
+
+    def statement(self) -> list[str]:
+        self.take(_KEYWORD)
+        declared = self.take(_DECLARATION)
+        assigned = self._assignments()
+        words = self.words()
+        if words and not declared:
+            self.current.env = {name: self.scalar(name) for name in assigned}
+            return words
+        exports = declared and (declared[1] == "export" or "x" in declared[2])
+        for name in assigned + words:
+            if exports or name in self.settings.env:
+                self.export(name)
+            elif is_engine_variable(name):
+                self.note("Applied the variables on lines of their own, though not exported.")
+                self.export(name)
+        return []
+
+    def _assignments(self) -> list[str]:
+        names = []
+        while found := self.take(rf"({_NAME})(\+?)="):
+            name, append = found[1], bool(found[2])
+            if self.take(r"\("):
+                self.assign(name, self.words(")"), append)
+            else:
+                start = self.scalar(name) if append else ""
+                self.assign(name, [start + " ".join(self._word(split=False))])
+            names.append(name)
+            self.take(r"(?:[ \t]|\\\r?\n)+")
+        return names
+
+    def word(self, before: list[str]) -> list[str]:
+        if path := self.take(_WINDOWS_PATH):
+            return [path[0]]
+        if not any(word.startswith("-") for word in before[:50]) and (
+            prose := self.take(r"[A-Za-z]+'(?:s|t|m|d|re|ve|ll)\b(?!')")
+        ):
+            return [prose[0]]
+        is_rule = bool(before and before[-1] in RULE_FLAGS)
+        bare = self.peek(_BARE_RULES) if is_rule else None
+        if not bare or re.search(rf"[{CURLY_DOUBLE}{CURLY_SINGLE}`]|\$[\w({{]", bare[0]):
+            return self._word()
+        if re.search(r"(?<!\\)[(|]", bare[0]):
+            self.note(f"Read {bare[0][:80]} as if quoted; a shell stops at its ( or |.")
+            self.position = bare.end()
+            return [bare[0]]
+        words = self._word()
+        if "\\" in bare[0]:
+            self.note(
+                f"The pattern {bare[0]} has no quotes, so the shell removes its backslashes and "
+                f"llama.cpp gets {' '.join(words)}, which may match more."
+            )
+        return words
+
+    def _word(self, split: bool = True) -> list[str]:
+        if array := self.take(rf'("?)\$\{{({_NAME})\[@\]\}}\1(?=[\s;)]|\Z)'):
+            values = self.lookup(array[2])
+            return [self.unresolved(array[0].strip('"'))] if values is None else values
+        if self.take(r'("?)\$(?:[@*]|\{[@*]\})\1'):
+            return []  # the script's own arguments
+        fields, quoted, depth = [""], False, 0
+        while not self.peek(_WORD_END) and (depth or not self.peek(r"\)")):
+            if (text := self._quoted()) is not None:
+                fields[-1] += text
+                quoted = True
+            elif self.peek(r"[$`]"):
+                value = self._expansion()
+                whole = not split or value in self.current.unresolved
+                first, *rest = [value] if whole else re.split(r"\s+", value)
+                fields[-1] += first
+                fields += rest
+            elif escaped := self.take(r"(?s)\\(?:\r?\n|(.))"):
+                fields[-1] += escaped[1] or ""
+            elif plain := self.take(f"{_PLAIN}|."):
+                depth += (plain[0] == "(") - (plain[0] == ")")
+                fields[-1] += plain[0]
+        return [text for text in fields if text] or ([""] if quoted else [])
+
+    def _quoted(self) -> str | None:
+        if found := self.take(r"'([^']*)'"):
+            return found[1]
+        if found := self.take(r"(?s)\$'((?:[^'\\]|\\.)*)'"):
+            return re.sub(r"\\(?:[ntr\\'\"]|x[0-7][0-9a-fA-F])", _unescape, found[1])
+        if self.take("'"):
+            return self.unclosed("'")
+        if (text := self.curly_quoted() or self.half_curly_quoted()) is not None:
+            return text
+        if not self.take('"'):
+            return None
+        if not self.peek(r'(?s)(?:[^"\\]|\\.)*"'):
+            return self.unclosed('"')
+        return self._interpolated('"')
+
+    def _interpolated(self, closer: str) -> str:
+        parts = []
+        while not self.take(rf"{closer}|\Z"):
+            if escaped := self.take(r'\\(?:\r?\n|([$`"\\]))'):
+                parts.append(escaped[1] or "")
+            elif self.peek(r"[$`]"):
+                parts.append(self._expansion())
+            elif plain := self.take(r'[^"$`\\}]+|.'):
+                parts.append(plain[0] if plain[0] != '"' else "")
+        return "".join(parts)
+
+    def _expansion(self) -> str:
+        start = self.position
+        if self.take(r"\$\("):
+            return self._substitution(self.bracketed())
+        if self.take(r"`#[^`]*`"):
+            return ""
+        if found := self.take(r"`[^`\n]+`"):
+            return self.unresolved(found[0], "commands are never run")
+        if found := self.take(r"\$\{(\w+)(:?)([-=])"):
+            values = self.lookup(found[1])
+            with self.nested():
+                default = self._interpolated(r"\}")
+            if values is not None and (any(values) or not found[2]):
+                return " ".join(values)
+            if found[3] == "=":
+                self.assign(found[1], [default])
+            return default
+        if found := self.take(rf"\$({_NAME}|[0-9])|\$\{{(\w+)(?:\[[@*]\]|:?\?[^}}\n]*)?\}}"):
+            name = found[1] or found[2]
+            if (values := self.lookup(name)) is not None:
+                return " ".join(values)
+            return "~" if name == "HOME" else self.unresolved(found[0])
+        if self.take(r"\$\{"):
+            self.bracketed("{", "}")
+            return self.unresolved(self.text[start : self.position], "this form is not worked out")
+        self.position += 1
+        return self.text[start]
+
+    def _substitution(self, inner: str) -> str:
+        if inner.startswith("(") and (number := calculate(inner, self.scalar)):
+            return number
+        if (joined := re.match(_JOINED_LINES, inner)) and (text := self.scalar(joined[1])):
+            return ",".join(line for line in text.splitlines() if line and line[0] != "#")
+        why = "it is no plain sum" if inner.startswith("(") else "commands are never run"
+        return self.unresolved(f"$({inner})", why)
+
+
+class BareReader(PosixReader):
+    """Flags with no program, as a fitter prints them or a launcher's field holds them."""
+
+    def word(self, before: list[str]) -> list[str]:
+        plain = self.take(rf"[^\s'\"$`{CURLY_DOUBLE}{CURLY_SINGLE}]*[^\s'\"\\](?=\\?(?:\s|\Z))")
+        return [plain[0]] if plain else super().word(before)
+
+
+def _unescape(found: re.Match[str]) -> str:
+    return codecs.decode(found[0], "unicode_escape")
+
+
+def split_posix(text: str, repairs: list[str]) -> list[str]:
+    """The words of one command, which may run over several lines."""
+    reader = PosixReader(text)
+    words: list[str] = []
+    while reader.position < len(text):
+        words += reader.words()
+        if not reader.take(r"\n") and reader.take(r"(?s).+"):
+            reader.note("Left out what follows the first command.")
+    if reader.current.fault:
+        raise InputError(reader.current.fault)
+    repairs += reader.current.repairs
+    return words

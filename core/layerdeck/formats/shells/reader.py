@@ -1,0 +1,252 @@
+"""What reading bash, PowerShell and cmd has in common: lines, variables and pasting damage."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from layerdeck.base.errors import InputError
+from layerdeck.formats import flags
+from layerdeck.formats.shells.variables import is_engine_variable
+
+MOST_CHARACTERS = 300_000
+_MOST_EXPANDED = 2_000_000
+_MOST_WORDS = 10_000
+_MOST_VARIABLES = 1000
+_DEEPEST = 20
+_DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212"
+_LONG_DASHES = "\u2013\u2014"
+CURLY_DOUBLE = "\u201c\u201d\u201e\u2033"
+CURLY_SINGLE = "\u2018\u2019\u201a\u201b"
+_PROMPT = (
+    r"(?:>+[ \t]?){0,5}[ \t]*(?:\([\w.-]{1,40}\) )?"
+    r"(?:PS [^>\n]{0,200}>|[A-Za-z]:\\[^>\n\"]{0,200}>|"
+    r"\[?[\w.-]{1,40}@[\w.-]{1,60}[: ][^\n$#%]{0,200}[$#%] |[$%\u276f] )?"
+)
+_FLAG_AHEAD = re.compile(rf"(?:[\s>]|#[^\n]*\n)*[-{_DASHES}]{{1,2}}[A-Za-z]")
+_NEEDS_VALUE = flags.LONG_NAME.keys() - {"-fa", "--flash-attn", "-fit", "--fit", *flags.CPU_MOE}
+PRINTERS = ("echo", "printf", "rem", "title", "write-host", "write-output")
+
+
+@dataclass
+class Command:
+    words: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    repairs: list[str] = field(default_factory=list)
+    unresolved: set[str] = field(default_factory=set)  # text that stands for an unknown value
+    fault: str = ""  # why it can't be read, which matters only if it turns out to be llama.cpp's
+
+
+class Reader(ABC):
+    """Cuts a script into commands, in one pass. Branches and loops are read straight through."""
+
+    continuation: str
+    comment = r"#[^\n]*"
+    separator = r"&&|\|\||[;&|]"
+    ignores_case = False
+
+    def __init__(self, text: str) -> None:
+        if len(text) > MOST_CHARACTERS:
+            raise InputError(f"The text is over {MOST_CHARACTERS} characters; paste the command.")
+        self.text = text
+        self.position = 0
+        self.current = Command()
+        self.settings = Command()  # the variables that a program started now would get
+        self._variables: dict[str, Command] = {}
+        self._expanded = 0
+        self._depth = 0
+
+    @abstractmethod
+    def statement(self) -> list[str]:
+        """Read one statement, and return its words if it starts a program."""
+
+    @abstractmethod
+    def word(self, before: list[str]) -> list[str]:
+        """Read one word, which may expand to none or several."""
+
+    def commands(self) -> Iterator[Command]:
+        while self.position < len(self.text):
+            self.current = Command()
+            start = self.position
+            self._skip_prompt()
+            self.take(r"[^\S\n]+")
+            self.current.words = self.statement()
+            if self.current.words:
+                self.current.env = self.settings.env | self.current.env
+                self.current.repairs += self.settings.repairs
+                self.current.unresolved |= self.settings.unresolved
+                self.spend(len(self.current.env) + len(self.current.repairs))
+                yield self.current
+            self.take(rf"(?:{self.separator})|\n\s*")
+            self.position = max(self.position, start + 1)
+
+    def peek(self, pattern: str) -> re.Match[str] | None:
+        return re.compile(pattern).match(self.text, self.position)
+
+    def take(self, pattern: str) -> re.Match[str] | None:
+        if found := self.peek(pattern):
+            self.position = found.end()
+        return found
+
+    def note(self, repair: str) -> None:
+        if repair not in self.current.repairs[-50:]:
+            self.current.repairs.append(repair)
+
+    def spend(self, size: int) -> None:
+        self._expanded += size
+        if self._expanded > _MOST_EXPANDED:
+            raise InputError("The text's variables expand to more than any command can hold.")
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        self._depth += 1
+        if self._depth > _DEEPEST:
+            raise InputError("The text nests its brackets too deeply.")
+        yield
+        self._depth -= 1
+
+    def _key(self, name: str) -> str:
+        return name.upper() if self.ignores_case else name
+
+    def assign(self, name: str, values: list[str], append: bool = False) -> None:
+        """What was mended in a value is reported where the variable is used."""
+        values = [*(self.lookup(name) or []), *values] if append else values
+        made = self.current
+        self._variables[self._key(name)] = Command(
+            values, {}, list(made.repairs), set(made.unresolved), made.fault
+        )
+        if len(self._variables) > _MOST_VARIABLES:
+            raise InputError(f"The text sets more than {_MOST_VARIABLES} variables.")
+
+    def export(self, name: str) -> None:
+        if is_engine_variable(self._key(name)) and (values := self.lookup(name)) is not None:
+            self.settings.env[self._key(name)] = " ".join(values)
+            self.settings.repairs = list(
+                dict.fromkeys(self.settings.repairs + self.current.repairs)
+            )
+            self.settings.unresolved |= self.current.unresolved
+            self.spend(len(self.settings.repairs))
+
+    def lookup(self, name: str) -> list[str] | None:
+        variable = self._variables.get(self._key(name))
+        if variable is None:
+            return None
+        self.spend(sum(len(text) + 1 for text in variable.words + variable.repairs))
+        for repair in variable.repairs:
+            self.note(repair)
+        self.current.unresolved |= variable.unresolved
+        self.current.fault = self.current.fault or variable.fault
+        return list(variable.words)
+
+    def scalar(self, name: str) -> str:
+        return " ".join(self.lookup(name) or [])
+
+    def unresolved(self, source: str, why: str = "the text doesn't set it") -> str:
+        self.current.unresolved.add(source)
+        self.note(f"{source[:80]} has no value: {why}.")
+        return source
+
+    def unclosed(self, opener: str) -> str:
+        """Give up on the rest of the line."""
+        self.current.fault = f"The command has a {opener} that is never closed."
+        self.spend(len(self.text) // 100)  # each search for the other half reads to the end
+        rest = self.take(r"[^\n]*")
+        return rest[0] if rest else ""
+
+    def bracketed(self, opener: str = "(", closer: str = ")") -> str:
+        """The text up to the partner of a bracket that was just taken."""
+        depth, start = 1, self.position
+        for found in re.compile(f"[{re.escape(opener + closer)}]").finditer(self.text, start):
+            depth += 1 if found[0] == opener else -1
+            if not depth:
+                self.position = found.end()
+                return self.text[start : found.start()]
+        self.spend(len(self.text))
+        return self.unclosed(opener)
+
+    def curly_quoted(self) -> str | None:
+        """Text in the quotes that blogs put in place of straight ones."""
+        for curly, straight in ((CURLY_DOUBLE, '"'), (CURLY_SINGLE, "'")):
+            if found := self.take(f"[{curly}]([^{curly}{straight}\n]*)[{curly}{straight}]"):
+                self.note("Read curly quotes as straight ones.")
+                return found[1]
+        return None
+
+    def half_curly_quoted(self) -> str | None:
+        if found := self.take(rf'"([^"\s{CURLY_DOUBLE}]*)[{CURLY_DOUBLE}](?=\s|$)(?![^"\n]*")'):
+            self.note("Read curly quotes as straight ones.")
+        return found[1] if found else None
+
+    def _skip_prompt(self) -> None:
+        at_line_start = not self.position or self.text[self.position - 1].isspace()
+        if at_line_start and (found := self.take(_PROMPT)) and found[0].strip():
+            self.note("Removed the prompt or quotation mark at the start of a line.")
+
+    def _continues(self) -> bool:
+        mark = re.escape(self.continuation)
+        if self.take(rf"{mark}\r?(?:\n|\Z)"):
+            self._skip_prompt()
+        elif self.take(rf"{mark}[^\S\n]+(?:#[^\n]*)?(?:\n|\Z)"):
+            self.note(
+                f"Joined the lines although a comment or space follows the {self.continuation}; "
+                "a real shell ends the command there."
+            )
+            self._skip_prompt()
+        elif self.take(rf"{mark}[^\S\n]+(?=--?[A-Za-z])"):
+            self.note(f"Dropped a {self.continuation} left over from a line break.")
+        else:
+            return False
+        return True
+
+    def _runs_on(self, words: list[str]) -> bool:
+        """Whether the next line is the rest of this command, though nothing says so."""
+        if not words or words[0].lower() in PRINTERS:
+            return False
+        wants_value = words[-1] in _NEEDS_VALUE and self.peek(r"\n[^\S\n]*\S+[^\S\n]*(?:\n|\Z)")
+        if wants_value or _FLAG_AHEAD.match(self.text, self.position):
+            self.take(r"(?:\s|#[^\n]*\n)+")
+            self.note(f"Joined lines that had no {self.continuation} between them.")
+            self._skip_prompt()
+            return True
+        return False
+
+    def _mended_flag(self) -> str | None:
+        found = self.take(rf"(?!--?[A-Za-z])([-{_DASHES}]{{1,2}})([A-Za-z][\w{_DASHES}-]*)")
+        if not found:
+            return None
+        name = re.sub(f"[{_DASHES}]", "-", found[2])
+        known = [dashes + name for dashes in ("-", "--") if dashes + name in flags.KNOWN]
+        long = len(found[1]) > 1 or (found[1] in _LONG_DASHES and len(name) > 3)
+        flag = known[0] if known else f"--{name}" if long else f"-{name}"
+        self.note(f"Read {found[0]} as {flag}: its dash was typographic.")
+        self.take("=")
+        return flag
+
+    def words(self, closer: str = "") -> list[str]:
+        """Up to the end of the command, or over any number of lines up to a closing bracket."""
+        words: list[str] = []
+        while self.position < len(self.text):
+            if self.take(rf"[^\S\n]+|[\u200b\ufeff]|{self.comment}") or self._continues():
+                continue
+            if closer and self.take(re.escape(closer)):
+                return words
+            if closer and self.take(r"[\n;,]"):
+                continue
+            if self.peek(r"\n") and self._runs_on(words):
+                continue
+            if hint := self.take(r"<[A-Za-z][\w ./-]{0,60}>[\w./-]*"):
+                words.append(self.unresolved(hint[0], "it is a placeholder"))
+            elif self.take(r"[0-9&*]?(?:>>?|<)(?:&[0-9-]|[ \t]*(?:\"[^\"\n]*\"|[^\s;|&]*))"):
+                pass  # a redirection
+            elif self.peek(rf"\n|{self.separator}") and not closer:
+                break
+            else:
+                start = self.position
+                words += [flag] if (flag := self._mended_flag()) else self.word(words)
+                self.position = max(self.position, start + 1)
+            if len(words) > _MOST_WORDS:
+                raise InputError(f"A command has more than {_MOST_WORDS} arguments.")
+        if closer:
+            self.unclosed("(")
+        return words
