@@ -10,6 +10,9 @@ from layerdeck.base.units import GIB
 from layerdeck.hardware.backends import identify
 from layerdeck.hardware.machine import Device, Machine
 
+# Words that make another card of the same number.
+_VARIANTS = {"laptop", "mobile", "ti", "super", "xt", "xtx", "gre", "max", "ultra"}
+
 
 class Entry(NamedTuple):
     title: str
@@ -44,9 +47,8 @@ def _words(text: str) -> set[str]:
 def look_up(description: str, total: int = 0) -> Entry | None:
     """The entry for a driver's name of a card, such as 'NVIDIA GeForce RTX 3090 Ti'."""
     words = _words(description)
-    if words & {"laptop", "mobile"}:
-        return None
-    fitting = [entry for entry in entries() if _words(entry.title) <= words]
+    needed = words & _VARIANTS
+    fitting = [entry for entry in entries() if needed <= _words(entry.title) <= words]
     return max(
         fitting, key=lambda e: (len(_words(e.title)), -abs(e.gib * GIB - total)), default=None
     )

@@ -22,7 +22,7 @@ _C_NUMBER = re.compile(
     r"|((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?)) *([kmg]?)",
     re.I | re.A,
 )
-_C_INTEGER = r"\s*([+-]?[0-9]{1,9})"
+_C_INTEGER = r"\s*([+-]?[0-9]{1,64})"
 _LAYER = re.compile(r"(blk)\.([0-9]+)\..*|(cache)(?:(?!_l).)*_l([0-9]+)", re.S)
 
 
@@ -45,7 +45,8 @@ def _parse_size(text: str) -> int:
     if not match or match[1] == "-":
         return 0
     value = float.fromhex(match[2]) if match[2] else float(match[3])
-    return int(min(value * {"k": KIB, "g": GIB}.get(match[4].lower(), MIB), 1 << 63))
+    # C leaves an overflow undefined; a Snapdragon's CPU saturates.
+    return int(min(value * {"k": KIB, "g": GIB}.get(match[4].lower(), MIB), (1 << 64) - 1))
 
 
 def limits(env: Mapping[str, str]) -> Limits:
@@ -63,7 +64,7 @@ def switched_off(env: Mapping[str, str], variable: str) -> bool:
 
 def _integer(text: str) -> int | None:
     match = re.match(_C_INTEGER, text)
-    return int(match[1]) if match else None
+    return int(match[1]) if match and abs(int(match[1])) < 1 << 31 else None
 
 
 def _split_items(text: str) -> list[str]:
@@ -77,11 +78,21 @@ def _split_items(text: str) -> list[str]:
     return [item.strip() for item in items]
 
 
+def _first_member(members: str) -> int:
+    """The NPU that leads a group such as 0-1,3. Empty and broken parts are skipped."""
+    for part in members.split(","):
+        start, dash, end = part.partition("-")
+        first, last = _integer(start), _integer(end if dash else start)
+        if first is not None and last is not None and first <= last:
+            return first
+    return 0
+
+
 def _parse_session(item: str) -> Session | None:
     if group := re.match(r"([^\[]*)\[(.*)\]", item, re.S):
         members, colon, virtual = group[2].partition(":")
         virtual = virtual if colon else group[1].partition(":")[2]
-        return Session(group[1], _integer(members) or 0, _integer(virtual) or 0)
+        return Session(group[1], _first_member(members), _integer(virtual) or 0)
     first, colon, second = item[3:].partition(":")
     physical, index = _integer(first), _integer(second) if colon else 0
     if not item.startswith("HTP") or physical is None or index is None:
@@ -93,7 +104,7 @@ def sessions(env: Mapping[str, str]) -> list[Session]:
     """The devices that the variables make. A bare count means sessions on one NPU."""
     text = env.get(DEVICES_VARIABLE, env.get("GGML_HEXAGON_NDEV")) or "1"
     if re.fullmatch("[0-9]+", text):
-        count = min(max(int(text[:9]), 1), MAX_SESSIONS)
+        count = min(max(int(text[:64]), 1), MAX_SESSIONS)
         return [Session(f"HTP{index}", 0, index) for index in range(count)]
     return [s for s in map(_parse_session, _split_items(text)) if s][:MAX_SESSIONS]
 

@@ -12,21 +12,32 @@ from layerdeck.hardware.records import machine_record, read_machine
 VERSION = 1
 
 
+def _saved() -> dict[str, Path]:
+    return {unquote(path.stem): path for path in (data_dir() / "profiles").glob("*.toml")}
+
+
+def _find(name: str) -> Path | None:
+    """Case is ignored, as some file systems ignore it."""
+    saved = _saved()
+    alike = (path for known, path in saved.items() if known.lower() == name.lower())
+    return saved.get(name) or next(alike, None)
+
+
 def _path(name: str) -> Path:
-    return data_dir() / "profiles" / f"{quote(name, safe=' +()')}.toml"
+    return _find(name) or data_dir() / "profiles" / f"{quote(name, safe=' +()')}.toml"
 
 
 def profile_names() -> list[str]:
-    return sorted(unquote(path.stem) for path in (data_dir() / "profiles").glob("*.toml"))
+    return sorted(_saved())
 
 
 def load_profile(name: str) -> Machine:
     """A saved profile by its name, in any case, or a profile file by its path."""
-    saved = next((known for known in profile_names() if known.lower() == name.lower()), None)
+    saved = _find(name)
     if saved is None and not name.lower().endswith(".toml"):
         known = ", ".join(profile_names()) or "none yet"
         raise InputError(f"There is no machine profile {name!r}; saved ones: {known}.")
-    path = Path(name) if saved is None else _path(saved)
+    path = saved or Path(name)
     root = parse_document(read_text(path), path.name, "profile", VERSION)
     root.allow(("version", "machine"))
     return read_machine(root.table("machine"))

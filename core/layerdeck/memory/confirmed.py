@@ -26,6 +26,9 @@ def _caveats(plan: Plan) -> Iterator[str]:
     if plan.split_mode != "layer":
         yield f"Split mode {plan.split_mode} is sized as whole layers, so it is approximate"
     yield from dict.fromkeys(d.backend.caveat for d in plan.listed if d.backend.caveat)
+    on_hexagon = any(device.backend is backends.HEXAGON for device in plan.listed)
+    if on_hexagon and hexagon.switched_off(dict(plan.env), "GGML_HEXAGON_RT_REPACK"):
+        yield "GGML_HEXAGON_RT_REPACK=0 is not applied; weights are sized as tiled"
     yield from companions.left_out(plan)
 
 

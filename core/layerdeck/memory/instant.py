@@ -10,7 +10,7 @@ from layerdeck.hardware.machine import CPU, Device
 from layerdeck.memory.figures import Certainty, Figures, in_device_order
 from layerdeck.model.model import Model
 from layerdeck.model.roles import Role
-from layerdeck.plan.placement import cache_homes, place
+from layerdeck.plan.placement import cache_homes, place, refused
 from layerdeck.plan.plan import Plan
 
 
@@ -20,10 +20,10 @@ def stored_sizes(model: Model, backend: Backend) -> tuple[int, ...]:
     return tuple(backend.stored_size(t.type, t.shape, t.nbytes) for t in model.tensors)
 
 
-def _pinned_buffer(plan: Plan, devices: tuple[Device, ...]) -> str | None:
+def _pinning_device(plan: Plan, devices: tuple[Device, ...]) -> Device | None:
     unpinned = hexagon.switched_off(dict(plan.env), "GGML_HEXAGON_HOSTBUF")
-    names = (d.pinned_buffer for d in devices if not (unpinned and d.backend is backends.HEXAGON))
-    return next(filter(None, names), None)
+    able = (d for d in devices if not (unpinned and d.backend is backends.HEXAGON))
+    return next((device for device in able if device.pinned_buffer), None)
 
 
 def real_weights_buffer(plan: Plan, dry_name: str) -> str:
@@ -38,13 +38,16 @@ def real_weights_buffer(plan: Plan, dry_name: str) -> str:
 
 def _weights(plan: Plan, known: Figures | None) -> Counter[str]:
     model, placement = plan.model, place(plan)
-    pinned = _pinned_buffer(plan, plan.listed) if plan.settings.pinned_host else None
+    pinner = _pinning_device(plan, plan.listed) if plan.settings.pinned_host else None
     names = {device.name: real_weights_buffer(plan, device.buffer) for device in plan.listed}
-    names[CPU] = real_weights_buffer(plan, pinned or CPU)
+    names[CPU] = real_weights_buffer(plan, CPU)
+    pinned = real_weights_buffer(plan, (pinner and pinner.pinned_buffer) or CPU)
+    # A pinned buffer takes only the types that its device can run.
+    unpinnable = refused(model, pinner.backend) if pinner else frozenset()
     sizes = {device.name: stored_sizes(model, device.backend) for device in plan.listed}
     sizes[CPU] = stored_sizes(model, backends.CPU)
     repackable = set()
-    if known and plan.settings.repack and not pinned:
+    if known and plan.settings.repack:
         held = known.tensor_buffers.items()
         repackable = {model.by_name[name].type for name, buffers in held if REPACKED in buffers}
 
@@ -54,6 +57,8 @@ def _weights(plan: Plan, known: Figures | None) -> Counter[str]:
             tensor = model.tensors[index]
             repacked = repackable and device == CPU and tensor.type in repackable
             name = REPACKED if repacked and tensor.role is not Role.EMBEDDINGS else names[device]
+            if device == CPU and pinner and index not in unpinnable:
+                name = pinned
             weights[name] += sizes[device][index]
     return weights
 
@@ -77,8 +82,17 @@ def _compute(plan: Plan, known: Figures) -> Counter[str]:
         before[buffer.device] += 0 if buffer in known.companions else buffer.compute
     typical = max((before[name] for name in known.plan.devices), default=before[CPU])
     compute = Counter({device.buffer: before[device.name] or typical for device in plan.listed})
-    compute[_pinned_buffer(plan, plan.listed[:1]) or CPU] = before[CPU]
+    pinner = _pinning_device(plan, plan.listed[:1])
+    compute[(pinner and pinner.pinned_buffer) or CPU] = before[CPU]
     return compute
+
+
+def _companions(plan: Plan, known: Figures) -> tuple[Buffer, ...]:
+    """Those that the plan still loads, on devices that it still uses."""
+    paths = {"(projector)": plan.settings.projector, "(draft)": plan.settings.draft_model}
+    owners = tuple(owner for owner, path in paths.items() if path)
+    in_use = (CPU, *plan.devices)
+    return tuple(b for b in known.companions if b.name.endswith(owners) and b.device in in_use)
 
 
 def estimate(plan: Plan, known: Figures | None = None) -> Figures:
@@ -91,7 +105,7 @@ def estimate(plan: Plan, known: Figures | None = None) -> Figures:
         Buffer(name, device_of(name, plan.machine), weights[name], context[name], compute[name])
         for name in weights + context + compute
     ]
-    companions = known.companions if known else ()
+    companions = _companions(plan, known) if known else ()
     return Figures(
         plan,
         Certainty.INSTANT,

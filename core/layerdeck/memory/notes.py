@@ -78,17 +78,12 @@ def _strays(figures: Figures) -> Iterator[Note]:
         text = f"Attention of layers {layers} is away from its KV cache, so tokens cross twice."
         yield Note("warning", text, "Reunite them", partial(_release, attention))
     cpu_layers = plan.homes[:-1].count(CPU)
-    if (
-        cpu_layers
-        and any(plan.shares)
-        and plan.model.is_moe
-        and plan.cpu_experts < len(plan.homes) - 1
-    ):
-        text = (
-            f"The attention and router of {plural(cpu_layers, 'layer')} are on the CPU. "
-            "Moving only experts there is usually faster."
-        )
-        yield Note("warning", text, "Fit")
+    if cpu_layers and any(plan.shares) and plan.model.is_moe:
+        text = f"The attention and router of {plural(cpu_layers, 'layer')} are on the CPU."
+        if plan.cpu_experts < plan.model.layer_count:
+            yield Note("warning", f"{text} Moving only experts there is usually faster.", "Fit")
+        else:
+            yield Note("info", f"{text} Every token reads them.", "Fit")
 
 
 def _types(figures: Figures) -> Iterator[Note]:

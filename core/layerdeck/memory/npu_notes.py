@@ -73,11 +73,15 @@ def npu_notes(figures: Figures) -> Iterator[Note]:
         )
         yield Note("warning", text, *usual_dynamic)
     if plan.split_mode == "tensor" and ranks < len(names):
-        yield Note("warning", "Tensor mode needs a physical NPU for each session.")
+        # HTP0,HTP1 names two NPUs, where a count of 2 names two sessions on one.
+        physical = partial(set_variable, name=hexagon.DEVICES_VARIABLE, value=",".join(names))
+        distinct = len({name.partition(":")[0] for name in names}) == len(names)
+        fix = ("Use one NPU each", physical) if distinct else ()
+        yield Note("warning", "Tensor mode needs a physical NPU for each session.", *fix)
     given = dict(plan.env).get(hexagon.DEVICES_VARIABLE)
     if given and given != env[hexagon.DEVICES_VARIABLE]:
         used = f"{hexagon.DEVICES_VARIABLE}={env[hexagon.DEVICES_VARIABLE]}"
         yield Note("warning", f"{given} doesn't make the planned sessions, so exports say {used}.")
     if (output := place(plan).output) in names:
         text = f"The output weights take room on {output} that layers could use."
-        yield Note("info", text, "Keep embeddings and output on the CPU", keep_embeddings_on_cpu)
+        yield Note("info", text, "Keep them on the CPU", keep_embeddings_on_cpu)

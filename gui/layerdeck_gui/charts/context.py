@@ -52,7 +52,8 @@ class ContextChart(Chart):
             used = [figures.usage[name].used for figures in curve.points]
             series.append(Series(f"{name} (fits {longest:,})", xs, used, colour))
             limit = max(device.capacity - device.reserve, 0)
-            if limit < 3 * max(used):
+            # A limit that is never reached would only flatten the lines.
+            if limit < max(used):
                 series.append(Series(f"{name} limit", [0, xs[-1]], [limit] * 2, colour, "dot"))
         self.show_series(series)
         longest = curve.longest_overall

@@ -100,8 +100,8 @@ class MachineDialog(Dialog):
         self.table.setRowCount(len(self._devices))
         for position, device in enumerate(self._devices):
             headroom = "" if device.headroom is None else exact_size(device.headroom)
-            texts = (device.name, device.description, exact_size(device.capacity), headroom)
-            texts += (exact_size(device.overhead), f"{device.bandwidth:g}" * bool(device.bandwidth))  # type: ignore[assignment]
+            texts = [device.name, device.description, exact_size(device.capacity), headroom]
+            texts += [exact_size(device.overhead), f"{device.bandwidth:g}" * bool(device.bandwidth)]
             for section, text in enumerate((*texts, "")):
                 self.table.setItem(position, section, QTableWidgetItem(text))
             shared = Qt.CheckState.Checked if device.shares_host_memory else Qt.CheckState.Unchecked
@@ -157,7 +157,7 @@ class MachineDialog(Dialog):
 
     def _delete(self) -> None:
         name = self.name.text().strip()
-        if name in profile_names():
+        if name.lower() in map(str.lower, profile_names()):
             self.problem.say(f"Deleted the profile {name}; Save brings it back.", "good")
             try:
                 delete_profile(name)

@@ -109,18 +109,29 @@ class Gauge(QWidget):
     def _paint_legend(
         self, painter: QPainter, top: int, slices: list[tuple[str, int, QBrush]]
     ) -> None:
-        left = 0
-        for title, size, brush in slices:
+        shown = [piece for piece in slices if piece[1]]
+        # Where room is short, the smallest slices are left to the tooltip.
+        while (places := self._legend_places(painter, top, shown)) is None:
+            shown.remove(min(shown, key=lambda piece: piece[1]))
+        for (title, size, brush), box in zip(shown, places, strict=True):
+            painter.setPen(QPen(self._theme["border"]))
+            painter.setBrush(brush)
+            painter.drawRect(QRectF(box.left(), box.top() + 3, 8, 8))
+            painter.setPen(self._theme["muted"])
             text = f"{title} {format_size(size)}"
-            width = painter.fontMetrics().horizontalAdvance(text) + 20
+            painter.drawText(box.translated(11, 0), Qt.AlignmentFlag.AlignVCenter, text)
+
+    def _legend_places(
+        self, painter: QPainter, top: int, slices: list[tuple[str, int, QBrush]]
+    ) -> list[QRectF] | None:
+        """None if they don't all fit."""
+        places, left = [], 0
+        for title, size, _ in slices:
+            width = painter.fontMetrics().horizontalAdvance(f"{title} {format_size(size)}") + 20
             if left and left + width - 9 > self.width():
                 left, top = 0, top + _LINE
-            if size and top + _LINE <= self.height():
-                painter.setPen(QPen(self._theme["border"]))
-                painter.setBrush(brush)
-                painter.drawRect(left, top + 3, 8, 8)
-                painter.setPen(self._theme["muted"])
-                painter.drawText(
-                    QRectF(left + 11, top, width, _LINE), Qt.AlignmentFlag.AlignVCenter, text
-                )
-                left += width
+            if top + _LINE > self.height():
+                return None
+            places.append(QRectF(left, top, width, _LINE))
+            left += width
+        return places

@@ -1,0 +1,75 @@
+"""The machine editor, notes, NPU lanes and the context plot."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QMenu
+
+from layerdeck.base.units import GIB, MIB
+from layerdeck.hardware.profiles import load_profile, profile_names
+from support.planning import planned
+
+
+def show(app, *arguments):
+    app.document.open(planned(*arguments))
+    return app.confirmed()
+
+
+def test_editing_a_machine_and_coming_back_to_its_profile(app):
+    show(app, "Llama-3.2")
+    app.window.machines.edit()
+    editor = app.dialog()
+    editor.table.item(1, 2).setText("plenty")
+    app.press("Use", editor)
+    assert editor.problem.text().startswith("Row 2:")
+    editor.table.item(1, 2).setText("10 GiB")
+    app.press("Add a device…", editor)
+    adder = app.dialog()
+    adder.card.setCurrentText("RTX 3090 · 24 GiB")
+    app.press("Add", adder)
+    QTest.keyClicks(editor.name, "Desk")
+    app.press("Save profile", editor)
+    app.press("Cancel", editor)
+    assert app.plan.machine.names == ("CUDA0",)
+
+    menu = QMenu(app.window)
+    app.window.machines.attach(menu)
+    app.menu(menu, "Desk")
+    app.idle()
+    assert app.plan.machine == load_profile("Desk")
+    assert app.plan.machine["CUDA0"].capacity == 10 * GIB
+    assert app.space.lanes.lanes["CUDA1"].gauge.usage.device.overhead == 400 * MIB
+
+    app.window.machines.edit()
+    app.press("Delete profile", app.dialog())
+    assert profile_names() == []
+
+
+def test_a_notes_button_mends_the_plan_in_one_undo_step(app):
+    before = show(app, "gpt-oss-20b", "CUDA0=24G", "-ot ffn_gate_inp=CPU").plan
+    app.press("Bring them back")
+    assert not app.plan.pins
+    app.document.step(forward=False)
+    assert app.plan == before
+
+
+def test_the_npu_buffers_field_recuts_the_chunk_strip(app):
+    show(app, "Llama-3.2", "HTP0=3G")
+    gauge, field = app.space.lanes.lanes["HTP0"].gauge, app.space.settings.mbuf
+    assert [part for part, _ in gauge.chunks] == ["weights", "context"]
+    QTest.keyClicks(field, "512,256")
+    QTest.keyClick(field, Qt.Key.Key_Return)
+    usage = app.confirmed().usage["HTP0"]
+    assert max(size for _, size in gauge.chunks) <= 256 * MIB
+    assert sum(size for _, size in gauge.chunks) == usage.weights + usage.context
+
+
+def test_the_context_plot_follows_the_plan(app):
+    show(app, "Llama-3.2", "CUDA0=3G")
+    app.space.show_tab("Memory")
+    chart = app.space.context
+    app.until(lambda: "tokens fit" in chart.caption.text())
+    longest = chart.curve.longest_overall
+    assert chart.caption.text() == f"{longest:,} tokens fit"
+    app.document.change_settings("Quantize", cache_k="q8_0", cache_v="q8_0")
+    app.until(lambda: "tokens fit" in chart.caption.text())
+    assert chart.curve.longest_overall > longest
