@@ -1,0 +1,114 @@
+import pytest
+from tests.support.configs import AWKWARD_PATHS, plan_at, seeded_plan
+from tests.support.round_trip import assert_round_trip
+
+from layerdeck.base.errors import InputError
+from layerdeck.formats import llama_swap, yaml_text
+
+EXISTING = """\
+# my models
+macros:
+    server: /opt/llama-server --port ${PORT}   # shared
+models:
+    moe:
+        ttl: 300
+        env:
+        - CUDA_VISIBLE_DEVICES=1
+        cmd: |
+            ${server}
+            # -c 99
+            -m /old.gguf
+
+    # the other one
+    "other":
+        cmd: ${server} -m /${MODEL_ID}.gguf
+groups: {}
+"""
+
+
+def only(text):
+    (candidate,) = llama_swap.read(text)
+    return candidate.flags
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_round_trip(sizer, tiny, seed):
+    plan = seeded_plan(tiny, seed)
+    text = llama_swap.write(plan).text
+    assert "--host 127.0.0.1" in text
+    assert assert_round_trip(sizer, plan, only(text)).passthrough == ()
+
+
+@pytest.mark.parametrize("path", AWKWARD_PATHS)
+def test_a_path_stays_data_or_is_refused(tiny, path):
+    plan = plan_at(tiny, path, name=path, env=(("GGML_CUDA_NO_PINNED", "1"),))
+    if "\n" in path:
+        with pytest.raises(InputError, match="line by line"):
+            llama_swap.write(plan)
+        return
+    text = llama_swap.write(plan).text
+    assert text.count("${") == 2  # the port, in cmd and in proxy
+    assert (only(text).model, only(text).env) == (path, dict(plan.env))
+
+
+def test_macros_are_expanded_for_each_model():
+    found = {c.title: c.flags for c in llama_swap.read(EXISTING)}
+    assert (found["moe"].model, found["moe"].settings) == ("/old.gguf", {})
+    assert (found["other"].model, found["other"].passthrough) == ("/other.gguf", ())
+
+
+def test_cmd_is_split_without_a_shell():
+    flags = only("a:\n  cmd: llama-server -m /$HOME#1 -ot blk\\.1=CPU,'blk\\.2=CPU'\n")
+    assert flags.model == "/$HOME#1"
+    assert [rule.pattern for rule in flags.overrides] == ["blk.1", r"blk\.2"]
+
+
+def test_a_broken_entry_does_not_hide_the_others():
+    flags = only("models:\n  a:\n    cmd: llama-server -c 8\n  b:\n    cmd: llama-server -m 'x\n")
+    assert "never closed" in flags.repairs[-1]
+
+
+def _tower(first, step):
+    return first + "".join(step(n) for n in range(1, 15))
+
+
+@pytest.mark.parametrize(
+    ("head", "cause"),
+    [
+        ("macros:\n  m14: x ${m14}\n", "loop"),
+        (_tower("macros:\n  m0: ''\n", lambda n: f"  m{n}: {f'${{m{n - 1}}}' * 9}\n"), "too much"),
+        (_tower("a0: &a0 [x]\n", lambda n: f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n"), "too large"),
+        ("a: &a [*a]\n", "too large"),
+        ("a: [\n", "broken at line"),
+    ],
+)
+def test_runaway_and_broken_files_are_refused(head, cause):
+    with pytest.raises(InputError, match=cause):
+        llama_swap.read(head + "models:\n  a:\n    cmd: llama-server ${m14}\n")
+
+
+@pytest.mark.parametrize("name", ["moe", "added"])
+def test_merging_keeps_the_rest(tiny, name):
+    plan = plan_at(tiny, "/new.gguf", name)
+    merged = llama_swap.merge(EXISTING, plan)
+    gone = set(EXISTING.splitlines()) - set(merged.text.splitlines())
+    assert len(gone) == (5 if name == "moe" else 0)
+    assert len(merged.losses) == (2 if name == "moe" else 0)
+    assert merged.text.count("#") == EXISTING.count("#")
+    assert yaml_text.load(merged.text)["models"]["moe"]["ttl"] == "300"
+    found = {c.title: c.flags for c in llama_swap.read(merged.text)}
+    assert (found[name].model, found[name].env) == ("/new.gguf", {})
+    assert llama_swap.merge(merged.text, plan).text == merged.text
+
+
+@pytest.mark.parametrize("text", ["", "# mine\n", "models:", "models: {}\r\n", "startPort: 1\n"])
+def test_merging_into_a_file_without_models(tiny, text):
+    assert only(llama_swap.merge(text, plan_at(tiny, "/new.gguf")).text).model == "/new.gguf"
+
+
+@pytest.mark.parametrize(
+    "text", ["[a]\nc = 1\n", "services: {}\n", "models:\n  moe: &a\n    cmd: x\n  b: *a\n"]
+)
+def test_merging_refuses_what_it_would_damage(tiny, text):
+    with pytest.raises(InputError):
+        llama_swap.merge(text, plan_at(tiny, "/new.gguf"))
