@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from layerdeck.base.errors import InputError
+from layerdeck.formats.llama_bench import bench_to_server
 from layerdeck.formats.parse import Flags, parse_flags
 from layerdeck.formats.shells.variables import engine_variables, variable_flags
 from layerdeck.formats.shells.wrappers import Invocation, program_name, unwrap
@@ -44,8 +45,6 @@ def read_invocation(call: Invocation) -> Flags:
     _note_fork(call)
     arguments = call.arguments
     if program_name(call.program) == "llama-bench":
-        from layerdeck.formats.llama_bench import bench_to_server
-
         arguments = bench_to_server(arguments, call.repairs)
     result = parse_flags([*variable_flags(call.env, call.repairs), *arguments])
     result.env = engine_variables(call.env, call.repairs)

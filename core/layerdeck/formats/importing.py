@@ -1,0 +1,107 @@
+"""Reads whatever was pasted or dropped. Nothing in it is run, and no host in it is contacted."""
+
+import json
+import re
+from dataclasses import replace
+from importlib import import_module
+
+from layerdeck.base.errors import InputError
+from layerdeck.formats.commands import read_command
+from layerdeck.formats.imported import Candidate
+from layerdeck.formats.loadlog import parse_line
+from layerdeck.formats.parse import Flags
+from layerdeck.formats.shells import pasted
+from layerdeck.formats.shells.guess import readers_for
+
+_MOST_CHARACTERS = 4_000_000
+# Imported on first use, since their parsers would slow every start.
+_CONFIG_MODULES = (
+    "koboldcpp",
+    "llamasharp",
+    "python_script",
+    "llama_swap",
+    "compose",
+    "preset",
+    "ik",
+)
+_FENCE = re.compile(r"(?m)^[ \t>]{0,20}(?:```|~~~)[\w+-]*[ \t\r]*$")
+
+
+def _config(text: str) -> list[Candidate] | None:
+    for name in _CONFIG_MODULES:
+        found: list[Candidate] | None = import_module(f"layerdeck.formats.{name}").read(text)
+        if found:
+            return found
+    return None
+
+
+def _json_arguments(text: str) -> list[Flags]:
+    if not re.match(r'\s*\[\s*"', text):
+        return []
+    try:
+        words = json.loads(text)
+    except (ValueError, RecursionError):
+        raise InputError("The text starts like a JSON array of arguments but isn't one.") from None
+    if not all(type(word) in (str, int, float) for word in words):
+        raise InputError("A JSON array of arguments may hold only strings and numbers.")
+    return [read_command([str(word) for word in words])]
+
+
+def _distinct(found: list[tuple[str, Flags]]) -> list[tuple[str, Flags]]:
+    meanings: dict[str, tuple[str, Flags]] = {}
+    for shell, flags in found:
+        meanings.setdefault(repr(replace(flags, repairs=[])), (shell, flags))
+    return list(meanings.values())
+
+
+def _shell_readings(text: str) -> list[tuple[str, Flags]]:
+    found: list[tuple[str, Flags]] = []
+    errors = []
+    for shell, reader in readers_for(text).items():
+        try:
+            found += [(shell, flags) for flags in pasted.read_script(reader(text))]
+        except InputError as error:
+            errors.append(error)
+    if errors and not found:
+        raise errors[0]
+    return found
+
+
+def _commands(text: str) -> list[Candidate]:
+    plain = (
+        _json_arguments(text)
+        or pasted.read_commands(pasted.router_commands(text))
+        or pasted.read_env_file(text)
+    )
+    found = _distinct([("", flags) for flags in plain] or _shell_readings(text))
+    shells_differ = len({shell for shell, _ in found}) > 1
+    candidates = []
+    for number, (shell, flags) in enumerate(found, 1):
+        title = re.split(r"[/\\]", flags.model)[-1] or "Flags without a model"
+        if len(found) > 1:
+            title += f" (as {shell} reads it)" if shells_differ else f" (command {number})"
+        candidates.append(Candidate(title, flags))
+    return candidates
+
+
+def _code_of(text: str) -> list[str]:
+    """The code blocks of a Markdown post, or the text itself."""
+    if blocks := [block for block in _FENCE.split(text)[1::2] if block.strip()]:
+        return ["\n".join(blocks), *blocks[:20]]
+    inline = re.fullmatch(r"(`{1,3})([^`]+)\1", text.strip())
+    return [inline[2] if inline else text]
+
+
+def read_import(text: str, origin: str = "The text") -> list[Candidate]:
+    """One candidate per model or possible reading, and never none."""
+    text = text.removeprefix("\ufeff")
+    if not text.strip():
+        raise InputError(f"{origin} is empty.")
+    if len(text) > _MOST_CHARACTERS or "\0" in text:
+        raise InputError(f"{origin} is too large or not text, so it is no command or config.")
+    for code in _code_of(text):
+        if found := _config(code) or _commands(code):
+            return found
+    if any(map(parse_line, text.splitlines())):
+        raise InputError(f"{origin} is a load log, which holds buffer sizes but no command.")
+    raise InputError(f"{origin} holds no llama.cpp command, flags or config that can be read.")

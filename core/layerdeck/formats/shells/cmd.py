@@ -1,0 +1,89 @@
+"""Reads cmd's commands and batch files."""
+
+import re
+
+from layerdeck.formats.shells.arithmetic import calculate
+from layerdeck.formats.shells.reader import Reader
+
+_VARIABLE = re.compile(r"%%|%\*|%~\w*[0-9]|%([A-Za-z_]\w*)%|!([A-Za-z_]\w*)!")
+_ARGUMENT_PIECE = re.compile(r'(\\+)(?=")|\\+|""|"|\s+|[^\\"\s]+')
+
+
+def split_windows(line: str) -> list[str]:
+    """Cut a command line as the C runtime of Windows does."""
+    words: list[list[str]] = []
+    quoted = escaped = in_word = False
+    for found in _ARGUMENT_PIECE.finditer(line):
+        piece = found[0]
+        if piece.isspace() and not quoted:
+            in_word = False
+            continue
+        if not in_word:
+            words.append([])
+        in_word = True
+        if found[1]:
+            piece, escaped = piece[: len(piece) // 2], len(piece) % 2 == 1
+        elif piece[0] == '"':
+            literal = escaped or (quoted and piece == '""')
+            quoted ^= (len(piece) - escaped) % 2 == 1
+            piece, escaped = '"' * literal, False
+        words[-1].append(piece)
+    return ["".join(pieces) for pieces in words]
+
+
+class CmdReader(Reader):
+    continuation = "^"
+    comment = r"(?:::|#[ \t])[^\n]*"
+    separator = r"&&|\|\||[&|]"
+    ignores_case = True
+    _delayed = True  # a fragment with !NAME! comes from a script that switched it on
+
+    def statement(self) -> list[str]:
+        self.take("@")
+        if self.take(r"(?i)(?:rem|echo|title)\b[^\n]*|:[^\n]*"):
+            return []
+        if found := self.take(r"(?i)setlocal\b[^\n]*"):
+            self._delayed = "enabledelayed" in found[0].lower()
+            return []
+        default = self.take(r'(?i)if (?:not defined (\w+)|"%(\w+)%" *== *"") +(?=set )')
+        if found := self.take(r'(?i)set +(/a +)?("?)(\w+) *='):
+            value = self._value(bool(found[2]))
+            if not default or not self.scalar(default[1] or default[2]):
+                self.assign(found[3], [(found[1] and calculate(value, self.scalar)) or value])
+                self.export(found[3])
+            return []
+        self.take(r'(?i)start +(?:"[^"\n]*" +)?(?:/\w+ +)*')
+        return self.words()
+
+    def _value(self, quoted: bool) -> str:
+        found = self.take(r"[^\n]*" if quoted else r'(?:"[^"\n]*"|\^\r?\n|\^.|[^\n&])*')
+        text = found[0].rstrip() if found else ""
+        if quoted:
+            return self._expand(re.sub(r'"[ \t]*(?:&.*)?\Z', "", text, count=1))
+        return self._expand(_without_carets(text))
+
+    def _expand(self, text: str) -> str:
+        return _VARIABLE.sub(self._variable, text)
+
+    def _variable(self, found: re.Match[str]) -> str:
+        if found[0] in ("%%", "%*"):
+            return "%" if found[0] == "%%" else ""
+        if found[2] and not self._delayed:
+            return found[0]
+        values = self.lookup(found[1] or found[2] or found[0])
+        return self.unresolved(found[0]) if values is None else " ".join(values)
+
+    def word(self, before: list[str]) -> list[str]:
+        if (text := self.curly_quoted() or self.half_curly_quoted()) is not None:
+            return [self._expand(text)]
+        if found := self.take(r"'([^'\n]*)'(?=\s|\Z)"):
+            self.note("Read single quotes as quotes; cmd would pass them on to the program.")
+            return [self._expand(found[1])]
+        found = self.take(r'(?:"[^"\n]*"|\^\S|\([^\s()"]*\)|[^\s"^&|<>])+')
+        if self.take('"'):
+            return [self.unclosed('"')]
+        return split_windows(self._expand(_without_carets(found[0]))) if found else []
+
+
+def _without_carets(text: str) -> str:
+    return re.sub(r'("[^"\n]*")|\^(?:\r?\n|(.))', lambda found: found[1] or found[2] or "", text)
