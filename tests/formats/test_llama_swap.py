@@ -112,3 +112,8 @@ def test_merging_into_a_file_without_models(tiny, text):
 def test_merging_refuses_what_it_would_damage(tiny, text):
     with pytest.raises(InputError):
         llama_swap.merge(text, plan_at(tiny, "/new.gguf"))
+
+
+def test_other_servers_are_left_out():
+    text = "a:\n  cmd: llama-server -c 8\nb:\n  cmd: whisper-server -m b.bin --port ${PORT}\n"
+    assert "doesn't run llama-server" in only(text).repairs[-1]

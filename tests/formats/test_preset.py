@@ -72,7 +72,7 @@ def test_what_the_router_would_misread_is_reported():
     assert (flags.model, len(flags.overrides), len(flags.repairs)) == ("/m.gguf", 1, 3)
 
 
-@pytest.mark.parametrize("text", ["", "llama-server -c 1", "LLAMA_ARG_CTX_SIZE=1", "[a]\nb = 1"])
+@pytest.mark.parametrize("text", ["", "llama-server -c 1", "LLAMA_ARG_CTX_SIZE=1", "[a]\nsize = 1"])
 def test_other_texts_are_passed_over(text):
     assert preset.read(text) is None
 
@@ -152,3 +152,7 @@ def test_a_vulkan_router_loads_the_plan(sizer, trained_path, vulkan_programs, tm
     plan = _split_plan(trained_path, described(map(parse_device, ("Vulkan0=4G", "Vulkan1=4G"))))
     parts = ("weights", "context")  # another build has other compute graphs
     _check_real_load(sizer, plan, vulkan_programs, tmp_path, parts, GGML_VK_VISIBLE_DEVICES="0,0")
+
+
+def test_a_plan_file_is_no_preset():
+    assert preset.read('version = 1\nmodel = "a.gguf"\nlayer_count = 4\n[machine]\n') is None

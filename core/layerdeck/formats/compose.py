@@ -1,11 +1,10 @@
 """A Docker Compose service that runs llama.cpp's own server image."""
 
-import ntpath
 import os
 import re
 import shlex
 from collections.abc import Mapping
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any
 
 from layerdeck.base.errors import InputError
@@ -48,11 +47,12 @@ def _literal(text: str) -> str:
 
 def _mounts(path: str, folder: str) -> dict[str, str]:
     """Host files by container path. A folder would expose its neighbours, and break links."""
-    paths = [path if PureWindowsPath(path).drive else str(Path(path).absolute())]
+    kind = PureWindowsPath if PureWindowsPath(path).drive else PurePath
+    paths = [path if kind(path).root else str(Path(path).absolute())]
     if shard := _SHARD.fullmatch(paths[0]):
         numbers = range(1, max(int(shard[2]), 1) + 1)
         paths = [f"{shard[1]}-{number:05}-of-{shard[2]}.gguf" for number in numbers]
-    return {f"{folder}/{ntpath.basename(source)}": source for source in paths}
+    return {f"{folder}/{kind(source).name}": source for source in paths}
 
 
 def _image_and_access(plan: Plan, losses: list[str]) -> dict[str, object]:

@@ -188,6 +188,9 @@ def _read_model(name: str, config: Mapping[str, Any], expander: _Macros) -> Flag
         for variable, value in as_variables(entry.get("env"), "env").items()
     }
     result = read_command(words, env)
+    # llama-swap also runs speech and image servers, which share -m and little else.
+    if not result.placement and not re.search(r"(?i)llama|\$\{(?!PORT)", " ".join(words)):
+        raise InputError("Its cmd doesn't run llama-server.")
     groups = flags.group_flags(result.passthrough)
     result.passthrough = tuple(word for g in groups if g[1:] != (_PORT,) for word in g)
     if unset:

@@ -106,7 +106,7 @@ def _is_preset(text: str) -> bool:
     keys = [pair[1] for line in lines if (pair := _PAIR.fullmatch(line))]
     headers = [header[1] for line in lines if (header := _HEADER.fullmatch(line))]
     known = [key for key in keys if preset_keys.is_modelled(key)]
-    if not known or {"model", "machine"} <= set(headers):  # the latter is a plan file
+    if not known or "layer_count" in keys:  # the latter is a plan file
         return False
     if _HEADER.fullmatch(lines[0]) or (headers and lines[0].startswith("version")):
         return True
@@ -146,7 +146,8 @@ def read(text: str) -> list[Candidate] | None:
     sections = _parse(text, repairs)
     shared = sections.pop(_SHARED, {})
     names_model = {"--model", "--hf-repo"} & _options(sections.get(_UNNAMED, {})).keys()
-    if len(sections) > 1 and not names_model and sections.pop(_UNNAMED, None):
+    if len(sections) > 1 and not names_model and sections.get(_UNNAMED):
+        del sections[_UNNAMED]
         repairs.append("Keys above the first section apply to no model; [*] would share them.")
     sections = sections or {_SHARED: {}}
     return candidates(sections, lambda name: _read_section(shared, sections[name], repairs[:20]))

@@ -14,7 +14,8 @@ _MAX_EXPANDED = 16 * MAX_TEXT
 
 
 def _compose(text: str) -> Any:
-    from ruamel.yaml import YAML, YAMLError  # slow to import, and rarely needed
+    from ruamel.yaml import YAML  # slow to import, and rarely needed
+    from ruamel.yaml import error as errors
 
     if len(text) > MAX_TEXT:
         raise InputError("The YAML is over 1 MiB, too large for a config.")
@@ -22,7 +23,7 @@ def _compose(text: str) -> Any:
         return YAML(typ="safe", pure=True).compose(text)
     except RecursionError:
         raise InputError("The YAML is nested too deeply.") from None
-    except (YAMLError, ValueError, AssertionError) as error:
+    except (errors.YAMLError, ValueError, AssertionError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
         where = f" at line {mark.line + 1}" if mark else ""
