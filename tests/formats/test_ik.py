@@ -1,0 +1,73 @@
+import pytest
+
+from layerdeck.formats import ik
+from layerdeck.library.assemble import apply_flags
+from layerdeck.plan.placement import place
+from layerdeck.plan.settings import Settings
+from support import exports
+from support.round_trip import assert_round_trip
+
+
+def read_back(plan):
+    return exports.only_flags(ik.read(ik.write(plan).text))
+
+
+def test_random_plans_round_trip(sizer, tiny):
+    exact = 0
+    for plan in exports.random_plans(tiny, 30, "CUDA0", "RPC0"):
+        found = read_back(plan)
+        again = apply_flags([found], tiny, plan.machine).plan
+        assert place(again).devices == place(plan).devices
+        # With no block offloaded, an output at home on a device reads like one pinned there.
+        if not ik.write(plan).losses and (sum(plan.shares) > 1 or not plan.devices):
+            assert_round_trip(sizer, plan, found)
+            exact += 1
+    assert exact >= 12
+
+
+def test_flags_have_the_forks_meanings(tiny):
+    settings = Settings(context=2048, load_mode="none", op_offload=False)
+    plan = exports.one_gpu_plan(tiny, shares=(7,), settings=settings, env=(("GGML_A", "1 2"),))
+    exported = ik.write(plan)
+    words = exports.words_from_bash(exported.text, "llama-server")
+    assert words[words.index("-ngl") + 1] == "6"
+    assert {"--no-mmap", "-op", "127.0.0.1"} <= set(words)
+    assert not {"--fit", "--n-cpu-moe", "--load-mode"} & set(words)
+    assert not exported.losses
+    found = read_back(plan)
+    assert found.settings == {"context": 2048, "load_mode": "none", "op_offload": False}
+    assert found.env == {"GGML_A": "1 2"}
+
+
+def test_flags_that_it_would_refuse_are_losses(tiny):
+    plan = exports.one_gpu_plan(tiny, passthrough=("--jinja", "--no-webui"), split_mode="row")
+    exported = ik.write(plan)
+    assert "--jinja" in exported.text
+    assert "--no-webui" not in exported.text
+    assert len(exported.losses) == 2
+
+
+@pytest.mark.parametrize("name", [*exports.AWKWARD_NAMES, "a,b"])
+def test_a_path_stays_data(tiny_path, tmp_path, name):
+    plan = exports.one_gpu_plan(exports.model_named(tiny_path, tmp_path, name))
+    assert exports.words_from_bash(ik.write(plan).text, "llama-server")[1] == plan.model.path
+    assert read_back(plan).model == plan.model.path
+
+
+def test_a_command_is_known_by_its_program_path():
+    found = exports.only_flags(ik.read("ik_llama.cpp/bin/llama-server -ngl 4 -no-fa -ctk q6_0"))
+    assert found.placement["n_gpu_layers"] == 5
+    assert found.settings == {"flash_attention": "off", "cache_k": "q8_0"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "llama-server -m ik_llama.cpp/a.gguf",
+        "# ik_llama.cpp",
+        "# ik_llama.cpp\nM=a.gguf\nllama-server -m $M",
+        "# ik_llama.cpp\nmodels:\n  a:\n    cmd: llama-server",
+    ],
+)
+def test_other_text_is_passed_over(text):
+    assert ik.read(text) is None
