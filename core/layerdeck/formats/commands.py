@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from layerdeck.base.errors import InputError
+from layerdeck.formats import flags
 from layerdeck.formats.llama_bench import bench_to_server
 from layerdeck.formats.parse import Flags, parse_flags
 from layerdeck.formats.shells.variables import engine_variables, variable_flags
@@ -30,22 +31,33 @@ def _on_the_host(path: str, call: Invocation) -> str:
     return path
 
 
-def _note_fork(call: Invocation) -> None:
+def _note_fork(call: Invocation) -> bool:
     if own := [word for word in dict.fromkeys(call.arguments) if word in _IK_ONLY]:
         call.repairs.append(
             f"Kept {', '.join(own)}, which only ik_llama.cpp knows. {_IK_DIFFERENCES}"
         )
     elif "ik_llama" in call.program or "sweep-bench" in call.program:
         call.repairs.append(f"This command is for ik_llama.cpp. {_IK_DIFFERENCES}")
+    else:
+        return False
+    return True
+
+
+def _as_one_run(arguments: list[str]) -> list[str]:
+    """The fork's llama-bench adds up its overrides, where mainline's starts a run for each."""
+    groups = flags.group_flags(tuple(arguments))
+    rules = [value for group in groups if group[0] in flags.RULE_FLAGS for value in group[1:]]
+    others = [word for group in groups if group[0] not in flags.RULE_FLAGS for word in group]
+    return [*others, "-ot", ";".join(rules).replace(",", ";")] if rules else others
 
 
 def read_invocation(call: Invocation) -> Flags:
     if any("\0" in name + value for name, value in call.env.items()):
         raise InputError("A variable holds a NUL character.")
-    _note_fork(call)
+    forked = _note_fork(call)
     arguments = call.arguments
     if program_name(call.program) == "llama-bench":
-        arguments = bench_to_server(arguments, call.repairs)
+        arguments = bench_to_server(_as_one_run(arguments) if forked else arguments, call.repairs)
     result = parse_flags([*variable_flags(call.env, call.repairs), *arguments])
     result.env = engine_variables(call.env, call.repairs)
     result.model = _on_the_host(result.model, call)

@@ -12,6 +12,7 @@ from layerdeck.formats.shells.variables import is_engine_variable
 
 MOST_CHARACTERS = 300_000
 _MOST_EXPANDED = 2_000_000
+_MOST_STATEMENTS = 10_000
 _MOST_WORDS = 10_000
 _MOST_VARIABLES = 1000
 _DEEPEST = 20
@@ -24,7 +25,7 @@ _PROMPT = (
     r"(?:PS [^>\n]{0,200}>|[A-Za-z]:\\[^>\n\"]{0,200}>|"
     r"\[?[\w.-]{1,40}@[\w.-]{1,60}[: ][^\n$#%]{0,200}[$#%] |[$%\u276f] )?"
 )
-_FLAG_AHEAD = re.compile(rf"(?:[\s>]|#[^\n]*\n)*[-{_DASHES}]{{1,2}}[A-Za-z]")
+_FLAG_AHEAD = re.compile(rf"(?:[\s>]|#[^\n]*\n){{0,500}}+[-{_DASHES}]{{1,2}}[A-Za-z]")
 _NEEDS_VALUE = flags.LONG_NAME.keys() - {"-fa", "--flash-attn", "-fit", "--fit", *flags.CPU_MOE}
 PRINTERS = ("echo", "printf", "rem", "title", "write-host", "write-output")
 
@@ -66,7 +67,9 @@ class Reader(ABC):
         """Read one word, which may expand to none or several."""
 
     def commands(self) -> Iterator[Command]:
-        while self.position < len(self.text):
+        for _ in range(_MOST_STATEMENTS):
+            if self.position >= len(self.text):
+                return
             self.current = Command()
             start = self.position
             self._skip_prompt()
@@ -80,6 +83,7 @@ class Reader(ABC):
                 yield self.current
             self.take(rf"(?:{self.separator})|\n\s*")
             self.position = max(self.position, start + 1)
+        raise InputError(f"The text has over {_MOST_STATEMENTS} lines; paste the command alone.")
 
     def peek(self, pattern: str) -> re.Match[str] | None:
         return re.compile(pattern).match(self.text, self.position)
