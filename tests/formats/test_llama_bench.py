@@ -72,13 +72,13 @@ def check_real_load(sizer, plan, folder, **env):
     plan = replace(plan, settings=replace(plan.settings, slots=1))
     exported = llama_bench.write(plan, read_dialect(str(folder)))
     assert not exported.losses
-    # The first test's context is the plan's, and the log is complete once it has been made.
+    # The first test's context is the plan's, and compute buffers are the last in its log.
     command = ["bash", "-c", f"exec {exported.text.rstrip()} -v"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, env=os.environ | env) as process:
         log = ""
         for line in process.stderr:
             log += line.decode(errors="replace")
-            if b"graph splits" in line:
+            if b"compute buffer size" in line:
                 break
         process.kill()
     exports.assert_log_has_planned_buffers(sizer, plan, log, ("weights", "context"))
