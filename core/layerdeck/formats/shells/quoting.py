@@ -28,7 +28,7 @@ def needs_new_powershell(words: Iterable[str]) -> bool:
 def powershell_script(
     env: Variables, program: str, groups: Iterable[Sequence[str]], one_line: bool = False
 ) -> str:
-    call = program if _BARE.fullmatch(program) else f"& {_powershell_string(program)}"
+    call = f"& {_powershell_word(program)}"  # the & also tells a reader which shell this is for
     parts = [call, *(" ".join(map(_powershell_word, group)) for group in groups)]
     lines = [f"$env:{name} = {_powershell_string(value)}" for name, value in env]
     lines.append((" " if one_line else " `\n  ").join(parts))

@@ -189,7 +189,9 @@ class Reader(ABC):
 
     def _continues(self) -> bool:
         mark = re.escape(self.continuation)
-        if self.take(rf"{mark}\r?(?:\n|\Z)"):
+        if found := self.take(rf"{mark}(\r?)(?:\n|\Z)"):
+            if found[1] and self.continuation == "\\":
+                self.note("Read past the Windows line ends, at which bash would stop.")
             self._skip_prompt()
         elif self.take(rf"{mark}[^\S\n]+(?:#[^\n]*)?(?:\n|\Z)"):
             self.note(
