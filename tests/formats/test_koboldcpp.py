@@ -42,6 +42,13 @@ def test_a_path_stays_data(tiny_path, tmp_path, name):
     assert read_back(exports.one_gpu_plan(model)).model == model.path
 
 
+def test_rpc_servers_and_npus_are_losses(tiny):
+    plan = exports.split_plan(tiny, exports.machine_with("RPC0", "CANN0"))
+    npu, servers = koboldcpp.write(plan).losses
+    assert "CANN0" in npu
+    assert plan.machine["RPC0"].endpoint in servers
+
+
 def test_old_keys_are_read():
     old = {"usecublas": ["normal", "1"], "blasbatchsize": 256, "flashattention": False}
     found = exports.read_json(koboldcpp, model=["m.gguf"], gpulayers=7, quantkv=1, **old)

@@ -61,7 +61,9 @@ def _value_cache_type(keys: str, flash_attention: bool) -> str:
 def _back_end(plan: Plan, losses: list[str]) -> dict[str, Any]:
     prefixes = [device.backend.prefix for device in plan.listed]
     chosen = next((p for p in prefixes if p in ("CUDA", "ROCm", "Vulkan", "MTL")), "")
-    losses += lost.lost_devices(TITLE, plan, chosen)
+    losses += lost.lost_devices(TITLE, plan, chosen, "RPC")
+    if servers := ",".join(compile_plan(plan).rpc):
+        losses.append(f"The file names no RPC servers; connect {TITLE} to {servers} yourself.")
     cards = sum(device.backend.prefix == chosen for device in plan.machine.devices)
     if chosen == "CUDA" and cards > 1:
         losses.append(f"{TITLE} numbers CUDA cards by PCI bus; check that the order is the plan's.")
