@@ -16,6 +16,7 @@ class Machines:
     def __init__(self, window: QWidget, document: Document) -> None:
         self._window, self._document = window, document
         self.chosen: Machine | None = None  # by the user, in this window
+        self.server: str | None = None  # the user's llama-server, if they run on it
 
     def current(self) -> Machine:
         """Slow the first time, so call it off the GUI thread."""

@@ -60,7 +60,11 @@ class Menus:
         menu.addSeparator()
         self._add(menu, "&Save the plan", files.save, "Ctrl+S")
         self._add(menu, "Save the plan &as…", files.ask_and_save, "Ctrl+Shift+S")
-        self._add(menu, "&Export…", window.export, "Ctrl+E")
+        self._add(
+            menu, "&Import a command or log…", window.exchange.import_text, "Ctrl+I", always=True
+        )
+        self._add(menu, "Import the clip&board", window.exchange.paste, "Ctrl+V", always=True)
+        self._add(menu, "&Export…", window.exchange.export, "Ctrl+E")
         self._add(menu, "&Copy the command", window.workspace.command.copy_command, "Ctrl+Shift+C")
         menu.addSeparator()
         self._add(menu, "&Quit", window.close, "Ctrl+Q", always=True)

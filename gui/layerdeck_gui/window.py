@@ -8,8 +8,8 @@ from layerdeck.base.storage import data_dir
 from layerdeck_gui.common.tasks import Tasks
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import column, holding
-from layerdeck_gui.dialogs.export import ExportDialog
 from layerdeck_gui.document import Document
+from layerdeck_gui.exchange import Exchange
 from layerdeck_gui.files import Files
 from layerdeck_gui.launching import Launcher
 from layerdeck_gui.machines import Machines
@@ -40,6 +40,7 @@ class Window(QMainWindow):
         )
         self.start = StartPage(self.theme, lambda: self.files.earlier_work()[:_LINKS_ON_START_PAGE])
         self.workspace = Workspace(self.document, self.running, self.theme)
+        self.exchange = Exchange(self, self.document, self.files, self.machines, self.workspace)
         self._pages = QStackedWidget()
         self._pages.addWidget(self.start)
         self._pages.addWidget(self.workspace)
@@ -63,10 +64,8 @@ class Window(QMainWindow):
         self.start.open.clicked.connect(self.files.ask_and_open)
         self.workspace.lanes.edit_requested.connect(self.machines.edit)
         self.machines.attach(header.machine_menu)
-        header.export.clicked.connect(self.export)
-
-    def export(self) -> None:
-        ExportDialog(self, self.document).open()
+        header.export.clicked.connect(self.exchange.export)
+        self.start.paste.clicked.connect(lambda: self.exchange.import_text())
 
     def _show_error(self, text: str) -> None:
         self.banner.say("error", text)
@@ -91,11 +90,13 @@ class Window(QMainWindow):
                 restore(state)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        if any(url.isLocalFile() for url in event.mimeData().urls()):
-            event.acceptProposedAction()
+        event.setAccepted(event.mimeData().hasUrls() or event.mimeData().hasText())
 
     def dropEvent(self, event: QDropEvent) -> None:
-        self.files.open(next(u for u in event.mimeData().urls() if u.isLocalFile()).toLocalFile())
+        if files := [url.toLocalFile() for url in event.mimeData().urls() if url.isLocalFile()]:
+            self.exchange.take_file(files[0])
+        else:
+            self.exchange.import_text(event.mimeData().text())
 
     def closeEvent(self, event: QCloseEvent) -> None:
         if not self.files.keep_draft_now() and not self._warned_of_loss:

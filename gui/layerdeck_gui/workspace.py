@@ -21,6 +21,7 @@ from layerdeck_gui.running import Running, State
 from layerdeck_gui.tabs.chat import ChatTab
 from layerdeck_gui.tabs.log import LogTab
 from layerdeck_gui.tabs.metadata import MetadataTab
+from layerdeck_gui.tabs.rules import RulesTab
 from layerdeck_gui.tabs.tensors import TensorsTab
 
 _HINT = (
@@ -57,6 +58,7 @@ class Workspace(QWidget):
         self.settings, self.notes = SettingsPanel(document), NotesPanel(document, theme)
         self.command = CommandBar(document, theme)
         self.tensors, self.metadata = TensorsTab(document, theme, dragger), MetadataTab(document)
+        self.rules = RulesTab(document, theme)
         self.buffers = BuffersChart(document, running, theme)
         self.context = ContextChart(document, theme)
         self.timeline, self.system = BuffersTimeline(running, theme), SystemTimeline(running, theme)
@@ -64,6 +66,7 @@ class Workspace(QWidget):
         self.pages = {
             "Tensors": self.tensors,
             "Metadata": self.metadata,
+            "Rules": self.rules,
             "Memory": _side_by_side(self.buffers, self.context),
             "Live": _side_by_side(self.timeline, self.system),
             "Chat": _side_by_side(self.chat, BuffersTimeline(running, theme)),

@@ -4,25 +4,33 @@ from pathlib import Path
 
 import click
 
-from layerdeck.base.storage import write_atomically
 from layerdeck.cli.options import USAGE, remarks, with_request
 from layerdeck.cli.output import print_notes
+from layerdeck.engine.programs import read_dialect
 from layerdeck.formats.dialect import CURRENT
-from layerdeck.formats.export import FORMATS
+from layerdeck.formats.export import FORMATS, export_for_file, save_export
 from layerdeck.library.assemble import Request, assemble
 from layerdeck.memory.note import Note
+from layerdeck.memory.notes import ambient_notes
 
 
 @click.command(options_metavar=USAGE, epilog="Example: layerdeck export my-plan.toml --to bash")
 @with_request
 @click.option("--to", "target", required=True, type=click.Choice(list(FORMATS)), help="The format.")
-@click.option("-o", "--output", metavar="FILE", help="Write to a file.")
-def export(request: Request, target: str, output: str | None) -> None:
-    """Write a plan for the runner that you use."""
+@click.option("-o", "--output", metavar="FILE", help="Write to a file, or add to a config.")
+@click.option("--for", "program", metavar="PATH", help="Write the flags of this llama.cpp build.")
+def export(request: Request, target: str, output: str | None, program: str | None) -> None:
+    """Write a plan for the runner that you use. What it can't express goes to standard error."""
+    program = program or request.server
+    dialect = read_dialect(program) if program else CURRENT
     assembled = assemble(request)
-    exported = FORMATS[target].write(assembled.plan, CURRENT)
-    print_notes([*remarks(assembled), *(Note("warning", x) for x in exported.losses)], err=True)
     if output:
-        write_atomically(Path(output), exported.text)
+        exported = export_for_file(assembled.plan, target, dialect, Path(output))
     else:
-        click.echo(exported.text, nl=False)
+        exported = FORMATS[target].write(assembled.plan, dialect)
+    losses = [Note("warning", loss) for loss in exported.losses]
+    print_notes([*remarks(assembled), *losses, *ambient_notes()], err=True)
+    if not output:
+        click.echo(exported.text.encode(errors="surrogateescape"), nl=False)
+    elif backup := save_export(exported, target, Path(output)):
+        print_notes([Note("info", f"The file as it was is in {backup}.")], err=True)

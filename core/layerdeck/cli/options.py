@@ -1,18 +1,23 @@
 """The SOURCE, OPTIONS and FLAGS that the planning commands share."""
 
 import functools
+import sys
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import click
 
 from layerdeck.base.errors import InputError
+from layerdeck.base.storage import MAX_TEXT_BYTES, decode_text, read_text
 from layerdeck.base.units import parse_size
 from layerdeck.engine.programs import locate
+from layerdeck.formats.importing import read_import
 from layerdeck.formats.parse import parse_flags
 from layerdeck.hardware.machine import Machine, described, parse_device
 from layerdeck.hardware.profiles import load_profile
 from layerdeck.library.assemble import Assembled, Request
+from layerdeck.library.pasted import pick
 from layerdeck.memory.note import Note
 from layerdeck.plan.plan import check_variable
 
@@ -38,6 +43,13 @@ _PLAN_OPTIONS = (
         "--env", "variables", multiple=True, metavar="NAME=VALUE", help="Set an engine variable."
     ),
     click.option(
+        "--from", "origin", metavar="FILE", help="Import a command or config; - is stdin."
+    ),
+    click.option(
+        "--pick", "choice", metavar="NAME", help="Which of its models, by name or number."
+    ),
+    click.option("--connect", is_flag=True, help="Contact the hosts that imported text names."),
+    click.option(
         "--loopback",
         type=click.IntRange(0, 8),
         default=0,
@@ -45,6 +57,12 @@ _PLAN_OPTIONS = (
         help="Add N real RPC devices that borrow this computer's CPU.",
     ),
 )
+
+
+def read_input(name: str) -> str:
+    if name == "-":
+        return decode_text(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1), "Standard input")
+    return read_text(Path(name))
 
 
 def _variables(texts: Iterable[str]) -> dict[str, str]:
@@ -84,13 +102,18 @@ def with_request(command: Command) -> Command:
         machine: Machine | None,
         headroom: str | None,
         variables: tuple[str, ...],
+        origin: str | None,
+        choice: str | None,
+        connect: bool,
         loopback: int,
         server: str | None,
         **others: Any,
     ) -> Any:
         typed = parse_flags(click.get_current_context().obj or ())
         typed.env = _variables(variables)
-        request = Request(source, typed=typed, machine=machine, loopback=loopback)
+        request = Request(source, typed=typed, machine=machine, loopback=loopback, connect=connect)
+        if origin:
+            request.imported = pick(read_import(read_input(origin), origin), choice).flags
         request.server = server and locate(server)
         request.headroom = None if headroom is None else parse_size(headroom)
         return command(request=request, **others)

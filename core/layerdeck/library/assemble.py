@@ -9,15 +9,18 @@ from layerdeck.base.errors import InputError
 from layerdeck.base.units import GIB
 from layerdeck.engine.detect import detect_machine, engine_info, machine_of, with_rpc_server
 from layerdeck.engine.programs import list_devices
+from layerdeck.formats.flags import group_flags
 from layerdeck.formats.parse import Flags
 from layerdeck.hardware import backends, hexagon
 from layerdeck.hardware.machine import Device, Machine, Origin, with_loopback_devices
+from layerdeck.library.pasted import is_remote
 from layerdeck.library.sources import is_plan_file, open_model, open_plan
 from layerdeck.model.model import Model
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.remap import with_machine
 from layerdeck.plan.resolve import resolve
+from layerdeck.plan.rules import rule_remarks
 from layerdeck.plan.spec import LoadSpec
 
 UNKNOWN_RPC_CAPACITY = 8 * GIB
@@ -31,7 +34,7 @@ class Request:
     machine: Machine | None = None  # in place of the plan's or the detected one
     headroom: int | None = None
     loopback: int = 0
-    connect: bool = False  # the user agrees to contact the RPC servers of imported text
+    connect: bool = False  # the user agrees to contact the hosts of imported text
     server: str | None = None  # the user's llama-server, whose devices are the detected ones
     runnable_only: bool = False  # detect no cards that the embedded engine can't drive
 
@@ -44,6 +47,12 @@ class Assembled:
 
 
 def _model_and_plan(request: Request) -> tuple[Model, Plan | None, list[str]]:
+    unnamed = not request.typed.model and (not request.source or is_plan_file(request.source))
+    if unnamed and is_remote(request.imported.model) and not request.connect:
+        raise InputError(
+            f"The imported text names {request.imported.model}, which is not contacted unasked; "
+            "give a model as SOURCE, or add --connect."
+        )
     if not is_plan_file(request.source):
         source = request.typed.model or request.source or request.imported.model
         if not source:
@@ -119,6 +128,18 @@ def _mend_buffers(spec: LoadSpec, machine: Machine, remarks: list[str]) -> LoadS
     return replace(spec, overrides=tuple(rules))
 
 
+def _without_token(spec: LoadSpec, remarks: list[str]) -> LoadSpec:
+    groups = [g for g in group_flags(spec.passthrough) if g[0] not in ("-hft", "--hf-token")]
+    kept = replace(
+        spec,
+        passthrough=tuple(word for group in groups for word in group),
+        env=tuple(pair for pair in spec.env if pair[0] != "HF_TOKEN"),
+    )
+    if kept != spec:
+        remarks.append("Dropped the Hugging Face token, which is never stored in a plan.")
+    return kept
+
+
 def apply_flags(
     layers: Iterable[Flags], model: Model, machine: Machine, base: Plan | None = None
 ) -> Assembled:
@@ -128,11 +149,15 @@ def apply_flags(
     spec = replace(compile_plan(base), settings=base.settings, env=base.env) if base else LoadSpec()
     for flags in layers:
         spec = flags.over(spec)
-    spec = _mend_buffers(spec, machine, remarks)
+    spec = _without_token(_mend_buffers(spec, machine, remarks), remarks)
+    if any(flags.overrides for flags in layers):
+        remarks += rule_remarks(spec.overrides, model)
     if base and not any(flags.placement for flags in layers):
         plan = replace(base, settings=spec.settings, passthrough=spec.passthrough, env=spec.env)
     else:
         plan = resolve(spec, model, machine)
+        if any(spec.tensor_split[len(plan.devices) :]) and spec.split_mode != "none":
+            remarks.append(f"-ts has more shares than the {len(plan.devices)} devices in use.")
     return Assembled(plan, spec, list(dict.fromkeys(remarks)))
 
 

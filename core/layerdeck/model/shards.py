@@ -4,6 +4,7 @@ import os
 import re
 import stat
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from layerdeck.base.errors import InputError, os_reason
@@ -75,6 +76,15 @@ def read_file_header(path: Path) -> Header:
             return read_header(ByteSource(path.name, status.st_size, read))
     except OSError as error:
         raise InputError(f"Can't read {path}: {os_reason(error)}.") from None
+
+
+def looks_like_gguf(path: Path) -> bool:
+    """By its name or, as in Ollama's store, by its first bytes."""
+    if path.suffix.lower() == ".gguf" or not path.is_file():
+        return True  # opening it names what is wrong
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(4) == b"GGUF"
+    return True
 
 
 def open_file(path: str | os.PathLike[str], name: str | None = None) -> Model:

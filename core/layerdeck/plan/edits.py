@@ -109,7 +109,8 @@ def _pin(plan: Plan, tensors: frozenset[int], device: str, homed: frozenset[int]
             others[tensor.name] = device
     if device != CPU and device not in plan.devices and device in others.values():
         plan = replace(plan, devices=(*plan.devices, device), shares=(*plan.shares, 0))
-    return replace(plan, pins=pairs(others))
+    fitted = tuple(pin for pin in plan.fitted_pins if model.by_name[pin[0]].index not in tensors)
+    return replace(plan, pins=pairs(others), fitted_pins=fitted)
 
 
 def move(plan: Plan, selection: Selection, device: str) -> Move:

@@ -23,21 +23,21 @@ from layerdeck.base.units import format_ranges, parse_ranges
 from layerdeck.hardware.machine import CPU
 from layerdeck.hardware.records import as_device_name, machine_record, read_machine
 from layerdeck.model.model import Model
-from layerdeck.plan.plan import Plan, pairs
+from layerdeck.plan.plan import Pairs, Plan, pairs
 from layerdeck.plan.remap import place_on_model
 from layerdeck.plan.settings import DEFAULTS, NAMES, Settings, parse_setting
 
 VERSION = 1
 _KEYS = (
     *("version", "model", "layer_count", "cpu_experts", "split_mode", "pipelining", "flags"),
-    *("homes", "pins", "settings", "env", "machine"),
+    *("homes", "pins", "fitted_pins", "settings", "env", "machine"),
 )
 
 
-def _pin_records(plan: Plan) -> list[dict[str, Any]]:
+def _pin_records(plan: Plan, pins: Pairs) -> list[dict[str, Any]]:
     layers_by_stem: dict[tuple[str, str], set[int]] = defaultdict(set)
     stems: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for name, device in plan.pins:
+    for name, device in pins:
         tensor = plan.model.by_name[name]
         if tensor.layer is not None and name.startswith("blk."):
             layers_by_stem[device, tensor.stem].add(tensor.layer)
@@ -61,7 +61,8 @@ def plan_to_text(plan: Plan) -> str:
     optional = {
         "flags": list(plan.passthrough),
         "homes": [{"device": device, "slots": share} for device, share in homes],
-        "pins": _pin_records(plan),
+        "pins": _pin_records(plan, plan.hand_pins),
+        "fitted_pins": _pin_records(plan, plan.fitted_pins),
         "settings": changed,
         "env": dict(plan.env),
         "machine": machine_record(plan.machine),
@@ -96,9 +97,9 @@ def _read_settings(table: Table) -> Settings:
     return Settings(**values)
 
 
-def _read_pins(root: Table, devices: list[str]) -> dict[str, str]:
+def _read_pins(root: Table, key: str, devices: list[str]) -> dict[str, str]:
     pins: dict[str, str] = {}
-    for table in root.tables("pins"):
+    for table in root.tables(key):
         table.allow(("device", "layers", "tensors"))
         device = table.need("device", as_device_name)
         if device != CPU and device not in devices:
@@ -122,7 +123,8 @@ def plan_from_text(
         table.allow(("device", "slots"))
         devices.append(table.need("device", lambda name: machine[as_device_name(name)].name))
         shares.append(table.need("slots", as_count))
-    pins = _read_pins(root, devices)
+    fitted = _read_pins(root, "fitted_pins", devices)
+    pins = fitted | _read_pins(root, "pins", devices)
     shares += [0] * (len(devices) - len(shares))
     slider = root.get("cpu_experts", as_count, 0)
     split_mode = root.get("split_mode", as_text, "layer").lower()
@@ -141,4 +143,5 @@ def plan_from_text(
         if sum(shares) > layer_count + 1:
             raise InputError(f"the homes hold {sum(shares)} slots of {layer_count + 1}.")
         plan = replace(plan, devices=tuple(devices), shares=(0,) * len(devices))
-    return place_on_model(plan, layer_count, shares, min(slider, layer_count), pins)
+    plan, changes = place_on_model(plan, layer_count, shares, min(slider, layer_count), pins)
+    return replace(plan, fitted_pins=pairs(fitted)), changes

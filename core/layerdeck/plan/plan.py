@@ -38,6 +38,7 @@ class Plan:
     settings: Settings = DEFAULTS
     passthrough: tuple[str, ...] = ()  # flags that we don't model
     env: Pairs = ()
+    fitted_pins: Pairs = ()  # those of the pins that Fit made, and so may move again
 
     def __post_init__(self) -> None:
         for name in self.devices:
@@ -60,6 +61,9 @@ class Plan:
                 raise InputError(f"{tensor} is pinned to {device}, which is not in use.")
         for name, value in self.env:
             check_variable(name, value)
+        if self.fitted_pins:
+            still = set(self.fitted_pins)
+            object.__setattr__(self, "fitted_pins", tuple(p for p in self.pins if p in still))
 
     @property
     def slot_count(self) -> int:
@@ -77,6 +81,11 @@ class Plan:
     @cached_property
     def pinned(self) -> Mapping[str, str]:
         return dict(self.pins)
+
+    @property
+    def hand_pins(self) -> Pairs:
+        fitted = set(self.fitted_pins)
+        return tuple(pin for pin in self.pins if pin not in fitted)
 
     @cached_property
     def listed(self) -> tuple[Device, ...]:

@@ -52,7 +52,7 @@ def with_model(plan: Plan, model: Model) -> tuple[Plan, list[str]]:
     if model.nbytes != plan.model.nbytes:
         sizes = f"{format_size(model.nbytes)} instead of {format_size(plan.model.nbytes)}"
         changes.insert(0, f"The weights are {sizes}.")
-    return moved, changes
+    return replace(moved, fitted_pins=plan.fitted_pins), changes
 
 
 def _device_map(plan: Plan, machine: Machine) -> dict[str, str]:
@@ -87,6 +87,11 @@ def with_machine(plan: Plan, machine: Machine) -> tuple[Plan, list[str]]:
         elif new.capacity != old.capacity:
             sizes = f"{format_size(new.capacity)} instead of {format_size(old.capacity)}"
             changes.append(f"{new.name} has {sizes}.")
-    pins = tuple((name, mapping[device]) for name, device in plan.pins)
+    pins, fitted = (
+        tuple((name, mapping[device]) for name, device in some)
+        for some in (plan.pins, plan.fitted_pins)
+    )
     devices, counts = tuple(shares), tuple(shares.values())
-    return replace(plan, machine=machine, devices=devices, shares=counts, pins=pins), changes
+    return replace(
+        plan, machine=machine, devices=devices, shares=counts, pins=pins, fitted_pins=fitted
+    ), changes

@@ -27,7 +27,7 @@ class Dialog(QDialog):
 
     def _try(self) -> None:
         try:
-            self.problem.setText("")
+            self.problem.say("", "error")
             if self.apply():
                 self.accept()
         except LayerdeckError as error:

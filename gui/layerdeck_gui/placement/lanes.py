@@ -12,7 +12,7 @@ from layerdeck.memory.figures import Figures
 from layerdeck.memory.npu_notes import keep_embeddings_on_cpu
 from layerdeck.plan.edits import move
 from layerdeck.plan.groups import Group, Selection, lane_groups
-from layerdeck_gui.common.theme import Theme
+from layerdeck_gui.common.theme import Theme, small_font
 from layerdeck_gui.common.widgets import (
     Button,
     Card,
@@ -40,6 +40,8 @@ class Lane(Card):
         self._colour = QColor()
         self.about, self.total = ElidedLabel(tone="muted"), ElidedLabel()
         self.verdict = ElidedLabel(right=True)
+        for label in (self.total, self.verdict):
+            label.setFont(small_font())
         self.gauge, self.cards = Gauge(theme), Cards(document, theme, dragger)
         self.cards.setAccessibleName(f"Groups on {name}")
         self._empty = Label("Drop layers here", "muted")
@@ -47,10 +49,10 @@ class Lane(Card):
         self.menu = QMenu(self)
         more = Button("", look="icon", hint=f"More for {name}").with_icon(theme, "dots-horizontal")
         more.setMenu(self.menu)
-        self.setMinimumWidth(215)
+        self.setMinimumWidth(205)
         layout = column(
             row(Label(name, "strong"), self.about, more),
-            row((self.total, 3), (self.verdict, 2), spacing=2),
+            row((self.total, 1), (self.verdict, 1), spacing=2),
             self.gauge,
             (self.cards, 1),
             (self._empty, 1),
@@ -71,7 +73,8 @@ class Lane(Card):
         device = usage.device
         words = (_ORIGINS.get(device.origin), device.description or device.kind.upper())
         self.about.setText(" · ".join(filter(None, words)))
-        total = f"{format_size(usage.used)} of {format_size(device.capacity)}"
+        used, capacity = format_size(usage.used), format_size(device.capacity)
+        total = f"{used.removesuffix(capacity[-4:])} of {capacity}"
         drop = f"Drop: {'−' if (change or 0) < 0 else '+'}{format_size(abs(change or 0))}"
         self.total.setText(total if change is None else drop)
         if usage.overflows:
