@@ -9,16 +9,15 @@ from typing import Any
 
 from PySide6.QtCore import QObject, Signal
 
-from layerdeck.engine.embedded import EmbeddedRunner
 from layerdeck.engine.messages import Message
 from layerdeck.engine.runner import Runner
+from layerdeck.engine.runners import make_runner
 from layerdeck.hardware.buffers import Buffer
 from layerdeck.memory.live import Monitor, Sample, SampleHistory
 from layerdeck.plan.plan import Plan
 from layerdeck_gui.common.tasks import Tasks
 
 _SAMPLE_SECONDS = 0.5
-MakeRunner = Callable[[Plan, Callable[[str], None]], Runner]
 
 
 class State(Enum):
@@ -41,7 +40,7 @@ class Running(QObject):
     def __init__(self, tasks: Tasks) -> None:
         super().__init__()
         self._tasks = tasks
-        self.make_runner: MakeRunner = EmbeddedRunner
+        self.server: str | None = None  # the user's llama-server, if they run on it
         self.runner: Runner | None = None
         self.state = State.IDLE
         self.plan: Plan | None = None  # of this run or the last, like the figures below
@@ -49,6 +48,9 @@ class Running(QObject):
         self.history = SampleHistory()
         self._lines: deque[str] = deque()
         self._stopped = threading.Event()
+
+    def make_runner(self, plan: Plan, on_log: Callable[[str], None]) -> Runner:
+        return make_runner(plan, on_log, self.server)
 
     def runs(self, plan: Plan) -> bool:
         return self.state in (State.READY, State.REPLYING) and self.plan == plan

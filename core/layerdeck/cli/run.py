@@ -5,8 +5,8 @@ import click
 from layerdeck.cli.options import USAGE, json_option, remarks, with_request
 from layerdeck.cli.output import printable, progress_bar
 from layerdeck.cli.plan import show
-from layerdeck.engine.embedded import EmbeddedRunner
 from layerdeck.engine.runner import ignore
+from layerdeck.engine.runners import make_runner
 from layerdeck.library.assemble import Request, assemble
 from layerdeck.memory.figures import Certainty, Figures, in_device_order
 
@@ -27,7 +27,7 @@ def run(request: Request, prompt: str, max_tokens: int, as_json: bool) -> None:
     request.runnable_only = True
     assembled = assemble(request)
     plan = assembled.plan
-    with EmbeddedRunner(plan) as runner:
+    with make_runner(plan, server=request.server) as runner:
         with progress_bar("Loading") as advance:
             runner.load(advance)
         messages = [{"role": "user", "content": prompt}]

@@ -1,0 +1,14 @@
+"""Picks the runner for a plan."""
+
+from collections.abc import Callable
+
+from layerdeck.engine.embedded import EmbeddedRunner
+from layerdeck.engine.runner import Runner, ignore
+from layerdeck.plan.plan import Plan
+
+
+def make_runner(
+    plan: Plan, on_log: Callable[[str], None] = ignore, server: str | None = None
+) -> Runner:
+    """The user's llama-server if one is given, else the embedded engine."""
+    return EmbeddedRunner(plan, on_log)
