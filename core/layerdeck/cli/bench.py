@@ -1,0 +1,114 @@
+"""The bench command."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import click
+
+from layerdeck.base.errors import EngineError, InputError
+from layerdeck.cli.options import USAGE, json_option, remarks, save_option, with_request
+from layerdeck.cli.output import print_json, print_notes, print_table, progress_bar
+from layerdeck.engine.runners import make_runner
+from layerdeck.library.assemble import Request, assemble
+from layerdeck.memory.confirmed import Sizer
+from layerdeck.memory.note import Note
+from layerdeck.plan.file import save_plan
+from layerdeck.tune import history
+from layerdeck.tune.bench import SWEEPS, Benchmark, Workload, best, parse_values, sweep_points
+from layerdeck.tune.history import Result
+
+
+def _print_results(results: Sequence[Result], winner: Result | None) -> None:
+    first = results[0]
+    click.echo(
+        f"Tokens a second, mean ± standard deviation of {first.repeats}: "
+        f"a prompt of {first.prompt_tokens:,} tokens, then {first.tokens:,} generated.\n"
+    )
+    rows = [
+        (r.value, r.prompt or "-", r.generation or "-", "best" if r is winner else r.error)
+        for r in results
+    ]
+    if first.sweep:
+        print_table((f">{SWEEPS[first.sweep]}", ">Prompt", ">Generation", ""), rows)
+    else:
+        print_table((">Prompt", ">Generation"), [row[1:3] for row in rows])
+
+
+@click.command(
+    options_metavar=USAGE, epilog="Example: layerdeck bench sample:tiny --loopback 1 --sweep slider"
+)
+@with_request
+@click.option("--sweep", type=click.Choice(list(SWEEPS)), help="Measure over this setting.")
+@click.option("--values", default="", metavar="N,N,...", help="The values to sweep over.")
+@click.option(
+    "--repeats",
+    type=click.IntRange(1, 100),
+    default=Workload.repeats,
+    metavar="N",
+    show_default=True,
+    help="Timed runs of each point, after a warm-up.",
+)
+@click.option(
+    "--prompt-tokens",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The prompt's length; by default 512, or the largest micro-batch.",
+)
+@click.option(
+    "--tokens",
+    type=click.IntRange(2),
+    default=Workload.tokens,
+    metavar="N",
+    show_default=True,
+    help="Tokens to generate.",
+)
+@save_option
+@json_option
+def bench(
+    request: Request,
+    sweep: str | None,
+    values: str,
+    repeats: int,
+    prompt_tokens: int | None,
+    tokens: int,
+    save: str | None,
+    as_json: bool,
+) -> None:
+    """Measure prompt and generation speed, and keep the results. --save writes the best plan."""
+    chosen = parse_values(values)
+    request.runnable_only = True
+    assembled = assemble(request)
+    plan, notes = assembled.plan, remarks(assembled)
+    with Sizer() as sizer:
+        known = sizer.best_effort(plan, None)
+    benchmark = Benchmark(
+        sweep_points(plan, sweep or "", chosen, known),
+        Workload(prompt_tokens or 0, tokens, repeats),
+        partial(make_runner, server=request.server),
+        request.server or "",
+        known.layer_context,
+    )
+    results = []
+    with progress_bar("Measuring") as advance:
+        for result in benchmark.run(advance):
+            results.append(result)
+            try:
+                history.keep(result)
+            except InputError as error:
+                notes.append(Note("warning", f"A result was not kept. {error}"))
+    winner = best(results)
+    if as_json:
+        print_json(
+            {
+                "results": [history.to_record(result) for result in results],
+                "best": results.index(winner) if winner else None,
+                "notes": [{"level": note.level, "text": note.text} for note in notes],
+            }
+        )
+    else:
+        _print_results(results, winner)
+        print_notes(notes)
+    if winner is None:
+        raise EngineError(f"Nothing could be measured. {results[0].error}")
+    if save:
+        save_plan(benchmark.points[results.index(winner)].plan, save)
