@@ -84,7 +84,7 @@ class DryRunner:
             self._standins.pop(next(iter(self._standins))).unlink(missing_ok=True)
         return path
 
-    def run(self, plan: Plan, as_fitter: bool = False) -> DryRunReport:
+    def run(self, plan: Plan, as_fitter: bool = False, shortcuts: bool = True) -> DryRunReport:
         if plan.model.obstacle:
             raise EngineError(plan.model.obstacle)
         if plan.model.layer_count > MAX_ENGINE_LAYERS:
@@ -92,7 +92,8 @@ class DryRunner:
         spec, devices = compile_plan(plan), tuple(map(_twin, plan.listed))
         with self._lock:
             worker = self.worker()
-            request = DryRunRequest(str(self._standin(plan.model)), spec, devices, as_fitter)
+            path = str(self._standin(plan.model))
+            request = DryRunRequest(path, spec, devices, as_fitter, shortcuts)
             watchdog = threading.Timer(_PATIENCE_SECONDS, worker.close)
             watchdog.daemon = True
             watchdog.start()

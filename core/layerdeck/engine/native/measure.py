@@ -21,6 +21,8 @@ from layerdeck.engine.native import ggml, structs
 from layerdeck.engine.native.virtual import address_of
 
 _allocations: list[Allocation] = []
+_examples: list[tuple[int, int]] = []
+_Form = ctypes.c_char * structs.Tensor.op_params.offset  # type, buffer, shape, strides and op
 _compute: Counter[str] = Counter()
 
 
@@ -71,10 +73,14 @@ def _answering(slot: str, hook: Any, buffer_types: Iterable[int]) -> Iterator[No
 def _note_tensors(buffer_type: int, tensors: Any, count: int) -> int:
     alignment = ggml.buffer_type_alignment(buffer_type)
     sizes = []
+    known: dict[bytes, int] = {}  # layers repeat a few types and shapes
     for address in tensors[:count]:
         tensor = structs.Tensor.from_address(address)
         if not tensor.view_src:
-            size = round_up(ggml.allocation_size(buffer_type, address), alignment)
+            form = bytes(_Form.from_address(address))
+            if (size := known.get(form)) is None:
+                size = known[form] = round_up(ggml.allocation_size(buffer_type, address), alignment)
+                _examples.append((buffer_type, address))
             sizes.append((tensor.name.decode(errors="replace"), size))
     _allocations.append(Allocation(ggml.buffer_type_name(buffer_type).decode(), sizes))
     return sum(size for _, size in sizes)
@@ -95,13 +101,21 @@ def weights_and_caches(context: Any, buffer_types: Iterable[int]) -> list[Alloca
         "llama_get_memory_breakdown", "PK13llama_context", _OpaqueMap, c_void_p
     )
     _allocations.clear()
+    _examples.clear()
     with _answering("get_alloc_size_n", _TENSORS_HOOK, buffer_types):
         summarise(context)
     return list(_allocations)
 
 
-def compute_buffers(context: Any, buffer_types: Iterable[int], outputs: int) -> dict[str, int]:
-    """Reserve the prompt graph as a real load does, and note what it asks for.
+def examples() -> list[tuple[int, int]]:
+    """Buffer type and address of one tensor of each form in the latest `weights_and_caches`."""
+    return list(_examples)
+
+
+def compute_buffers(
+    context: Any, buffer_types: Iterable[int], outputs: int
+) -> tuple[dict[str, int], int]:
+    """Reserve the prompt graph as a real load does, and return what it asks for, and the graph.
 
     The engine's own dry run forgets which device each layer's first norm was assigned to, so its
     figure can be a few MiB from a real load's.
@@ -112,6 +126,7 @@ def compute_buffers(context: Any, buffer_types: Iterable[int], outputs: int) -> 
     tokens = min(llama_cpp.llama_n_ctx(context), llama_cpp.llama_n_ubatch(context))
     _compute.clear()
     with _answering("alloc_buffer", _BUFFER_HOOK, buffer_types):
-        if not reserve(context, tokens, llama_cpp.llama_n_seq_max(context), min(tokens, outputs)):
+        graph = reserve(context, tokens, llama_cpp.llama_n_seq_max(context), min(tokens, outputs))
+        if not graph:
             raise EngineError("llama.cpp could not size its compute buffers.")
-    return dict(_compute)
+    return dict(_compute), graph

@@ -17,6 +17,7 @@ _CODES = {name.decode(): code for code, name in enumerate(_NAMES)}
 NONE, MUL_MAT, MUL_MAT_ID = _CODES["NONE"], _CODES["MUL_MAT"], _CODES["MUL_MAT_ID"]
 GET_ROWS, SET_ROWS, ROPE = _CODES["GET_ROWS"], _CODES["SET_ROWS"], _CODES["ROPE"]
 ATTENTION = _CODES["FLASH_ATTN_EXT"]
+CHECKED = frozenset({MUL_MAT, MUL_MAT_ID, GET_ROWS, SET_ROWS, ATTENTION})  # all else is supported
 _OP_OFFSET = Tensor.op.offset
 _F16 = 1
 _at = Tensor.from_address
@@ -33,7 +34,6 @@ class Operations:
             MUL_MAT_ID: backend.expert_types,
             GET_ROWS: backend.lookup_types,
         }
-        self._checked = frozenset({*self._source_types, SET_ROWS, ATTENTION})
         least = env.get("GGML_OP_OFFLOAD_MIN_BATCH", "")
         self._least_batch = int(least) if least.isdecimal() else 32
         self._tiles = backend is backends.HEXAGON
@@ -42,7 +42,7 @@ class Operations:
 
     def supports(self, _device: int, address: int) -> bool:
         code = _int_at(address + _OP_OFFSET).value
-        if code not in self._checked:
+        if code not in CHECKED:
             return True
         node = _at(address)
         if code == SET_ROWS:
@@ -68,6 +68,9 @@ class Operations:
         else:
             batch = node.ne[2] if node.op == ROPE else math.prod(node.ne[1:])
         return bool(batch >= self._least_batch)
+
+    def pads(self, address: int) -> bool:
+        return bool(self.allocation_size(0, address) != ggml.tensor_bytes(address))
 
     def allocation_size(self, _buffer_type: int, address: int) -> int:
         size: int = ggml.tensor_bytes(address)

@@ -11,6 +11,7 @@ from layerdeck.hardware import backends, hexagon
 from layerdeck.hardware.machine import Device
 
 _HOST_ALIGNMENT = 32
+_SAME_START = ggml.function("ggml_guid_matches", c_bool, c_void_p, c_void_p)  # of 16 bytes
 _REPORTED_MEMORY = 1 << 40  # the split is always explicit, so the engine never reads it
 
 
@@ -29,11 +30,11 @@ class VirtualDevice:
         self._device = structs.Device()
         self.address = addressof(self._device)
         backend = device.backend
-        operations = Operations(backend, env)
+        operations = self.operations = Operations(backend, env)
         cpu_buffer_type = ggml.device_buffer_type(ggml.device_by_type(ggml.CPU_DEVICE))
         is_npu = backend is backends.HEXAGON
 
-        own = self._buffer_type(device.buffer, backend.alignment)
+        own = self._own = self._buffer_type(device.buffer, backend.alignment)
         self.buffer_type = addressof(own)
         if operations.size_rule or backend.attention_converts_cache:
             own.get_alloc_size = self._callback(operations.allocation_size, c_size_t, 2)
@@ -53,6 +54,24 @@ class VirtualDevice:
         if backend.reads_host and not backend.pinned_buffer:
             usable.add(cpu_buffer_type)
         self._fill_device(operations, usable)
+        self._reads_only_own = len(usable) == 1 and ctypes.sizeof(c_void_p) == 8
+        self._exact_device, self._exact_size = bytes(self._device), own.get_alloc_size
+
+    def answer_natively(self, supports_all: bool, sizes_count: bool) -> None:
+        """Put the engine's own functions in place of callbacks, for the graph about to be built."""
+        device, own = self._device, self._own
+        if supports_all:
+            device.supports_op = address_of(ggml.returns_true)
+        own.get_alloc_size = self._exact_size if sizes_count else None
+        if self._reads_only_own:
+            # Give the device the same first two pointers as its buffer type, and comparing them
+            # tells that type from all others. The scheduler never asks for a description.
+            device.get_name, device.get_description = own.get_name, own.alloc_buffer
+            device.supports_buft = address_of(_SAME_START)
+
+    def answer_exactly(self) -> None:
+        ctypes.memmove(self.address, self._exact_device, len(self._exact_device))
+        self._own.get_alloc_size = self._exact_size
 
     def _keep(self, value: Any) -> Any:
         self._kept.append(value)
