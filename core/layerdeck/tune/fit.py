@@ -7,6 +7,7 @@ from layerdeck.hardware.machine import CPU, MAX_DEVICES
 from layerdeck.memory.confirmed import Sizer
 from layerdeck.memory.figures import Figures
 from layerdeck.memory.instant import estimate
+from layerdeck.model.roles import Anchor
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.placement import cache_homes
 from layerdeck.plan.plan import Plan
@@ -17,7 +18,6 @@ from layerdeck.tune.search import Search
 from layerdeck.tune.speed import token_time
 
 _HOPEFUL_ROUNDS, _ALL_ROUNDS = 3, 9
-_SLACK = 4096  # for tables that are copied to each device, such as the RoPE factors
 Check = Callable[[], None]
 
 
@@ -49,6 +49,8 @@ class _Reserves:
         """Say whether anything was new. A cautious lesson only raises figures, so it ends."""
         plan, before = figures.plan, dict(self._seen)
         tensors = estimate(plan).usage
+        # Some tables, such as the RoPE factors, are copied to each device.
+        slack = sum(t.nbytes for t in plan.model.tensors if t.anchor is Anchor.EVERY_LAYER)
         for name in (CPU, *plan.devices):
             usage = figures.usage[name]
             cache = sum(
@@ -56,7 +58,7 @@ class _Reserves:
                 for home, size in zip(cache_homes(plan), figures.layer_context, strict=False)
                 if home == name
             )
-            extra = usage.used - usage.shared - tensors[name].weights - cache + _SLACK
+            extra = usage.used - usage.shared - tensors[name].weights - cache + slack
             key = (problem.number(name), name in plan.devices[:1], name == plan.homes[-1])
             if cautious:
                 extra = max(extra, self._seen.get(key, 0) + max(-usage.spare, 0) * (name != CPU))

@@ -1,7 +1,7 @@
 """Places the pieces of a problem, once the homes are chosen."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import combinations, product
 
 from layerdeck.tune.problem import Homes, Problem
@@ -39,31 +39,38 @@ class Packing:
         self._limits = [b - r for b, r in zip(problem.budgets, self.reserves, strict=True)]
         self.cost, self.pins = 0.0, 0
 
-    def _room(self, device: int) -> int:
+    def room(self, device: int) -> int:
         return self._limits[device] - self.used[device]
 
     @property
     def overflow(self) -> int:
         busy = [device for device in self.order if self.used[device]]
         borrowed = sum(self.used[d] + self.reserves[d] for d in busy if d in self.problem.shared)
-        return max(borrowed - self._room(0), 0) + sum(max(-self._room(d), 0) for d in busy)
+        return max(borrowed - self.room(0), 0) + sum(max(-self.room(d), 0) for d in busy)
 
-    def _evaluate(self) -> float:
-        problem, home_of = self.problem, self.home_of
+    def seconds(self, without: Container[int] = ()) -> tuple[float, frozenset[tuple[int, int]]]:
+        """A token's time, and each (slot, device) that it makes a trip to."""
+        problem, home_of, crossing = self.problem, self.home_of, self.problem.crossing
         seconds = self._core_seconds
         away = {(slot, d) for slot, held in enumerate(problem.pinned_away) for d in held}
-        beyond_slider, self.pins = False, 0
-        for piece, target in zip(reversed(problem.pieces), reversed(self.targets), strict=True):
-            seconds += piece.read * problem.pace[target]
-            if target != home_of[piece.slot]:
-                away.add((piece.slot, target))
-                self.pins += beyond_slider or target != 0
-            beyond_slider = beyond_slider or target != 0
-        crossing = problem.crossing
+        for index, (piece, target) in enumerate(zip(problem.pieces, self.targets, strict=True)):
+            if index not in without:
+                seconds += piece.read * problem.pace[target]
+                if target != home_of[piece.slot]:
+                    away.add((piece.slot, target))
         seconds += sum(
             2 * max(crossing[d], crossing[home_of[s]]) for s, d in away if d != home_of[s]
         )
-        return seconds * (1 + _PIN_SHARE * self.pins) + self.overflow * _OVERFLOW_SECONDS
+        return seconds, frozenset(away)
+
+    def evaluate(self) -> float:
+        beyond_slider, self.pins = False, 0
+        for piece, target in zip(
+            reversed(self.problem.pieces), reversed(self.targets), strict=True
+        ):
+            beyond_slider = beyond_slider or target != 0
+            self.pins += beyond_slider and target != self.home_of[piece.slot]
+        return self.seconds()[0] * (1 + _PIN_SHARE * self.pins) + self.overflow * _OVERFLOW_SECONDS
 
     def fill(self, host_is_short: bool = False) -> "Packing":
         """Greedily: each piece to its home, then to any device, if that beats the CPU."""
@@ -97,7 +104,7 @@ class Packing:
                         break
                 self.targets[index] = target
                 used[target] += piece.sizes[target]
-        self.cost = self._evaluate()
+        self.cost = self.evaluate()
         return self
 
     def _bundles(self, here: int, there: int) -> list[Bundle]:
@@ -134,7 +141,7 @@ class Packing:
                     return found
         return found
 
-    def _shift(self, indices: Sequence[int], source: int, target: int) -> None:
+    def shift(self, indices: Sequence[int], source: int, target: int) -> None:
         for index in indices:
             sizes = self.problem.pieces[index].sizes
             self.used[source] -= sizes[source]
@@ -145,8 +152,8 @@ class Packing:
         """Make the best exchange of a few pieces between two devices, if any helps."""
         problem = self.problem
         slope = problem.pace[b] - problem.pace[a]
-        room_a, room_b = (max(self._room(d), 0) if d else 1 << 61 for d in (a, b))
-        overflows, short_of_host = self.overflow > 0, self._room(0) < 0
+        room_a, room_b = (max(self.room(d), 0) if d else 1 << 61 for d in (a, b))
+        overflows, short_of_host = self.overflow > 0, self.room(0) < 0
         saved_at_most = 4 * max(problem.crossing[a], problem.crossing[b])
         trials = []
         for (out, left_a, into_b, read_out), (back, left_b, into_a, read_back) in product(
@@ -160,15 +167,15 @@ class Packing:
                     trials.append((change, len(out) + len(back), out, back))
         best = None
         for _, _, out, back in sorted(trials)[: max(12, 2000 // max(len(self.targets), 1))]:
-            self._shift(out, a, b)
-            self._shift(back, b, a)
-            if (cost := self._evaluate()) < self.cost - 1e-12:
+            self.shift(out, a, b)
+            self.shift(back, b, a)
+            if (cost := self.evaluate()) < self.cost - 1e-12:
                 self.cost, best = cost, (out, back)
-            self._shift(out, b, a)
-            self._shift(back, a, b)
+            self.shift(out, b, a)
+            self.shift(back, a, b)
         if best:
-            self._shift(best[0], a, b)
-            self._shift(best[1], b, a)
+            self.shift(best[0], a, b)
+            self.shift(best[1], b, a)
         return best is not None
 
     def polish(self) -> "Packing":

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations, pairwise, permutations
 
+from layerdeck.tune.margin import refine
 from layerdeck.tune.packing import Packing, Reserve
 from layerdeck.tune.problem import Homes, Problem
 
@@ -139,4 +140,8 @@ class Search:
             *self._leaders(_tidiness, _POLISHED),
             *self._leaders(_cost, max(count, _POLISHED)),
         )
-        return min((packing.polish() for packing in dict.fromkeys(finalists)), key=_cost)
+        polished = sorted((packing.polish() for packing in dict.fromkeys(finalists)), key=_cost)
+        best = polished[0]
+        for packing in () if best.overflow else polished:
+            best = min(best, refine(packing, best.cost), key=_cost)
+        return best

@@ -1,0 +1,156 @@
+import random
+from dataclasses import replace
+
+import pytest
+
+from layerdeck.base.errors import InputError
+from layerdeck.base.units import GIB, MIB
+from layerdeck.hardware.machine import CPU, Device, Machine
+from layerdeck.model.samples import open_sample
+from layerdeck.plan.compile import compile_plan
+from layerdeck.plan.edits import change_settings, new_plan
+from layerdeck.plan.placement import place
+from layerdeck.plan.plan import pairs
+from layerdeck.plan.settings import Settings
+from layerdeck.tune.goals import fit
+from layerdeck.tune.speed import prompt_seconds, traffic
+
+MOE, DENSE, TIED = "gpt-oss-20b-MXFP4", "Llama-3.1-8B-Instruct-Q4_K_M", "Llama-3.2-1B-Instruct-Q4_0"
+
+
+def start(name, context=8192, host=128, **gib):
+    devices = tuple(Device(device, int(size * GIB)) for device, size in gib.items())
+    machine = Machine(Device(CPU, int(host * GIB), bandwidth=80), devices)
+    return new_plan(open_sample(name), machine, Settings(context=context))
+
+
+def random_start(model, seed):
+    rng = random.Random(seed)
+    devices = tuple(
+        Device(
+            name,
+            int(model.nbytes * rng.uniform(0.15, 0.9)),
+            headroom=rng.choice((0, MIB)),
+            bandwidth=rng.uniform(1, 10),
+            integrated=name == "Vulkan0",
+        )
+        for name in rng.sample(("CUDA0", "CUDA1", "Vulkan0", "HTP0"), rng.randint(1, 3))
+    )
+    host = Device(CPU, int(model.nbytes * rng.uniform(0.7, 2)), headroom=MIB, bandwidth=0.5)
+    settings = Settings(context=rng.choice((256, 1024)), micro_batch=rng.choice((8, 32)))
+    plan = new_plan(model, Machine(host, devices), settings)
+    pinned = rng.sample(model.tensors, rng.randint(0, 4))
+    return replace(plan, pins=pairs({t.name: rng.choice((CPU, *plan.devices)) for t in pinned}))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_fit_keeps_pins_settings_and_budgets(sizer, tiny, seed):
+    before = random_start(tiny, seed)
+    fitted = fit(sizer, before)
+    assert fitted.figures.fits != bool(fitted.shortfall)
+    assert fitted.figures.plan.settings == before.settings
+    offered = [plan for _, plan in fitted.ways_out]
+    for plan in (fitted.figures.plan, *offered):
+        assert plan.hand_pins == before.pins
+        for name, device in before.pins:
+            assert place(plan).devices[tiny.by_name[name].index] == device
+    for plan in [fitted.figures.plan] if fitted.figures.fits else offered:
+        buffers = sizer.confirm(plan).buffers
+        for device in plan.machine.all:
+            users = {device.name}
+            if device.name == CPU:
+                users |= {d.name for d in plan.listed if d.shares_host_memory}
+            used = sum(buffer.total for buffer in buffers if buffer.device in users)
+            assert not used or used + device.reserve <= device.capacity
+    if not fitted.figures.fits and not before.pins:
+        assert not sizer.confirm(replace(before, devices=(), shares=())).fits
+
+
+def test_unequal_gpus_are_both_filled_to_within_a_projection(sizer):
+    figures = fit(sizer, start(MOE, CUDA0=6, CUDA1=3)).figures
+    projection = max(t.nbytes for t in figures.plan.model.tensors if t.is_expert)
+    assert all(0 <= figures.usage[name].spare < projection for name in ("CUDA0", "CUDA1"))
+    assert CPU not in figures.plan.homes
+
+
+def test_a_model_that_fits_whole_needs_no_rule(sizer):
+    plan = fit(sizer, start(MOE, CUDA0=10, CUDA1=8)).figures.plan
+    assert traffic(plan)[CPU] == 0
+    assert not compile_plan(plan).overrides
+
+
+def test_the_faster_gpu_takes_all_that_it_can_hold(sizer):
+    plan = start(MOE, CUDA0=24, CUDA1=24)
+    machine = plan.machine.with_device(Device("CUDA1", 24 * GIB, bandwidth=1800))
+    assert set(fit(sizer, replace(plan, machine=machine)).figures.plan.homes) == {"CUDA1"}
+
+
+def test_npu_sessions_share_the_model(sizer):
+    figures = fit(sizer, start(MOE, host=24, HTP0=3, HTP1=3)).figures
+    assert figures.fits
+    assert all(figures.usage[name].weights > 2 * GIB for name in ("HTP0", "HTP1"))
+
+
+@pytest.mark.parametrize(("name", "gib"), [(DENSE, 4), (TIED, 1.6)])
+def test_a_dense_model_fills_the_gpu(sizer, name, gib):
+    figures = fit(sizer, start(name, CUDA0=gib)).figures
+    assert 0 <= figures.usage["CUDA0"].spare < 50 * MIB
+    assert figures.plan.cpu_experts == 0
+
+
+def test_without_a_device_everything_is_on_the_cpu(sizer):
+    figures = fit(sizer, start(TIED)).figures
+    assert figures.fits
+    assert set(figures.plan.homes) == {CPU}
+
+
+def test_a_second_fit_forgets_the_first(sizer):
+    first = fit(sizer, start(MOE, CUDA0=6)).figures.plan
+    second = fit(sizer, change_settings(first, context=65536))
+    assert second.figures.fits
+    assert second.figures.plan == fit(sizer, start(MOE, 65536, CUDA0=6)).figures.plan
+    assert f"Experts on CPU: {first.cpu_experts} → " in " ".join(second.changes)
+    assert fit(sizer, second.figures.plan).changes == ()
+
+
+def test_unpin_releases_the_pins(sizer):
+    pinned = replace(start(TIED, CUDA0=8), pins=(("blk.0.attn_q.weight", CPU),))
+    assert fit(sizer, pinned).figures.plan.pins == pinned.pins
+    released = fit(sizer, pinned, unpin=True)
+    assert released.figures.plan.pins == ()
+    assert "Released the pins." in released.changes
+
+
+def test_the_prompt_goal_trades_experts_for_a_larger_micro_batch(sizer):
+    plan = start(MOE, CUDA0=6)
+    generation, prompt = (fit(sizer, plan, goal).figures for goal in ("generation", "prompt"))
+    assert prompt.fits
+    assert prompt.plan.context == plan.context
+    assert prompt.plan.settings.micro_batch > plan.settings.micro_batch
+    assert prompt_seconds(prompt.plan) < prompt_seconds(generation.plan)
+
+
+def test_the_context_goal_grows_the_cache_on_the_gpu(sizer):
+    figures = fit(sizer, start(TIED, 1024, CUDA0=3), "context").figures
+    assert figures.fits
+    assert 32768 < figures.plan.context < figures.plan.model.trained_context
+    assert CPU not in figures.plan.homes
+
+
+def test_an_unknown_goal_is_refused(sizer):
+    with pytest.raises(InputError, match="generation, prompt, context"):
+        fit(sizer, start(TIED), "smallest")
+
+
+def test_when_nothing_fits_the_ways_out_do(sizer):
+    fitted = fit(sizer, start(TIED, 131072, host=2, CUDA0=3))
+    assert fitted.figures.plan.context == 131072
+    assert fitted.shortfall.startswith("Nothing fits")
+    assert {label.split()[0] for label, _ in fitted.ways_out} >= {"Context", "KV"}
+    assert all(sizer.confirm(plan).fits for _, plan in fitted.ways_out)
+
+
+def test_weights_larger_than_the_machine_leave_no_way_out(sizer):
+    fitted = fit(sizer, start(MOE, host=2, CUDA0=3))
+    assert "host memory is" in fitted.shortfall
+    assert fitted.ways_out == ()
