@@ -3,6 +3,7 @@
 import statistics
 import threading
 import uuid
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from layerdeck.base.errors import CancelledError, InputError, LayerdeckError, os
 from layerdeck.engine.messages import Reply
 from layerdeck.engine.runner import Runner, ignore
 from layerdeck.memory.figures import Figures
+from layerdeck.memory.instant import estimate
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.file import plan_to_text
 from layerdeck.plan.plan import Plan
@@ -63,10 +65,23 @@ def _evenly(first: int, last: int) -> list[int]:
     return sorted({first + round((last - first) * n / (_POINTS - 1)) for n in range(_POINTS)})
 
 
-def default_values(plan: Plan, sweep: str) -> list[int]:
+def _first_fitting(plan: Plan, known: Figures | None, balance: bool) -> int:
+    """Below it the devices overflow, and a sweep would only wait for loads that fail."""
+
+    def fits(value: int) -> bool:
+        usage = estimate(slide(plan, value, known, balance), known).usage
+        return all(used.fits for name, used in usage.items() if name in plan.devices)
+
+    return bisect_left(range(plan.model.layer_count), True, key=fits)
+
+
+def default_values(
+    plan: Plan, sweep: str, known: Figures | None = None, balance: bool = True
+) -> list[int]:
     """A few values over the useful range, the plan's own among them."""
     if sweep == "slider":
-        values, own = _evenly(0, plan.model.layer_count), plan.cpu_experts
+        values = _evenly(_first_fitting(plan, known, balance), plan.model.layer_count)
+        own = plan.cpu_experts
     elif sweep == "micro-batch":
         values = [size for size in _MICRO_BATCHES if size < _sequence_context(plan)]
         own = plan.settings.micro_batch
@@ -111,7 +126,8 @@ def sweep_points(
             return change_settings(plan, **{sweep.replace("-", "_"): value})
         return plan if value == plan.cpu_experts else slide(plan, value, known, balance)
 
-    return [Point(at(value), sweep, value) for value in chosen or default_values(plan, sweep)]
+    chosen = chosen or default_values(plan, sweep, known, balance)
+    return [Point(at(value), sweep, value) for value in chosen]
 
 
 def score(result: Result) -> float:

@@ -45,7 +45,8 @@ def _facts(result: Result, model: Model) -> dict[str, str]:
 
 
 def _against_first(rates: Sequence[Rate | None]) -> list[str]:
-    first, cells = rates[0], []
+    first = rates[0]
+    cells: list[str] = []
     for rate in rates:
         change = ""
         if cells and rate and first and first.mean:

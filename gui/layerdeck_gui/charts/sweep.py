@@ -33,7 +33,7 @@ class SweepChart(Chart):
             self.show_nothing("No point of this run was measured." if pairs else " ")
             return
         xs, means, spreads = np.array(measured).T
-        colour = self.theme.nth(1 + self._prompt)
+        colour = self.theme["accent"]
         self.show_series([Series("mean", xs.tolist(), means.tolist(), colour, "points")])
         first, last = pairs[0][0], pairs[-1][0]
         span = last - first or 1

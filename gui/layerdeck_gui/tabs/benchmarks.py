@@ -46,6 +46,7 @@ _EMPTY = (
 )
 _HINT = "Speeds are in tokens a second. Select several rows to compare them."
 _SHORT = {"slider": "Slider", "micro-batch": "Micro-batch", "threads": "Threads"}
+_PLACEHOLDERS = {"": "Values to sweep", "slider": "From the first that fits, or type values"}
 _STEPS = 1000
 
 
@@ -72,6 +73,7 @@ class BenchmarksTab(QWidget):
     def __init__(self, document: Document, running: Running, theme: Theme) -> None:
         super().__init__()
         self._document = document
+        self._balance = True
         self._reading = Latest(document.tasks)
         self.job = BenchmarkJob(document, running)
         self.results: list[Result] = []  # newest first, as in the table
@@ -135,6 +137,10 @@ class BenchmarksTab(QWidget):
     def _series(self, series: str) -> list[Result]:
         return [result for result in self.results if result.series == series]
 
+    def set_balance(self, balance: bool) -> None:
+        """Whether a slider sweep re-cuts the layer split, as the slider itself does."""
+        self._balance = balance
+
     def stop(self) -> None:
         """End the benchmark's processes, and wait for that."""
         self.job.cancel(wait=True)
@@ -146,7 +152,7 @@ class BenchmarksTab(QWidget):
         document, sweep = self._document, self.sweep.currentData()
         try:
             values = bench.parse_values(self.values.text())
-            points = bench.sweep_points(document.plan, sweep, values, document.known)
+            points = bench.sweep_points(document.plan, sweep, values, document.known, self._balance)
             self.job.start(points, bench.Workload(repeats=self.repeats.value()))
         except InputError as error:
             self.status.say(str(error), "error")
@@ -254,8 +260,10 @@ class BenchmarksTab(QWidget):
         self.sweep.setEnabled(not busy)
         self.repeats.setEnabled(not busy)
         self.values.setEnabled(bool(sweep) and not busy)
-        usual = bench.default_values(self._document.plan, sweep) if sweep else []
-        self.values.setPlaceholderText(", ".join(map(str, usual)) or "Values to sweep")
+        usual = _PLACEHOLDERS.get(sweep) or ", ".join(
+            map(str, bench.default_values(self._document.plan, sweep))
+        )
+        self.values.setPlaceholderText(usual)
         self.apply_best.setEnabled(bench.best(self.shown) is not None)
         self.apply.setEnabled(len(self.selected) == 1)
         self.delete.setEnabled(bool(self.selected))

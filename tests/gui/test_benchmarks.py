@@ -1,0 +1,87 @@
+import psutil
+import pytest
+from PySide6.QtCore import Qt
+from PySide6.QtTest import QTest
+
+from layerdeck.tune import history
+from layerdeck_gui.running import State
+
+
+def start(app, sweep="This plan", values="", repeats=2):
+    tab = app.space.benchmarks
+    app.space.show_tab("Benchmarks")
+    tab.sweep.setCurrentText(sweep)
+    QTest.keyClicks(tab.values, values)
+    tab.repeats.setValue(repeats)
+    app.press("Start", tab)
+    return tab
+
+
+def click_row(app, position, modifier=Qt.KeyboardModifier.NoModifier):
+    view = app.space.benchmarks.table
+    centre = view.visualItemRect(view.topLevelItem(position)).center()
+    QTest.mouseClick(view.viewport(), Qt.MouseButton.LeftButton, modifier, centre)
+
+
+def test_sweep_compare_apply_and_delete(demo):
+    demo.document.change_settings("One thread", threads=1)
+    demo.run()
+    before, recorded = demo.plan, []
+    demo.space.benchmarks.recorded.connect(lambda: recorded.append(demo.running.state))
+    values = [n for n in (1, 2, 3) if n != before.cpu_experts][:2]
+    tab = start(demo, "Sweep slider", ",".join(map(str, values)))
+    assert tab.empty.isVisible()
+    demo.until(lambda: not tab.job.benchmark)
+    assert recorded == [State.IDLE] * 2
+    assert [r.error for r in tab.results] == ["", ""]
+    speeds = {r.value: r.generation.mean for r in tab.results}
+    assert tab.charts[0].series[0].ys == [speeds[value] for value in values]
+    assert not tab.empty.isVisible()
+
+    demo.press("Apply the best", tab)
+    assert demo.plan.cpu_experts == max(speeds, key=speeds.get)
+    demo.document.step(forward=False)
+    assert demo.plan == before
+
+    click_row(demo, 0)
+    click_row(demo, 1, Qt.KeyboardModifier.ControlModifier)
+    assert tab.comparison.isVisible()
+    (line,) = tab.comparison.findItems("CPU expert layers", Qt.MatchFlag.MatchExactly)
+    assert [int(line.text(n)) for n in (1, 2)] == values
+
+    click_row(demo, 1)
+    demo.press("Apply", tab)
+    assert demo.plan.cpu_experts == values[0]
+    demo.press("Delete", tab)
+    demo.idle()
+    assert [r.value for r in history.results_for(before.model)] == values[1:]
+    demo.document.open(before)
+    demo.idle()
+    assert [r.value for r in tab.results] == values[1:]
+
+
+@pytest.mark.parametrize("how", ["cancel", "close"])
+def test_stopping_ends_its_processes(app, tiny_path, how):
+    app.open(tiny_path)
+    app.confirmed()
+    runners, make_runner = [], app.running.make_runner
+    app.running.make_runner = lambda *given: runners.append(make_runner(*given)) or runners[-1]
+    tab = start(app, repeats=100)
+    app.until(lambda: runners and runners[-1].loaded)
+    pids = runners[-1].pids
+    if how == "cancel":
+        app.press("Cancel", tab)
+        app.idle()
+        assert "Cancelled" in tab.status.text()
+    else:
+        app.window.close()
+    assert not any(map(psutil.pid_exists, pids))
+    assert history.results_for(app.plan.model) == []
+
+
+def test_a_plan_that_cannot_run_says_why(app):
+    app.open("sample:gpt-oss-120b")
+    tab = start(app)
+    app.until(lambda: not tab.job.benchmark)
+    assert "planned but not run" in tab.status.text()
+    assert tab.results == []

@@ -1,0 +1,178 @@
+import json
+import statistics
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from layerdeck.base.errors import InputError
+from layerdeck.engine.embedded import EmbeddedRunner
+from layerdeck.hardware.machine import Machine, described, host, parse_device, with_loopback_devices
+from layerdeck.memory.instant import estimate
+from layerdeck.plan.edits import change_settings, new_plan
+from layerdeck.plan.file import plan_to_text
+from layerdeck.plan.settings import Settings
+from layerdeck.tune import history
+from layerdeck.tune.balance import slide
+from layerdeck.tune.bench import Benchmark, Workload, best, parse_values, sweep_points
+from layerdeck.tune.compare import side_by_side
+from layerdeck.tune.history import Rate, Result
+from layerdeck.tune.speed import TokenTime
+
+SMALL = Workload(16, 4, 3)
+TIME = TokenTime(0.03, 0.02)
+
+
+@pytest.fixture
+def plan(tiny):
+    return new_plan(tiny, Machine(host()), Settings(context=1024, threads=1))
+
+
+class Watched(EmbeddedRunner):
+    """The real engine, with a record of what it was asked."""
+
+    def __init__(self, plan):
+        super().__init__(plan)
+        self.replies = []
+
+    def time(self, prompt_tokens, new_tokens):
+        self.replies.append(super().time(prompt_tokens, new_tokens))
+        return self.replies[-1]
+
+
+def result_of(plan, speed=10.0, **changes):
+    made = Result(plan_to_text(plan), plan.model.fingerprint, history.setup_of(plan))
+    measured = {"prompt": Rate(100, 1), "generation": Rate(speed, 0.5), "predicted": TIME}
+    return replace(made, **measured | changes)
+
+
+def test_a_crashed_point_is_recorded_and_the_sweep_goes_on(plan):
+    runners, progress = [], []
+
+    def make_runner(point):
+        runners.append(Watched(point))
+        return runners[-1]
+
+    def kill_the_first(done):
+        progress.append(done)
+        if len(runners) == 1 and len(runners[0].replies) == 2 and done < 0.5:
+            psutil.Process(runners[0].pids[0]).kill()
+
+    points = sweep_points(plan, "micro-batch", [32, 64])
+    crashed, measured = Benchmark(points, SMALL, make_runner).run(kill_the_first)
+    assert "engine" in crashed.error
+    assert crashed.generation is None
+    assert best([crashed, measured]) is measured
+    assert measured.plan(plan.model) == change_settings(plan, micro_batch=64)
+    assert runners[1].plan.context == 1024
+    _warm_up, *timed = (reply.speed for reply in runners[1].replies)
+    assert len(timed) == 3
+    assert measured.generation == pytest.approx((statistics.mean(timed), statistics.stdev(timed)))
+    assert progress == sorted(progress)
+    assert progress[-1] == 1
+    assert not any(psutil.pid_exists(runner.pids[0]) for runner in runners)
+
+
+def test_cancel_ends_the_runner_and_records_no_failure(plan):
+    runners = []
+
+    def make_runner(point):
+        runners.append(EmbeddedRunner(point))
+        return runners[-1]
+
+    benchmark = Benchmark(sweep_points(plan, "threads", [1, 2]), SMALL, make_runner)
+    assert list(benchmark.run(lambda done: done > 0.2 and benchmark.cancel())) == []
+    assert [psutil.pid_exists(runner.pids[0]) for runner in runners] == [False]
+
+
+def test_points_and_their_shared_workload(plan):
+    split = new_plan(plan.model, with_loopback_devices(plan.machine, 2), plan.settings)
+    positions = [point.plan.cpu_experts for point in sweep_points(split, "slider")]
+    assert (positions[0], positions[-1]) == (0, plan.model.layer_count)
+    roomy = sweep_points(change_settings(plan, context=8192), "micro-batch", [64, 4096])
+    assert roomy[1].plan.settings.batch == 4096
+    assert Workload().sized_for(roomy).prompt_tokens == 4096
+    tight = Workload().sized_for(sweep_points(change_settings(plan, context=512, slots=2)))
+    assert tight.prompt_tokens + tight.tokens < 256
+
+
+def test_a_slider_sweep_starts_where_the_plan_first_fits(tiny):
+    machine = described([parse_device(f"CUDA0={(1024 << 20) + tiny.nbytes * 3 // 4}B")])
+    plan = slide(new_plan(tiny, machine, Settings(context=256)), tiny.layer_count)
+    fitting = [
+        n for n in range(tiny.layer_count + 1) if estimate(slide(plan, n), None).usage["CUDA0"].fits
+    ]
+    assert 0 < fitting[0] == sweep_points(plan, "slider")[0].value
+
+
+@pytest.mark.parametrize(
+    ("attempt", "words"),
+    [
+        (lambda plan: sweep_points(plan, "slider"), "CPU alone"),
+        (lambda plan: sweep_points(plan, "", [1]), "need a sweep"),
+        (lambda plan: sweep_points(plan, "micro-batch", [0]), "must be from 1"),
+        (lambda plan: Workload(1024).sized_for(sweep_points(plan)), "context of 1,024"),
+        (lambda plan: parse_values("1,two"), "whole numbers"),
+    ],
+)
+def test_refusals(plan, attempt, words):
+    with pytest.raises(InputError, match=words):
+        attempt(plan)
+
+
+def test_the_best_micro_batch_is_the_one_with_the_fastest_prompt(plan):
+    pair = [result_of(plan, 20), result_of(plan, 10, prompt=Rate(300, 1))]
+    assert best(pair) is pair[0]
+    assert best([replace(r, sweep="micro-batch") for r in pair]).id == pair[1].id
+
+
+def test_a_version_1_history_opens_and_damaged_entries_are_passed_over(plan):
+    entry = {
+        "id": "a",
+        "model": plan.model.fingerprint,
+        "setup": "CPU (This computer), 1 threads",
+        "runner": "",
+        "date": "2026-12-25T10:00:00+00:00",
+        "prompt": {"mean": 100.0, "spread": 2.0},
+        "generation": {"mean": 10.0, "spread": 0.5},
+        "predicted": {"host": 0.03, "rest": 0.02},
+        "plan": plan_to_text(plan),
+    }
+    damaged = [7, None, entry | {"generation": "fast"}, {"model": entry["model"], "id": []}]
+    damaged.append(entry | {"generation": {"mean": float("nan"), "spread": 0}})
+    history.store.path.parent.mkdir(parents=True, exist_ok=True)
+    history.store.path.write_text(json.dumps({"version": 1, "results": [*damaged, entry]}))
+    (kept,) = history.results_for(plan.model)
+    assert (kept.generation, kept.plan(plan.model)) == (Rate(10, 0.5), plan)
+    assert history.calibration_for(plan).speed(TIME).likely == pytest.approx(10)
+
+    added = result_of(plan)
+    history.keep(added)
+    history.delete({"a"})
+    assert history.results_for(plan.model) == [added]
+
+
+def test_calibration_follows_devices_threads_and_runner_but_not_free_memory(plan):
+    history.keep(result_of(plan))
+    fuller = replace(plan, machine=Machine(replace(plan.machine.cpu, capacity=1 << 30)))
+    assert history.calibration_for(fuller).host == pytest.approx(2)
+    other = replace(plan, machine=with_loopback_devices(plan.machine, 1))
+    assert not history.calibration_for(other).runs
+    assert not history.calibration_for(change_settings(plan, threads=2)).runs
+    assert not history.calibration_for(plan, "llama-server").runs
+
+
+def test_replies_calibrate_but_are_bounded_and_not_listed(plan, monkeypatch):
+    monkeypatch.setattr(history, "KEPT_REPLIES", 2)
+    for speed in (99, 5, 5, 0):
+        history.record_reply(plan, TIME, speed)
+    assert history.calibration_for(plan).speed(TIME).likely == pytest.approx(5)
+    assert history.results_for(plan.model) == []
+
+
+def test_a_comparison_lists_only_what_differs(plan):
+    other = change_settings(plan, cache_k="q8_0")
+    rows = side_by_side([result_of(plan), result_of(other, 12)], plan.model)
+    assert list(rows) == ["Generation", "Prompt", "Cache k"]
+    assert rows["Generation"] == ["10.0 ± 0.5", "12.0 ± 0.5 (+20%)"]
+    assert rows["Cache k"] == ["f16", "q8_0"]
