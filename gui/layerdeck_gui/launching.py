@@ -1,5 +1,8 @@
 """What pressing Run does: start the plan, or say why it can't run here and offer what can."""
 
+from functools import partial
+
+from layerdeck.engine.programs import known_servers
 from layerdeck.engine.runner import run_obstacle
 from layerdeck.hardware.machine import Machine, with_loopback_devices
 from layerdeck.model import samples
@@ -21,7 +24,9 @@ class Launcher:
 
     def launch(self) -> None:
         self._banner.hide()
-        if all(device.endpoint for device in self._document.plan.listed):
+        if not self._document.plan.model.files or all(
+            device.endpoint for device in self._document.plan.listed
+        ):
             self._check(Machine(self._document.plan.machine.cpu))
         else:
             self._document.tasks.run(self._machines.runnable, self._check)
@@ -42,7 +47,13 @@ class Launcher:
         stand_ins = with_loopback_devices(
             Machine(here.cpu, name="Loopback"), len(plan.devices), here.cpu.capacity
         )
+        own: list[Offer] = [
+            ("Use my llama-server", partial(self._machines.use_server, program))
+            for program in known_servers()[:1]
+            if not self._machines.server
+        ]
         return [
+            *own,
             (f"Run on {where}", lambda: self._run_on(here)),
             ("Run on loopback devices", lambda: self._run_on(stand_ins)),
         ]

@@ -11,6 +11,7 @@ from layerdeck_gui.common.widgets import column, holding
 from layerdeck_gui.document import Document
 from layerdeck_gui.exchange import Exchange
 from layerdeck_gui.files import Files
+from layerdeck_gui.fitting import Fitting
 from layerdeck_gui.launching import Launcher
 from layerdeck_gui.machines import Machines
 from layerdeck_gui.menus import Menus
@@ -33,11 +34,12 @@ class Window(QMainWindow):
         self.document = Document(self.tasks)
         self.running = Running(self.tasks)
         self.banner = Banner(self, self.theme)
-        self.machines = Machines(self, self.document)
+        self.machines = Machines(self, self.document, self.running)
         self.files = Files(self, self.document, self.machines)
         self.launcher = Launcher(
             self.document, self.running, self.machines, self.files, self.banner
         )
+        self.fitting = Fitting(self.document, self.banner)
         self.start = StartPage(self.theme, lambda: self.files.earlier_work()[:_LINKS_ON_START_PAGE])
         self.workspace = Workspace(self.document, self.running, self.theme)
         self.exchange = Exchange(self, self.document, self.files, self.machines, self.workspace)
@@ -63,6 +65,10 @@ class Window(QMainWindow):
         self.start.chosen.connect(self.files.open)
         self.start.open.clicked.connect(self.files.ask_and_open)
         self.workspace.lanes.edit_requested.connect(self.machines.edit)
+        header.fit.clicked.connect(lambda: self.fitting.fit())
+        self.workspace.notes.fit_requested.connect(lambda: self.fitting.fit())
+        self.fitting.fill_menu(header.fit_menu)
+        self.fitting.busy_changed.connect(header.show_fitting)
         self.machines.attach(header.machine_menu)
         header.export.clicked.connect(self.exchange.export)
         self.start.paste.clicked.connect(lambda: self.exchange.import_text())
@@ -108,6 +114,7 @@ class Window(QMainWindow):
         for splitter in self.findChildren(QSplitter) if self.document.is_open else ():
             self._layout.setValue(splitter.objectName(), splitter.saveState())
         self._layout.sync()
+        self.workspace.benchmarks.stop()
         self.running.stop(wait=True)
         self.document.close()
         self.tasks.close()

@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QSplitter, QTabWidget, QWidget
 
 from layerdeck_gui.charts.buffers import BuffersChart
 from layerdeck_gui.charts.context import ContextChart
+from layerdeck_gui.charts.speed import SpeedChart
 from layerdeck_gui.charts.timeline import BuffersTimeline, SystemTimeline
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Card, ElidedLabel, column, holding, named, row
@@ -18,6 +19,8 @@ from layerdeck_gui.placement.lanes import Lanes
 from layerdeck_gui.placement.layer_map import LayerMap
 from layerdeck_gui.placement.slider import ExpertSlider
 from layerdeck_gui.running import Running, State
+from layerdeck_gui.speeds import Speeds
+from layerdeck_gui.tabs.benchmarks import BenchmarksTab
 from layerdeck_gui.tabs.chat import ChatTab
 from layerdeck_gui.tabs.log import LogTab
 from layerdeck_gui.tabs.metadata import MetadataTab
@@ -51,7 +54,8 @@ class Workspace(QWidget):
         self._document, self._running = document, running
         dragger = self.dragger = Dragger(document)
         self.header = Header(document, running, theme)
-        self.slider = ExpertSlider(document, theme)
+        self.speeds = Speeds(document, running)
+        self.slider = ExpertSlider(document, self.speeds, theme)
         self.map = LayerMap(document, theme, dragger)
         self.hint = ElidedLabel(_HINT, "muted")
         self.lanes = Lanes(document, theme, dragger)
@@ -63,13 +67,18 @@ class Workspace(QWidget):
         self.context = ContextChart(document, theme)
         self.timeline, self.system = BuffersTimeline(running, theme), SystemTimeline(running, theme)
         self.chat, self.log = ChatTab(running, theme), LogTab(running)
+        self.speed = SpeedChart(document, self.speeds, self.slider, theme)
+        self.benchmarks = BenchmarksTab(document, running, theme)
+        self.benchmarks.recorded.connect(self.speeds.reload)
         self.pages = {
             "Tensors": self.tensors,
             "Metadata": self.metadata,
             "Rules": self.rules,
             "Memory": _side_by_side(self.buffers, self.context),
+            "Speed": holding(row(self.speed, margin=4)),
             "Live": _side_by_side(self.timeline, self.system),
             "Chat": _side_by_side(self.chat, BuffersTimeline(running, theme)),
+            "Benchmarks": self.benchmarks,
             "Log": self.log,
         }
         self.tabs = named(QTabWidget(), "Details")

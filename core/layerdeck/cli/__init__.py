@@ -8,13 +8,15 @@ import click
 
 from layerdeck import __version__
 from layerdeck.base.errors import InputError, LayerdeckError
-from layerdeck.cli import browse, export, plan, run
+from layerdeck.cli import bench, browse, export, fit, plan, run
 from layerdeck.cli.output import printable
 
 _EXAMPLES = """\b
 Examples:
   layerdeck inspect sample:gpt-oss-120b
   layerdeck plan model.gguf --device CUDA0=24GiB -- -c 32768 --n-cpu-moe 20
+  layerdeck fit model.gguf --save my-plan.toml -- -c 32768
+  layerdeck export my-plan.toml --to llama-swap -o config.yaml
   layerdeck run sample:tiny --loopback 2 --prompt Hello
 
 Exit status: 0 done; 1 nothing fits, or the run failed; 2 bad input.
@@ -27,7 +29,15 @@ def layerdeck() -> None:
     """Place the layers of a GGUF model on CPU, GPUs and NPUs, and see every buffer first."""
 
 
-for _command in (browse.inspect, browse.devices, plan.plan, export.export, run.run):
+for _command in (
+    browse.inspect,
+    browse.devices,
+    plan.plan,
+    fit.fit,
+    export.export,
+    run.run,
+    bench.bench,
+):
     layerdeck.add_command(_command)
 
 

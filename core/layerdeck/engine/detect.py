@@ -11,6 +11,7 @@ from layerdeck.hardware import backends, catalogue, hexagon, nvml
 from layerdeck.hardware.machine import Device, Machine, Origin, host
 
 THIS_COMPUTER = "This computer"
+_RPC_SECONDS = 15
 
 
 def engine_info() -> EngineInfo:
@@ -62,8 +63,11 @@ def detect_machine(info: EngineInfo | None = None) -> Machine:
 
 def with_rpc_server(machine: Machine, endpoint: str) -> Machine:
     """Connect to a server once, and add its devices with their free memory."""
+    busy = f"{endpoint} gave no answer in {_RPC_SECONDS} s; it serves one client at a time."
     with Worker() as worker:
-        found: Sequence[FoundDevice] = worker.call("describe_rpc", [endpoint])
+        found: Sequence[FoundDevice] = worker.call_within(
+            _RPC_SECONDS, busy, "describe_rpc", [endpoint]
+        )
     known = [device for device in machine.devices if device.endpoint == endpoint]
     for index, entry in enumerate(found):
         name = known[index].name if index < len(known) else machine.free_name(backends.RPC)

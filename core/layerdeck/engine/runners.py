@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from layerdeck.engine.embedded import EmbeddedRunner
 from layerdeck.engine.runner import Runner, ignore
+from layerdeck.engine.server import ServerRunner
 from layerdeck.plan.plan import Plan
 
 
@@ -11,4 +12,4 @@ def make_runner(
     plan: Plan, on_log: Callable[[str], None] = ignore, server: str | None = None
 ) -> Runner:
     """The user's llama-server if one is given, else the embedded engine."""
-    return EmbeddedRunner(plan, on_log)
+    return ServerRunner(plan, server, on_log) if server else EmbeddedRunner(plan, on_log)

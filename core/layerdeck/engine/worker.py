@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -84,6 +85,19 @@ class Worker:
                     raise value
                 if on_event:
                     on_event(kind, value)
+
+    def call_within(self, seconds: float, overdue: str, job: str, *arguments: Any) -> Any:
+        """A call that ends the worker, and raises `overdue`, if it takes too long."""
+        watchdog = threading.Timer(seconds, self._process.kill)
+        watchdog.daemon = True
+        deadline = time.monotonic() + seconds
+        watchdog.start()
+        try:
+            return self.call(job, *arguments)
+        except EngineError as error:
+            raise (EngineError(overdue) if time.monotonic() >= deadline else error) from None
+        finally:
+            watchdog.cancel()
 
     def call_if_idle(self, job: str) -> Any | None:
         if not self._calling.acquire(blocking=False):

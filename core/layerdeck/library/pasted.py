@@ -50,6 +50,7 @@ def similar_sample(flags: Flags) -> Model | None:
 def with_named_devices(machine: Machine, flags: Flags, remarks: list[str]) -> Machine:
     """Add a virtual device for each that the text names and the machine lacks."""
     names = [*(flags.placement.get("devices") or ()), *(rule.buffer for rule in flags.overrides)]
+    names = [name for name in names if name.upper() != "CPU"]
     if not machine.devices and not names and not flags.rpc and flags.placement.get("n_gpu_layers"):
         count = max(len(flags.placement.get("tensor_split", ())), 1)
         names = [f"CUDA{index}" for index in range(count)]

@@ -44,7 +44,16 @@ class Header(QWidget):
         self.run = Button("Run", running.toggle, "primary", "Load the plan and chat (Ctrl+R)")
         self.progress = named(QProgressBar(maximum=1000, textVisible=False), "Loading")
         self.progress.setFixedWidth(110)
-        self.buttons = row(self.machine.with_icon(theme, "desktop-tower"), self.run, self.export)
+        self.fit = Button(
+            "Fit", hint="Find the fastest placement that fits, around your pins (Ctrl+F)"
+        )
+        self.fit_menu = QMenu(self)
+        goals = Button("", look="icon", hint="Other goals for Fit").with_icon(theme, "chevron-down")
+        goals.setMenu(self.fit_menu)
+        fitting = row(self.fit.with_icon(theme, "auto-fix"), goals, spacing=0)
+        self.buttons = row(
+            self.machine.with_icon(theme, "desktop-tower"), fitting, self.run, self.export
+        )
         names = column(self.title, self.facts, spacing=0)
         self.setLayout(row((names, 1), self.progress, self.certainty, self.buttons, spacing=10))
         document.figures_changed.connect(self._show)
@@ -61,6 +70,9 @@ class Header(QWidget):
         sure = word != "instant"
         self.certainty.say(f"{'●' if sure else '○'} {word}", "good" if sure else "muted")
         self.certainty.setToolTip(tip(_CERTAINTY[word]))
+
+    def show_fitting(self, busy: bool) -> None:
+        self.fit.setText("Fitting…" if busy else "Fit")
 
     def _show_state(self) -> None:
         text, icon = _RUN_LOOKS[self._running.state]

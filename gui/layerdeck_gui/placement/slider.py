@@ -3,18 +3,19 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtCore import QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen
-from PySide6.QtWidgets import QSlider, QWidget
+from PySide6.QtWidgets import QCheckBox, QSlider, QWidget
 
 from layerdeck.base.units import format_size
 from layerdeck.memory.limits import lowest_fitting
-from layerdeck.plan.edits import set_cpu_experts
 from layerdeck.plan.plan import Plan
+from layerdeck.tune.balance import can_balance, slide
 from layerdeck_gui.common.tasks import Latest
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, row, tip
 from layerdeck_gui.document import Document
+from layerdeck_gui.speeds import Speeds
 
 _RADIUS = 8
 _HINT = (
@@ -71,42 +72,73 @@ class MarkedSlider(QSlider):
 
 
 class ExpertSlider(QWidget):
-    def __init__(self, document: Document, theme: Theme) -> None:
+    marked = Signal()
+
+    def __init__(self, document: Document, speeds: Speeds, theme: Theme) -> None:
         super().__init__()
-        self._document = document
+        self._document, self._speeds = document, speeds
         self._searching = Latest(document.tasks)
-        self._searched: Plan | None = None
+        self._searched: object = None
         self._gesture: object = None
         self.slider = MarkedSlider(theme)
         self.slider.setAccessibleName("Experts on CPU")
         self.slider.setToolTip(tip(_HINT))
         self.moves = ElidedLabel()
         self.lowest = Button("", self._go_to_mark, "link", "Set the slider to this value")
-        heading = row(Label("Experts on CPU", "strong"), (self.moves, 1), self.lowest, spacing=10)
-        self.setLayout(column(heading, self.slider, spacing=0))
+        self.speed = ElidedLabel(tone="muted", right=True)
+        self.even = QCheckBox("Keep devices even")
+        self.even.setChecked(True)
+        self.even.setToolTip(
+            tip("Re-cut the layer split as the slider moves, so that no device overflows first.")
+        )
+        self.even.toggled.connect(self._search_again)
+        heading = row(
+            Label("Experts on CPU", "strong"),
+            (self.moves, 1),
+            (self.speed, 1),
+            self.lowest,
+            spacing=10,
+        )
+        self.setLayout(column(heading, row((self.slider, 1), self.even), spacing=0))
+        speeds.changed.connect(self._show_speed)
+        document.figures_changed.connect(self._show_speed)
         self.slider.sliderPressed.connect(self._begin_sweep)
         self.slider.valueChanged.connect(self._slide)
         document.plan_changed.connect(self._show_plan)
         document.settled.connect(self._search)
 
-    def _plan_maker(self) -> Callable[[int], Plan]:
-        plan = self._document.plan
-        return lambda value: set_cpu_experts(plan, value)
+    def plan_maker(self) -> Callable[[int], Plan]:
+        """The plan at any slider value. The function is safe on any thread."""
+        plan, known, even = self._document.plan, self._document.known, self.even.isChecked()
+        return lambda value: slide(plan, value, known, even)
+
+    def _show_speed(self) -> None:
+        speed = self._speeds.of(self._document.plan)
+        self.speed.setText(str(speed) if speed else "")
+
+    def _search_again(self) -> None:
+        self._searched = None
+        self._search()
 
     def _begin_sweep(self) -> None:
         self._gesture = object()
 
     def _slide(self, value: int) -> None:
         gesture = self._gesture if self.slider.isSliderDown() else None
-        self._document.edit(self._plan_maker()(value), f"Set experts on CPU to {value}", gesture)
+        self._document.edit(self.plan_maker()(value), f"Set experts on CPU to {value}", gesture)
 
     def _go_to_mark(self) -> None:
         if self.slider.mark is not None:
             self._slide(self.slider.mark)
 
-    def _subject(self) -> Plan:
+    def _subject(self) -> tuple[Plan, int]:
         """The plan without what the slider itself changes."""
-        return replace(self._document.plan, cpu_experts=0)
+        plan = self._document.plan
+        shares = plan.shares
+        if self.even.isChecked() and can_balance(plan):
+            # The cut is the slider's too; only which devices have a share is not.
+            shares = tuple(min(share, 1) for share in shares)
+        return replace(plan, cpu_experts=0, pins=plan.hand_pins, shares=shares), sum(plan.shares)
 
     def _show_plan(self) -> None:
         plan, model = self._document.plan, self._document.plan.model
@@ -115,14 +147,13 @@ class ExpertSlider(QWidget):
         self.slider.setValue(plan.cpu_experts)
         self.slider.blockSignals(False)
         self.slider.setEnabled(model.is_moe)
+        self.even.setVisible(model.is_moe and can_balance(plan))
         if self._subject() != self._searched:
             self._searched = None
             self._searching.cancel()
             self._show_mark(None, "")
         if not model.is_moe:
-            text = (
-                "This model is dense: it has no experts. Drag layers or the Dense FFN row instead."
-            )
+            text = "A dense model has no experts; drag layers instead."
             self.moves.say(text, "muted")
             return
         experts = [t for layer in model.layers[: plan.cpu_experts] for t in layer if t.is_expert]
@@ -135,7 +166,7 @@ class ExpertSlider(QWidget):
         document = self._document
         if self._searched or not document.confirmed or not document.plan.model.is_moe:
             return
-        self._searched, make, top = self._subject(), self._plan_maker(), self.slider.maximum()
+        self._searched, make, top = self._subject(), self.plan_maker(), self.slider.maximum()
 
         def search(check: Callable[[], None]) -> int | None:
             def at(value: int) -> Plan:
@@ -148,6 +179,7 @@ class ExpertSlider(QWidget):
 
     def _found(self, value: int | None) -> None:
         self._show_mark(value, "no value fits" if value is None else f"▲ fits from {value}")
+        self.marked.emit()
 
     def _show_mark(self, value: int | None, text: str) -> None:
         self.slider.mark = value

@@ -1,7 +1,7 @@
 """The Chat tab. Replies are shown as plain text, whatever they hold."""
 
 from PySide6.QtGui import QFont, QTextCharFormat, QTextCursor
-from PySide6.QtWidgets import QDoubleSpinBox, QPlainTextEdit, QSpinBox, QWidget
+from PySide6.QtWidgets import QApplication, QDoubleSpinBox, QPlainTextEdit, QSpinBox, QWidget
 
 from layerdeck.base.units import plural
 from layerdeck.engine.messages import Message, Reply
@@ -31,9 +31,14 @@ class ChatTab(QWidget):
         self.limit.setValue(256)
         self.limit.setToolTip("The most tokens in one reply.")
         self.limit.setAccessibleName("Most tokens")
+        self.address = Button("", self._copy_address, "link", "Copy the OpenAI-compatible address")
         forget = Button("", self._clear, "icon", "New conversation").with_icon(theme, "broom")
         options = row((self.speed, 1), self.temperature, self.limit, forget)
-        self.setLayout(column((self.transcript, 1), row(self.input, self.send), options, spacing=4))
+        self.setLayout(
+            column(
+                self.address, (self.transcript, 1), row(self.input, self.send), options, spacing=4
+            )
+        )
         self.input.returnPressed.connect(self._send)
         running.state_changed.connect(self._show_state)
         running.wrote.connect(self._write)
@@ -47,10 +52,14 @@ class ChatTab(QWidget):
         self.transcript.setPlaceholderText(_PLACEHOLDERS.get(state, "Ask it something."))
         self.send.setText("Stop" if state is State.REPLYING else "Send")
         self.send.setEnabled(state not in _PLACEHOLDERS)
-        if state is State.READY and not self.messages and self._running.runner:
-            address = self._running.runner.address
-            self.speed.setText(f"OpenAI-compatible API: {address}" if address else "")
+        address = self._running.runner.address if self._running.runner else ""
+        self.address.setText(f"OpenAI-compatible API at {address}")
+        self.address.setVisible(bool(address))
+        if state is State.READY and not self.messages:
             self.input.setFocus()
+
+    def _copy_address(self) -> None:
+        QApplication.clipboard().setText(self.address.text().split()[-1])
 
     def _clear(self) -> None:
         if self._running.state is not State.REPLYING:

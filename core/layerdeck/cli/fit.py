@@ -1,0 +1,74 @@
+"""The fit command."""
+
+from dataclasses import replace
+
+import click
+
+from layerdeck.cli.options import USAGE, json_option, remarks, save_option, with_request
+from layerdeck.cli.plan import fitter_option, show
+from layerdeck.formats.arguments import plan_arguments
+from layerdeck.library.assemble import Assembled, Request, assemble
+from layerdeck.memory.confirmed import Sizer
+from layerdeck.memory.note import Note
+from layerdeck.plan.file import save_plan
+from layerdeck.plan.plan import Plan, pairs
+from layerdeck.plan.rules import inspect_rules
+from layerdeck.tune import goals
+from layerdeck.tune.history import calibration_for
+from layerdeck.tune.speed import token_time
+
+
+def _with_typed_pins(assembled: Assembled) -> Plan:
+    """Every -ot rule pins, even one that the slider or a home would have explained."""
+    plan = assembled.plan
+    pins = {
+        plan.model.tensors[index].name: plan.machine[report.rule.buffer].name
+        for report in inspect_rules(assembled.spec.overrides, plan.model)
+        if report.rule.cpu_experts is None
+        for index in report.won
+        if not plan.model.tensors[index].unused
+    }
+    return replace(plan, pins=pairs(pins), fitted_pins=())
+
+
+@click.command(
+    options_metavar=USAGE,
+    epilog="Example: layerdeck fit sample:gpt-oss-120b --device CUDA0=12GiB --device CPU=64GiB "
+    "-- -c 32768",
+)
+@with_request
+@click.option(
+    "--goal",
+    type=click.Choice(list(goals.GOALS)),
+    default="generation",
+    show_default=True,
+    help="prompt may change the micro-batch, and context the context.",
+)
+@click.option("--unpin", is_flag=True, help="Let Fit move pinned tensors too.")
+@fitter_option
+@json_option
+@save_option
+def fit(
+    request: Request, goal: str, unpin: bool, as_fitter: bool, as_json: bool, save: str | None
+) -> int:
+    """Find the fastest placement that fits, around your pins."""
+    with Sizer(as_fitter) as sizer:
+        sizer.dry_runner.worker()  # starts while the model is read
+        assembled = assemble(request)
+        plan = _with_typed_pins(assembled) if request.typed.overrides else assembled.plan
+        fitted = goals.fit(sizer, plan, goal, unpin)
+    figures = fitted.figures
+    calibration = calibration_for(figures.plan, request.server or "")
+    speed = calibration.speed(token_time(figures.plan, figures.layer_context))
+    if figures.fits:
+        notes = [Note("info", " ".join((*fitted.changes, f"About {speed}.")))]
+    else:
+        ways = "; ".join(label for label, _ in fitted.ways_out)
+        notes = [Note("error", fitted.shortfall + f" It would fit with: {ways}." * bool(ways))]
+    if save and figures.fits:
+        save_plan(figures.plan, save)
+    ways_out = [{"label": label, "args": plan_arguments(p).words} for label, p in fitted.ways_out]
+    show(figures, [*remarks(assembled), *notes], as_json, speed=speed._asdict(), ways_out=ways_out)
+    if not figures.fits:
+        click.echo(f"layerdeck: {fitted.shortfall}", err=True)
+    return int(not figures.fits)

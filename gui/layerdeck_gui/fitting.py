@@ -1,0 +1,62 @@
+"""The Fit button: one search in the background, one undo step, and what it changed."""
+
+from functools import partial
+
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtWidgets import QMenu
+
+from layerdeck.plan.plan import Plan
+from layerdeck.tune.goals import GOALS, Fitted, fit
+from layerdeck_gui.common.tasks import Latest
+from layerdeck_gui.document import Document
+from layerdeck_gui.panels.banner import Banner, Offer
+
+
+class Fitting(QObject):
+    busy_changed = Signal(bool)
+
+    def __init__(self, document: Document, banner: Banner) -> None:
+        super().__init__()
+        self._document, self._banner = document, banner
+        self._searching = Latest(document.tasks)
+        document.plan_changed.connect(self._abandon)
+
+    def fill_menu(self, menu: QMenu) -> None:
+        for goal, title in GOALS.items():
+            menu.addAction(f"Fit for {title.lower()}", partial(self.fit, goal))
+        menu.addSeparator()
+        menu.addAction("Release the pins, then fit", partial(self.fit, unpin=True))
+
+    def _abandon(self) -> None:
+        """A result for a plan that the user has since changed would undo their edit."""
+        self._searching.cancel()
+        self.busy_changed.emit(False)
+
+    def fit(self, goal: str = "generation", unpin: bool = False) -> None:
+        search = partial(fit, self._document.sizer, self._document.plan, goal, unpin)
+        self._banner.hide()
+        self.busy_changed.emit(True)
+        self._searching.submit(search, self._show, self._fail)
+
+    def _fail(self, message: str) -> None:
+        self.busy_changed.emit(False)
+        self._banner.say("error", f"Fit needs the engine's figures. {message}")
+
+    def _apply(self, plan: Plan) -> None:
+        self._document.edit(plan, "Fit")
+
+    def _show(self, fitted: Fitted) -> None:
+        self.busy_changed.emit(False)
+        if fitted.figures.fits:
+            self._apply(fitted.figures.plan)
+            self._banner.say(
+                "good", " ".join(fitted.changes) or "This placement is the best already."
+            )
+            return
+        offers: list[Offer] = [
+            (label, partial(self._apply, plan)) for label, plan in fitted.ways_out
+        ]
+        if self._document.plan.hand_pins:
+            offers.append(("Release the pins", partial(self.fit, unpin=True)))
+        advice = "These would fit:" if fitted.ways_out else "Try a smaller quant, or more memory."
+        self._banner.say("error", f"{fitted.shortfall} {advice}", offers)

@@ -1,0 +1,83 @@
+import json
+import subprocess
+import sys
+import urllib.request
+
+import psutil
+import pytest
+
+from layerdeck.base.errors import EngineError, InputError
+from layerdeck.base.units import MIB
+from layerdeck.cli import execute
+from layerdeck.engine.processes import helper_command
+from layerdeck.engine.programs import known_servers, read_dialect, remember_server
+from layerdeck.engine.server import ServerRunner
+from layerdeck.formats.parse import parse_flags
+from layerdeck.hardware.machine import Machine, host, with_loopback_devices
+from layerdeck.library.assemble import apply_flags
+
+HELLO = [{"role": "user", "content": "Hello"}]
+SLEEPER = [sys.executable, "-c", "print(flush=True); import time; time.sleep(120)"]
+
+
+@pytest.fixture
+def plan(tiny):
+    flags = parse_flags(["-c", "2048", "-ncmoe", "2", "-nr", "--port", "1", "--api-key", "k"])
+    return apply_flags([flags], tiny, with_loopback_devices(Machine(host()), 2)).plan
+
+
+def test_it_loads_the_planned_buffers_chats_times_and_stops_cleanly(plan, programs, sizer):
+    with ServerRunner(plan, str(programs)) as runner:
+        runner.load()
+        pids, pieces = runner.pids, []
+        measured = {buffer.name: buffer.total for buffer in runner.buffers}
+        assert measured == pytest.approx(
+            {b.name: b.total for b in sizer.confirm(plan).buffers}, abs=MIB
+        )
+        reply = runner.chat(HELLO, 12, on_text=pieces.append)
+        assert (reply.text, reply.tokens, reply.ended) == ("".join(pieces), 12, "length")
+        assert runner.status().cache_used > 12
+        assert runner.chat(HELLO, 1500, on_text=lambda _: runner.interrupt()).ended == "cancelled"
+        timed = runner.time(64, 8)
+        assert (timed.prompt_tokens, timed.tokens) == (64, 8) and timed.speed > 0
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"{runner.address}/models") as response:
+            assert json.load(response)["data"]
+    assert len(pids) == 3 and not any(map(psutil.pid_exists, pids))
+
+
+def test_a_server_that_dies_says_why(plan, programs):
+    with ServerRunner(plan, str(programs)) as runner:
+        runner.load()
+        psutil.Process(runner.pids[-1]).kill()
+        with pytest.raises(EngineError, match="RPC server went away"):
+            runner.chat(HELLO, 4)
+
+
+def test_the_run_command_takes_a_server(tiny_path, programs, capsys):
+    arguments = ["run", str(tiny_path), "--server", str(programs), "--prompt", "Hi", "--json"]
+    assert execute([*arguments, "--max-tokens", "4", "--", "-c", "512"]) == 0
+    assert json.loads(capsys.readouterr().out)["text"]
+
+
+def test_builds_are_remembered(programs):
+    assert [remember_server(str(programs))] == known_servers()[:1]
+
+
+def test_a_program_that_is_not_llama_cpp_is_refused(tmp_path):
+    with pytest.raises(InputError, match="not that of a llama"):
+        read_dialect(sys.executable)
+    with pytest.raises(InputError, match="holds no llama-server"):
+        read_dialect(str(tmp_path))
+
+
+@pytest.mark.parametrize("end", ["close the pipe", "kill the guard"])
+def test_a_guarded_program_never_outlives_its_owner(end):
+    if end == "kill the guard" and sys.platform != "linux":
+        pytest.skip("only Linux has a parent-death signal")
+    command = helper_command("layerdeck.engine.guard_main", *SLEEPER)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as guard:
+        guard.stdout.readline()
+        (guard.stdin.close if end == "close the pipe" else guard.kill)()
+        assert guard.stdout.read() == b""  # the pipe ends only when the program has
+        assert guard.wait() != 0

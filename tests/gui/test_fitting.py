@@ -1,0 +1,65 @@
+from dataclasses import replace
+
+from layerdeck.base.units import GIB
+from layerdeck.hardware.machine import described, parse_device
+
+
+def on(app, source, *devices):
+    app.window.machines.chosen = described(map(parse_device, devices))
+    app.open(source)
+    app.confirmed()
+
+
+def test_fit_is_one_undo_step_that_keeps_pins_and_says_what_it_changed(app):
+    on(app, "sample:gpt-oss-120b", "CUDA0=24G", "CUDA1=12G", "CPU=64G")
+    app.drag_box((0, "Expert up"), (0, "Expert up"), "CUDA1")
+    before = app.plan
+    app.press("Fit")
+    app.until(lambda: "Experts on CPU: 36 →" in app.message)
+    assert app.document.confirmed and app.document.figures.fits
+    assert app.plan.hand_pins == before.pins
+    assert all(app.document.figures.usage[name].spare < GIB for name in ("CUDA0", "CUDA1"))
+    app.window.menus.undo.trigger()
+    assert app.plan == before
+
+
+def test_when_nothing_fits_a_way_out_is_offered(app):
+    on(app, "sample:Qwen3-30B", "CUDA0=8G", "CPU=13G")
+    app.type_setting("context", "40960")
+    before = app.plan
+    app.press("Fit")
+    app.until(lambda: "Nothing fits" in app.message)
+    assert app.plan == before
+    app.press("KV cache q8_0")
+    assert app.confirmed().fits
+    assert app.plan.settings == replace(before.settings, cache_k="q8_0", cache_v="q8_0")
+
+
+def test_the_slider_keeps_two_cards_even_unless_switched_off(app):
+    on(app, "sample:Qwen3-235B", "CUDA0=24G", "CUDA1=24G", "CPU=192G")
+    app.slide(94, 76)
+    usage = app.confirmed().usage
+    assert abs(usage["CUDA0"].used - usage["CUDA1"].used) < 2 * GIB
+    shares = app.plan.shares
+    app.space.slider.even.click()
+    app.slide(76, 60)
+    assert app.plan.shares == shares
+
+
+def test_the_estimate_is_a_range_and_a_curve_with_the_unfit_part_shaded(app):
+    on(app, "sample:gpt-oss-20b", "CUDA0=8G", "CPU=32G")
+    app.space.show_tab("Speed")
+    app.until(lambda: app.space.slider.slider.mark and app.space.speed.points)
+    app.idle()
+    points = app.space.speed.points
+    assert [p.fits for p in points] == [n >= app.space.slider.slider.mark for n in range(25)]
+    assert points[0].speed.likely > points[12].speed.likely > points[24].speed.likely
+    assert app.space.slider.speed.text().endswith("tokens/s (estimate)")
+
+
+def test_a_measured_reply_calibrates_the_estimate(demo):
+    demo.run()
+    demo.ask("Hello", 32)
+    demo.until(lambda: "calibrated" in demo.space.slider.speed.text())
+    speed = demo.space.speeds.of(demo.plan)
+    assert speed.low < float(demo.space.chat.speed.text().split()[0]) < speed.high
