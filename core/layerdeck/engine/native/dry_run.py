@@ -25,6 +25,7 @@ _NO_FLASH_ATTENTION = re.compile(r"Flash Attention not supported|flash_attn += d
 _FAILED_PROBE = "not supported, set to disabled"
 _KEPT_FACTS = 256
 _facts: dict[object, GraphFacts] = {}
+_hopeless: set[object] = set()
 
 
 @lru_cache(64)
@@ -112,23 +113,29 @@ def _run_quickly(
     request: DryRunRequest, devices: list[VirtualDevice], hopeful: bool
 ) -> DryRunReport | None:
     """A hopeful run takes every operation as supported, and gives None unless that proves true."""
-    key = (request.path, request.devices, request.spec.settings, request.spec.env)
-    facts = _facts.get(key)
-    if hopeful and facts and not facts.all_supported:
+    setup = (request.path, request.devices, request.spec.settings, request.spec.env)
+    if hopeful and setup in _hopeless:
         return None
     lines: list[str] = []
-    log = SteeringLog(lines, _rules(request, devices), devices, hopeful)
+    log = SteeringLog(lines, _rules(request, devices), devices, hopeful, _may_refuse_rows(request))
     log.sizes_count = request.as_fitter
     buffer_types = [kind for device in devices for kind in device.buffer_types]
     with log.listening(), ExitStack() as stack:
         try:
             context = _open(request, devices, log, stack)
         finally:
+            unheard = log.muted
+            log.unmute()
+            stack.callback(log.unmute)
             for device in devices:
                 device.answer_exactly()
                 stack.callback(device.answer_exactly)
-        if hopeful and any(_FAILED_PROBE in line for line in lines):
+        if unheard and request.as_fitter:
+            return None  # no device has a compute buffer, so the host's line was missed
+        if hopeful and any(_FAILED_PROBE in line for line in lines[log.exact_lines :]):
             return None  # the graph now lacks an operation that a device might have refused
+        key = (setup, *(line for line in lines if _FAILED_PROBE in line))
+        facts = _facts.get(key)
         allocations = measure.weights_and_caches(context, buffer_types)
         compute = _logged(lines, "compute buffer size")
         unproven = hopeful and not facts
@@ -139,19 +146,27 @@ def _run_quickly(
             log.sizes_count = not plain or _copies_are_padded(devices)
             reserved, graph = _reserve(request, context, buffer_types)
             compute = compute if request.as_fitter else reserved
-            if unproven:
-                if len(_facts) >= _KEPT_FACTS:
-                    del _facts[next(iter(_facts))]
-                _facts[key] = shortcuts.inspect(graph, devices)
-                if not _facts[key].all_supported:
-                    return None
+            if unproven and not _learn(setup, key, shortcuts.inspect(graph, devices)):
+                return None
     return _report(lines, allocations, compute)
 
 
-def _may_gather_rows(request: DryRunRequest) -> bool:
+def _learn(setup: object, key: object, facts: GraphFacts) -> bool:
+    if len(_facts) + len(_hopeless) >= _KEPT_FACTS:
+        _facts.clear()
+        _hopeless.clear()
+    if facts.all_supported:
+        _facts[key] = facts
+    else:
+        _hopeless.add(setup)
+    return facts.all_supported
+
+
+def _may_refuse_rows(request: DryRunRequest) -> bool:
     """Only small batches gather a shared cache's rows, so the prompt graph can't vouch for it."""
     settings = request.spec.settings
-    return settings.unified and settings.flash_attention != "off"
+    all_gather = all(device.backend.attention_gathers_rows for device in request.devices)
+    return settings.unified and settings.flash_attention != "off" and not all_gather
 
 
 def dry_run(request: DryRunRequest) -> DryRunReport:
@@ -161,10 +176,8 @@ def dry_run(request: DryRunRequest) -> DryRunReport:
     if not request.shortcuts:
         return _run_plainly(request, devices)
     report = None
-    gather = all(device.backend.attention_gathers_rows for device in request.devices)
-    if gather or not _may_gather_rows(request):
-        with suppress(InputError):  # the exact run has the last word
-            report = _run_quickly(request, devices, hopeful=True)
+    with suppress(InputError):  # the exact run has the last word
+        report = _run_quickly(request, devices, hopeful=True)
     report = report or _run_quickly(request, devices, hopeful=False)
     assert report
     return report

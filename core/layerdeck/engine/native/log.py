@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from ctypes import c_void_p
+from ctypes import c_void_p, cast
 from typing import Any
 
 import llama_cpp
@@ -18,6 +18,16 @@ def _receive(level: int, text: bytes, _data: Any) -> None:
 
 
 _callback = llama_cpp.llama_log_callback(_receive)
+_ignore = cast(llama_cpp.llama_supports_mmap, llama_cpp.llama_log_callback)
+
+
+def mute() -> None:
+    """Until `unmute`, the engine's lines cost no call into Python."""
+    llama_cpp.llama_log_set(_ignore, c_void_p())
+
+
+def unmute() -> None:
+    llama_cpp.llama_log_set(_callback, c_void_p())
 
 
 class Log:
@@ -48,7 +58,7 @@ class Log:
 
     @contextmanager
     def listening(self) -> Iterator["Log"]:
-        llama_cpp.llama_log_set(_callback, c_void_p())
+        unmute()
         self.errors.clear()
         _listeners.append(self.receive)
         try:

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 from layerdeck.base.ggml_types import BY_ID
 from layerdeck.engine.native import ggml
-from layerdeck.engine.native.log import Log
+from layerdeck.engine.native.log import Log, mute, unmute
 from layerdeck.engine.native.operations import ATTENTION, CHECKED
 from layerdeck.engine.native.structs import Tensor
 from layerdeck.engine.native.virtual import VirtualDevice
 
 _TENSOR_LINE = b"create_tensor: loading tensor "
 _GRAPH_LINE = b"graph_reserve: reserving"
+_AFTER_ATTENTION_PROBES = b"resolve_fused_ops: resolving fused DeepSeek"
 _CHATTER = (b"tensor ", b"llama_graph_n_input", b"llama_model_loader: - ", b"print_info: ")
 _MATCH_ALL = create_string_buffer(b"")
 _QUANTIZED = frozenset(code for code, kind in BY_ID.items() if kind.quantized)
@@ -54,12 +55,17 @@ class SteeringLog(Log):
         lines: list[str],
         rules: Sequence[tuple[str, int]],
         devices: Sequence[VirtualDevice],
-        supports_all: bool,
+        hopeful: bool,
+        probes_exactly: bool,
     ) -> None:
         super().__init__(lambda _, line: lines.append(line))
         self._rules = [(re.compile(pattern.encode()).search, kind) for pattern, kind in rules]
         self._devices = devices
-        self._supports_all = supports_all
+        self._hopeful = hopeful
+        self._supports_all = hopeful and not probes_exactly
+        self._lines = lines
+        self.exact_lines = 0  # how many were logged before all operations counted as supported
+        self.muted = False
         self._first_rule: Any = None
         self.sizes_count = True
 
@@ -75,8 +81,24 @@ class SteeringLog(Log):
         elif text.startswith(_GRAPH_LINE):
             for device in self._devices:
                 device.answer_natively(self._supports_all, self.sizes_count)
+            if self._supports_all and self._devices:
+                self._mute()
+        elif text.startswith(_AFTER_ATTENTION_PROBES):
+            if self._hopeful and not self._supports_all:
+                self._supports_all, self.exact_lines = True, len(self._lines)
         elif not (text.startswith(_CHATTER) and text.endswith(b"\n")):
             super().receive(level, text)
+
+    def _mute(self) -> None:
+        """Each graph logs hundreds of lines. Those that matter follow a request for a name."""
+        self.muted = True
+        for device in self._devices:
+            device.on_named = self.unmute
+        mute()
+
+    def unmute(self) -> None:
+        self.muted = False
+        unmute()
 
     def _pick_rule(self, name: bytes) -> None:
         for search, buffer_type in self._rules:

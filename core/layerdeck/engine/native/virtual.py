@@ -12,6 +12,7 @@ from layerdeck.hardware.machine import Device
 
 _HOST_ALIGNMENT = 32
 _SAME_START = ggml.function("ggml_guid_matches", c_bool, c_void_p, c_void_p)  # of 16 bytes
+_TENSOR_NAME = ggml.function("ggml_get_name", c_void_p, c_void_p)
 _REPORTED_MEMORY = 1 << 40  # the split is always explicit, so the engine never reads it
 
 
@@ -25,6 +26,7 @@ class VirtualDevice:
     def __init__(self, device: Device, env: Mapping[str, str]) -> None:
         self._described = device
         self._kept: list[Any] = []
+        self.on_named: Callable[[], None] | None = None  # told when the engine asks for a name
         self._name = self._text(device.name)
         self._label = device.name.encode()
         self._device = structs.Device()
@@ -36,6 +38,7 @@ class VirtualDevice:
 
         own = self._own = self._buffer_type(device.buffer, backend.alignment)
         self.buffer_type = addressof(own)
+        self._own_name = self._text(device.buffer)
         if operations.size_rule or backend.attention_converts_cache:
             own.get_alloc_size = self._callback(operations.allocation_size, c_size_t, 2)
         if largest := hexagon.limits(env).dynamic if is_npu else backend.largest_buffer:
@@ -60,6 +63,7 @@ class VirtualDevice:
     def answer_natively(self, supports_all: bool, sizes_count: bool) -> None:
         """Put the engine's own functions in place of callbacks, for the graph about to be built."""
         device, own = self._device, self._own
+        own.get_name = self._own_name
         if supports_all:
             device.supports_op = address_of(ggml.returns_true)
         own.get_alloc_size = self._exact_size if sizes_count else None
@@ -71,7 +75,8 @@ class VirtualDevice:
 
     def answer_exactly(self) -> None:
         ctypes.memmove(self.address, self._exact_device, len(self._exact_device))
-        self._own.get_alloc_size = self._exact_size
+        self._own.get_alloc_size, self._own.get_name = self._exact_size, address_of(_TENSOR_NAME)
+        self.on_named = None
 
     def _keep(self, value: Any) -> Any:
         self._kept.append(value)
@@ -85,28 +90,39 @@ class VirtualDevice:
 
     def _text(self, text: str) -> int | None:
         stored = self._keep(ctypes.create_string_buffer(text.encode()))
-        return self._constant(addressof(stored), c_void_p)
+
+        def answer(_owner: int) -> int:
+            if self.on_named:
+                self.on_named()
+            return addressof(stored)
+
+        return self._callback(answer, c_void_p)
+
+    def _named(self, struct: Any, name: str) -> Any:
+        """A copy with its name where a tensor has one, so that ggml's own getter finds it."""
+        struct.get_name = address_of(_TENSOR_NAME)
+        laid_out = bytes(struct).ljust(structs.Tensor.name.offset, b"\0") + name.encode()
+        return self._keep(type(struct).from_buffer(ctypes.create_string_buffer(laid_out)))
 
     def _buffer_type(self, name: str, alignment: int) -> structs.BufferType:
         made = structs.BufferType(
-            get_name=self._text(name),
             get_alignment=self._constant(alignment, c_size_t),
             alloc_buffer=self._constant(0, c_void_p),
             device=self.address,
         )
-        self._keep(made)
-        return made
+        named: structs.BufferType = self._named(made, name)
+        return named
 
     def _fill_device(self, operations: Operations, usable: set[int]) -> None:
         device = self._device
         registry = structs.Registry(ggml.BACKEND_API_VERSION, get_name=self._name)
         stream = structs.Stream(
             guid=addressof(self._keep(ctypes.create_string_buffer(16))),
-            get_name=self._name,
             free=address_of(ggml.returns_true),
             device=self.address,
         )
-        self._kept += [registry, stream]
+        stream = self._named(stream, self._described.name)
+        self._keep(registry)
         memory = CFUNCTYPE(None, c_void_p, POINTER(c_size_t), POINTER(c_size_t))
         device.reg = addressof(registry)
         device.get_name = device.get_description = self._name
