@@ -8,12 +8,21 @@ from layerdeck.model.shards import open_file
 from layerdeck.model.tiny import write_tiny_model
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
+_MODEL_FOLDER_VARIABLES = (
+    *("XDG_CACHE_HOME", "XDG_DATA_HOME", "LLAMA_CACHE"),
+    *("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"),
+)
 
 
 @pytest.fixture(autouse=True)
 def private_home(tmp_path, monkeypatch):
-    """No test reads or writes the user's own settings."""
+    """No test reads or writes the user's own settings, or finds their models."""
     monkeypatch.setenv("LAYERDECK_HOME", str(tmp_path / "layerdeck-home"))
+    for name in ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA"):
+        monkeypatch.setenv(name, str(tmp_path / "user-home"))
+    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "user-home/.ollama/models"))
+    for name in _MODEL_FOLDER_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
     for name in [name for name in os.environ if name.startswith("LLAMA_ARG_")]:
         monkeypatch.delenv(name)
 

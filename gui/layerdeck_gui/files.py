@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QFileDialog, QWidget
 from layerdeck.base.errors import InputError
 from layerdeck.base.store import preferences
 from layerdeck.library.drafts import Drafts
+from layerdeck.library.saved_plans import record_plan
 from layerdeck.library.sources import is_plan_file, open_model, open_plan
 from layerdeck.library.starting import sample_machine, starting_plan
 from layerdeck.model import samples
@@ -33,6 +34,7 @@ class _Opened(NamedTuple):
 
 class Files(QObject):
     saved = Signal()
+    recorded = Signal()  # the library has learned of a plan file
 
     def __init__(self, window: QWidget, document: Document, machines: Machines) -> None:
         super().__init__(window)
@@ -51,6 +53,9 @@ class Files(QObject):
         remember = partial(preferences.remember, "recent", source, _RECENT)
         self._document.tasks.run(remember, on_error=lambda _: None)
 
+    def _record(self, plan: Plan, path: Path) -> None:
+        self._document.tasks.run(partial(record_plan, plan, path), on_end=self.recorded.emit)
+
     def _read(self, source: str) -> _Opened:
         if is_plan_file(source):
             path = Path(source).absolute()
@@ -67,6 +72,8 @@ class Files(QObject):
         self.drafts.begin()
         self._document.open(opened.plan, opened.path, opened.unsaved)
         self._document.said.emit("info", " ".join(opened.changes))
+        if opened.path:
+            self._record(opened.plan, opened.path)
         if not opened.unsaved:
             self._remember(str(opened.path or opened.plan.model.source))
 
@@ -113,6 +120,7 @@ class Files(QObject):
             return
         document.path, document.saved = path, document.plan
         self._remember(str(path))
+        self._record(document.plan, path)
         self._keep_draft()
         self.saved.emit()
 

@@ -51,6 +51,7 @@ class Menus:
     def _file(self, menu: QMenu) -> None:
         window, files = self._window, self._window.files
         self._add(menu, "&Open…", files.ask_and_open, "Ctrl+O", always=True)
+        self._add(menu, "Open from &Hugging Face…", window.downloading.browse, always=True)
         recent = menu.addMenu("Open &recent or unsaved")
         recent.aboutToShow.connect(partial(self._fill_recent, recent))
         examples = menu.addMenu("Open a sa&mple")
@@ -108,6 +109,8 @@ class Menus:
 
     def _view(self, menu: QMenu) -> None:
         window = self._window
+        menu.addAction(window.sidebar.toggle)
+        menu.addSeparator()
         for position, title in enumerate(window.workspace.pages, 1):
             self._add(menu, title, partial(window.workspace.show_tab, title), f"Alt+{position}")
         menu.addSeparator()

@@ -9,16 +9,19 @@ from layerdeck_gui.common.tasks import Tasks
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import column, holding
 from layerdeck_gui.document import Document
+from layerdeck_gui.downloading import Downloading
 from layerdeck_gui.exchange import Exchange
 from layerdeck_gui.files import Files
 from layerdeck_gui.fitting import Fitting
 from layerdeck_gui.launching import Launcher
+from layerdeck_gui.library.panel import LibraryPanel
+from layerdeck_gui.library.sidebar import LIBRARY_WIDTH, Sidebar
 from layerdeck_gui.machines import Machines
 from layerdeck_gui.menus import Menus
 from layerdeck_gui.panels.banner import Banner
 from layerdeck_gui.panels.start import StartPage
 from layerdeck_gui.running import Running
-from layerdeck_gui.workspace import Workspace
+from layerdeck_gui.workspace import Workspace, splitter
 
 _LINKS_ON_START_PAGE = 4
 _ROOMY = QSize(1600, 980)
@@ -39,6 +42,7 @@ class Window(QMainWindow):
         self.launcher = Launcher(
             self.document, self.running, self.machines, self.files, self.banner
         )
+        self.downloading = Downloading(self, self.document, self.machines, self.files, self.banner)
         self.fitting = Fitting(self.document, self.banner)
         self.start = StartPage(self.theme, lambda: self.files.earlier_work()[:_LINKS_ON_START_PAGE])
         self.workspace = Workspace(self.document, self.running, self.theme)
@@ -46,7 +50,11 @@ class Window(QMainWindow):
         self._pages = QStackedWidget()
         self._pages.addWidget(self.start)
         self._pages.addWidget(self.workspace)
-        self.setCentralWidget(holding(column(self._pages, margin=8)))
+        self.library = LibraryPanel(self.document, self.files, self.machines, self.theme)
+        widths = (self.library, LIBRARY_WIDTH), (self._pages, _ROOMY.width() - LIBRARY_WIDTH)
+        sides = splitter("library-split", False, *widths)
+        self.setCentralWidget(holding(column(sides, margin=8)))
+        self.sidebar = Sidebar(self.library, self.document, self.banner, self._layout)
         self.menus = Menus(self)
         self.setAcceptDrops(True)
         self._wire()
@@ -63,6 +71,8 @@ class Window(QMainWindow):
         self.document.plan_changed.connect(self._show_title)
         self.files.saved.connect(self._show_title)
         self.start.chosen.connect(self.files.open)
+        self.start.hub.clicked.connect(self.downloading.browse)
+        self.launcher.download_requested.connect(self.downloading.start)
         self.start.open.clicked.connect(self.files.ask_and_open)
         self.workspace.lanes.edit_requested.connect(self.machines.edit)
         header.fit.clicked.connect(lambda: self.fitting.fit())
@@ -111,10 +121,11 @@ class Window(QMainWindow):
             return
         self._layout.setValue("theme", self.theme.mode)
         self._layout.setValue("geometry", self.saveGeometry())
-        for splitter in self.findChildren(QSplitter) if self.document.is_open else ():
-            self._layout.setValue(splitter.objectName(), splitter.saveState())
+        for split in self.findChildren(QSplitter) if self.document.is_open else ():
+            self._layout.setValue(split.objectName(), split.saveState())
         self._layout.sync()
         self.workspace.benchmarks.stop()
+        self.downloading.stop()
         self.running.stop(wait=True)
         self.document.close()
         self.tasks.close()

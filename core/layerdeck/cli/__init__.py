@@ -8,7 +8,7 @@ import click
 
 from layerdeck import __version__
 from layerdeck.base.errors import InputError, LayerdeckError
-from layerdeck.cli import bench, browse, export, fit, plan, run
+from layerdeck.cli import bench, browse, download, export, fit, models, plan, run
 from layerdeck.cli.output import printable
 
 _EXAMPLES = """\b
@@ -32,6 +32,8 @@ def layerdeck() -> None:
 for _command in (
     browse.inspect,
     browse.devices,
+    models.models,
+    download.download,
     plan.plan,
     fit.fit,
     export.export,

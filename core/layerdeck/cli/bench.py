@@ -10,9 +10,9 @@ from layerdeck.cli.options import USAGE, json_option, remarks, save_option, with
 from layerdeck.cli.output import print_json, print_notes, print_table, progress_bar
 from layerdeck.engine.runners import make_runner
 from layerdeck.library.assemble import Request, assemble
+from layerdeck.library.saved_plans import save_and_record
 from layerdeck.memory.confirmed import Sizer
 from layerdeck.memory.note import Note
-from layerdeck.plan.file import save_plan
 from layerdeck.tune import history
 from layerdeck.tune.bench import SWEEPS, Benchmark, Workload, best, parse_values, sweep_points
 from layerdeck.tune.history import Result
@@ -111,4 +111,4 @@ def bench(
     if winner is None:
         raise EngineError(f"Nothing could be measured. {results[0].error}")
     if save:
-        save_plan(benchmark.points[results.index(winner)].plan, save)
+        save_and_record(benchmark.points[results.index(winner)].plan, save)

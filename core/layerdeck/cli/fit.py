@@ -8,9 +8,9 @@ from layerdeck.cli.options import USAGE, json_option, remarks, save_option, with
 from layerdeck.cli.plan import fitter_option, show
 from layerdeck.formats.arguments import plan_arguments
 from layerdeck.library.assemble import Assembled, Request, assemble
+from layerdeck.library.saved_plans import save_and_record
 from layerdeck.memory.confirmed import Sizer
 from layerdeck.memory.note import Note
-from layerdeck.plan.file import save_plan
 from layerdeck.plan.plan import Plan, pairs
 from layerdeck.plan.rules import inspect_rules
 from layerdeck.tune import goals
@@ -66,7 +66,7 @@ def fit(
         ways = "; ".join(label for label, _ in fitted.ways_out)
         notes = [Note("error", fitted.shortfall + f" It would fit with: {ways}." * bool(ways))]
     if save and figures.fits:
-        save_plan(figures.plan, save)
+        save_and_record(figures.plan, save)
     ways_out = [{"label": label, "args": plan_arguments(p).words} for label, p in fitted.ways_out]
     show(figures, [*remarks(assembled), *notes], as_json, speed=speed._asdict(), ways_out=ways_out)
     if not figures.fits:

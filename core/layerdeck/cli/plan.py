@@ -9,13 +9,13 @@ from layerdeck.base.errors import EngineError
 from layerdeck.cli.options import USAGE, json_option, remarks, save_option, with_request
 from layerdeck.cli.output import print_figures, print_json
 from layerdeck.library.assemble import Request, assemble
+from layerdeck.library.saved_plans import save_and_record
 from layerdeck.memory.confirmed import Sizer
 from layerdeck.memory.figures import Figures
 from layerdeck.memory.instant import estimate
 from layerdeck.memory.note import Note
 from layerdeck.memory.notes import ambient_notes, notes_for
 from layerdeck.memory.report import report
-from layerdeck.plan.file import save_plan
 
 fitter_option = click.option(
     "--as-fitter",
@@ -50,5 +50,5 @@ def plan(request: Request, as_fitter: bool, as_json: bool, save: str | None) -> 
         except EngineError as error:
             figures = replace(estimate(assembled.plan), problem=str(error))
     if save:
-        save_plan(assembled.plan, save)
+        save_and_record(assembled.plan, save)
     show(figures, remarks(assembled), as_json)

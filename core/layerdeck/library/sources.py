@@ -5,6 +5,8 @@ from pathlib import Path
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.storage import read_text
+from layerdeck.library.finding import library_name
+from layerdeck.library.hub_names import is_hub_source
 from layerdeck.model import samples
 from layerdeck.model.model import Model
 from layerdeck.model.shards import open_file
@@ -23,7 +25,12 @@ def open_model(source: str | os.PathLike[str], folder: Path | None = None) -> Mo
         raise InputError("The model's name is empty.")
     if text.startswith(samples.PREFIX):
         return samples.open_sample(text.removeprefix(samples.PREFIX))
-    return open_file((folder or Path()) / os.path.expanduser(text))  # noqa: PTH111
+    if is_hub_source(text):
+        from layerdeck.library.hub import open_hub_model  # its HTTP client is slow to import
+
+        return open_hub_model(text)
+    path = (folder or Path()) / os.path.expanduser(text)  # noqa: PTH111
+    return open_file(path, library_name(path.absolute()))
 
 
 def open_plan(path: Path, model: Model | None = None) -> tuple[Plan, list[str]]:

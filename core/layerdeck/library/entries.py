@@ -1,0 +1,109 @@
+"""One model in the library, and whether its weights fit a machine."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from layerdeck.base.units import format_count
+from layerdeck.hardware.machine import Machine
+from layerdeck.model.model import Model
+
+
+class Facts(NamedTuple):
+    """What a header says, small enough to cache."""
+
+    kind: str = "model"
+    architecture: str = ""
+    quant: str = ""
+    parameters: int = 0
+    active_parameters: int = 0
+    weights: int = 0
+    expert_weights: int = 0
+    problem: str = ""
+
+
+def facts_of(model: Model) -> Facts:
+    used = [tensor for tensor in model.tensors if not tensor.unused]
+    return Facts(
+        model.kind,
+        model.architecture[:40],
+        model.quant,
+        model.parameters,
+        model.active_parameters,
+        sum(tensor.nbytes for tensor in used),
+        sum(tensor.nbytes for tensor in used if tensor.is_expert),
+        model.obstacle or "",
+    )
+
+
+class Fit(Enum):
+    """By weights alone, best first. The context and compute buffers come on top."""
+
+    DEVICES = "fits the devices"
+    EXPERTS_ON_CPU = "fits with experts on the CPU"
+    LAYERS_ON_CPU = "fits with layers on the CPU"
+    CPU = "fits in RAM"
+    TOO_BIG = "too big"
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    files: tuple[Path, ...]
+    nbytes: int  # on disk, all shards
+    modified: float
+    app: str  # whose store it was found in; empty in the user's own folders
+    facts: Facts
+    incomplete: bool = False
+    projector: Path | None = None
+    plans: tuple[Path, ...] = ()
+
+    @property
+    def path(self) -> Path:
+        return self.files[0]
+
+    @property
+    def parameter_text(self) -> str:
+        facts = self.facts
+        if facts.expert_weights:
+            return (
+                f"{format_count(facts.parameters)}, {format_count(facts.active_parameters)} active"
+            )
+        return format_count(facts.parameters) if facts.parameters else ""
+
+    def matches(self, search: str) -> bool:
+        text = f"{self.name} {self.facts.architecture} {self.facts.quant} {self.app}".casefold()
+        return all(word in text for word in search.casefold().split())
+
+    def fit(self, machine: Machine | None) -> Fit | None:
+        facts = self.facts
+        if machine is None or facts.problem:
+            return None
+        room = {device: max(device.capacity - device.reserve, 0) for device in machine.all}
+        devices = sum(room[device] for device in machine.devices)
+        separate = sum(room[d] for d in machine.devices if not d.shares_host_memory)
+        if facts.weights > separate + room[machine.cpu]:
+            return Fit.TOO_BIG
+        if not devices:
+            return Fit.CPU
+        if facts.weights <= devices:
+            return Fit.DEVICES
+        if facts.weights - facts.expert_weights <= devices:
+            return Fit.EXPERTS_ON_CPU
+        return Fit.LAYERS_ON_CPU
+
+    def status(self, machine: Machine | None) -> str:
+        if self.facts.problem:
+            return "incomplete" if self.incomplete else "can't be loaded"
+        fit = self.fit(machine)
+        return fit.value if fit else ""
+
+
+ORDERS: dict[str, Callable[[Entry], Any]] = {
+    "name": lambda entry: entry.name.casefold(),
+    "size": lambda entry: -entry.nbytes,
+    "parameters": lambda entry: -entry.facts.parameters,
+    "newest": lambda entry: -entry.modified,
+}

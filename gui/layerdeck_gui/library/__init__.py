@@ -1,0 +1,1 @@
+"""The side panel that lists the models on this computer."""

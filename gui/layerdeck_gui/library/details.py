@@ -1,0 +1,51 @@
+"""What the library knows of the selected model, under the list."""
+
+from collections.abc import Callable
+from functools import partial
+
+from PySide6.QtWidgets import QSizePolicy, QWidget
+
+from layerdeck.base.units import plural
+from layerdeck.library.entries import Entry
+from layerdeck_gui.common.theme import Theme
+from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, clear, column, row
+
+_PLANS_SHOWN = 4  # the context menu has them all
+
+
+class Details(QWidget):
+    def __init__(self, theme: Theme, open_source: Callable[[str], object]) -> None:
+        super().__init__()
+        self._open_source = open_source
+        self.open = Button("Open model")
+        self.reveal = Button("", look="icon", hint="Reveal in folder")
+        self.trash = Button("", look="icon", hint="Move to the trash…")
+        self.reveal.with_icon(theme, "folder-open-outline")
+        self.trash.with_icon(theme, "trash-can-outline")
+        self._lines = column(spacing=2)
+        self.setLayout(column(self._lines, row((self.open, 1), self.reveal, self.trash), margin=2))
+
+    def describe(self, entry: Entry | None) -> None:
+        clear(self._lines)
+        self.setVisible(entry is not None)
+        if entry is None:
+            return
+        shards = plural(len(entry.files), "shard") * (len(entry.files) > 1)
+        facts = filter(None, (entry.facts.architecture, shards, entry.app))
+        self._lines.addWidget(ElidedLabel(entry.name, "strong"))
+        self._lines.addWidget(ElidedLabel(" · ".join(facts), "muted"))
+        if entry.projector:
+            self._lines.addWidget(ElidedLabel(f"Projector: {entry.projector.name}", "muted"))
+        wide: list[QWidget] = []
+        if entry.facts.problem:
+            wide.append(Label(entry.facts.problem[:300], "warning", wrap=True))
+        for plan in entry.plans[:_PLANS_SHOWN]:
+            action = partial(self._open_source, str(plan))
+            wide.append(Button(f"Plan: {plan.stem}", action, "link", str(plan)))
+        for widget in wide:  # long names must not widen the panel
+            policy = widget.sizePolicy()
+            policy.setHorizontalPolicy(QSizePolicy.Policy.Ignored)
+            widget.setSizePolicy(policy)
+            self._lines.addWidget(widget)
+        self.open.setEnabled(not entry.incomplete)
+        self.trash.setVisible(not entry.app)

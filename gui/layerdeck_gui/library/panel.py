@@ -1,0 +1,227 @@
+"""The library panel: search, sort, open, reveal and trash."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QPoint, Qt, QUrl, Signal
+from PySide6.QtGui import QDesktopServices
+from PySide6.QtWidgets import QFileDialog, QListView, QMenu, QMessageBox
+
+from layerdeck.base.units import format_size, plural
+from layerdeck.hardware.machine import Machine
+from layerdeck.library import places
+from layerdeck.library.entries import ORDERS, Entry
+from layerdeck.library.scan import Library, scan
+from layerdeck.library.trash import check_trashable, move_to_trash
+from layerdeck_gui.common.tasks import Latest
+from layerdeck_gui.common.theme import Theme
+from layerdeck_gui.common.widgets import (
+    Button,
+    Card,
+    ElidedLabel,
+    Label,
+    column,
+    menu_text,
+    named,
+    row,
+    search_box,
+)
+from layerdeck_gui.document import Document
+from layerdeck_gui.files import Files
+from layerdeck_gui.library.details import Details
+from layerdeck_gui.library.rows import RowPainter, Rows
+from layerdeck_gui.machines import Machines
+
+_EMPTY = (
+    "No models yet.\n\nAdd the folder that holds your GGUF files, or find one on Hugging Face.\n\n"
+    "Models of LM Studio, Ollama, llama.cpp, Jan and GPT4All appear by themselves."
+)
+
+
+class LibraryPanel(Card):
+    hub_requested = Signal()
+
+    def __init__(self, document: Document, files: Files, machines: Machines, theme: Theme) -> None:
+        super().__init__()
+        self._tasks, self._files, self._machines = document.tasks, files, machines
+        self._scanning, self._detecting = Latest(self._tasks), Latest(self._tasks)
+        self._order, self._busy = "name", False
+        self.library = Library([], [], 0)
+        self.rows = Rows()
+        self.list = named(QListView(), "Models")
+        self.list.setModel(self.rows)
+        self.list.setItemDelegate(RowPainter(self.rows, theme))
+        self.list.setUniformItemSizes(True)
+        self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.list.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+        self.search = search_box("Search models")
+        self.empty = Label(tone="muted", wrap=True)
+        self.empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.summary, self.absent = ElidedLabel(tone="muted"), ElidedLabel(tone="warning")
+        self.details = Details(theme, files.open)
+        self.menu = QMenu(self)
+        more = Button("", look="icon", hint="Sort and folders").with_icon(theme, "dots-vertical")
+        more.setMenu(self.menu)
+        again = Button("", self.rescan, "icon", "Scan again").with_icon(theme, "refresh")
+        add = Button("Add a folder…", self._ask_for_folder, "link")
+        self.hub = Button("From Hugging Face…", self.hub_requested.emit, "link")
+        self.setLayout(
+            column(
+                row(Label("Library", "heading"), None, again, more, spacing=0),
+                self.search,
+                (self.list, 1),
+                (self.empty, 1),
+                self.summary,
+                self.absent,
+                self.details,
+                add.with_icon(theme, "folder-plus-outline"),
+                self.hub.with_icon(theme, "cloud-download-outline"),
+                margin=8,
+                spacing=4,
+            )
+        )
+        self.setMinimumWidth(200)
+        self._wire(document)
+        self.rescan()
+
+    def _wire(self, document: Document) -> None:
+        self.menu.aboutToShow.connect(self._fill_menu)
+        self.search.textChanged.connect(self._refresh)
+        self.list.activated.connect(lambda: self._with_selected(self._open))
+        self.list.customContextMenuRequested.connect(self._show_entry_menu)
+        self.list.selectionModel().currentChanged.connect(self._describe)
+        self.details.open.clicked.connect(lambda: self._with_selected(self._open))
+        self.details.reveal.clicked.connect(lambda: self._with_selected(self._reveal))
+        self.details.trash.clicked.connect(lambda: self._with_selected(self._ask_to_trash))
+        self._files.recorded.connect(self.rescan)
+        document.plan_changed.connect(self._follow_machine)
+
+    @property
+    def selected(self) -> Entry | None:
+        index = self.list.currentIndex()
+        return self.rows.entries[index.row()] if index.isValid() else None
+
+    def rescan(self) -> None:
+        """Look through the folders again, in the background."""
+        self._busy = True
+        self._refresh()
+        progress = partial(self._tasks.post, self._show_progress)
+        self._scanning.submit(lambda check: scan(check, progress), self._show_scan, self._failed)
+
+    def add_folder(self, folder: str | Path) -> None:
+        self._then_rescan(partial(places.add_folder, folder))
+
+    def _then_rescan(self, work: Callable[[], None]) -> None:
+        self._tasks.run(work, on_end=self.rescan)
+
+    def _ask_for_folder(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self, "Add a folder of models"):
+            self.add_folder(folder)
+
+    def _failed(self, text: str) -> None:
+        self._show_scan(self.library)
+        self._tasks.failed.emit(text)
+
+    def _show_progress(self, entries: list[Entry]) -> None:
+        if len(entries) > len(self.library.entries):  # a rescan never empties the list
+            self._show(self.library._replace(entries=entries))
+
+    def _show_scan(self, library: Library) -> None:
+        self._busy = False
+        self._show(library)
+
+    def _show(self, library: Library) -> None:
+        self.library = library
+        self._refresh()
+        if library.entries and not self._detecting.busy:
+            # Opening a model reports a failed detection; here the verdicts just stay away.
+            self._detecting.submit(lambda _: self._machines.current(), self._judge, lambda _: None)
+
+    def _judge(self, machine: Machine) -> None:
+        self.rows.machine = self._machines.chosen or machine
+        self.list.viewport().update()
+
+    def _follow_machine(self) -> None:
+        if (chosen := self._machines.chosen) and chosen is not self.rows.machine:
+            self._judge(chosen)
+
+    def _refresh(self) -> None:
+        everything, absent = self.library.entries, self.library.absent_folders
+        search, selected = self.search.text(), self.selected
+        shown = sorted((e for e in everything if e.matches(search)), key=ORDERS[self._order])
+        if shown != self.rows.entries:
+            scrolled = self.list.verticalScrollBar().value()
+            self.rows.show(shown)
+            paths = [entry.path for entry in shown] if selected else []
+            if selected and selected.path in paths:
+                self.list.setCurrentIndex(self.rows.index(paths.index(selected.path)))
+            self.list.verticalScrollBar().setValue(scrolled)
+        self._describe()
+        self.list.setVisible(bool(shown))
+        self.search.setVisible(bool(everything))
+        self.empty.setVisible(not shown)
+        nothing = "Looking for models…" if self._busy else _EMPTY
+        self.empty.say("No model matches." if everything else nothing)
+        state = "scanning…" if self._busy else "fit by weights"
+        self.summary.say(f"{plural(len(shown), 'model')} · {state}")
+        self.summary.setVisible(bool(shown))
+        self.absent.say(f"Can't reach {', '.join(map(str, absent))}")
+        self.absent.setVisible(bool(absent))
+
+    def _describe(self) -> None:
+        self.details.describe(self.selected)
+
+    def _sort(self, order: str) -> None:
+        self._order = order
+        self._refresh()
+
+    def _fill_menu(self) -> None:
+        self.menu.clear()
+        for order in ORDERS:
+            action = self.menu.addAction(f"Sort by {order}", partial(self._sort, order))
+            action.setCheckable(True)
+            action.setChecked(order == self._order)
+        self.menu.addSeparator()
+        self.menu.addAction("&Add a folder…", self._ask_for_folder)
+        for folder in places.user_folders():
+            remove = partial(self._then_rescan, partial(places.remove_folder, folder))
+            self.menu.addAction(menu_text(f"Stop looking in {folder}"), remove)
+
+    def _show_entry_menu(self, point: QPoint) -> None:
+        if entry := self.selected:
+            menu = QMenu(self)
+            menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+            menu.addAction("&Open", partial(self._open, entry))
+            for plan in entry.plans:
+                menu.addAction(menu_text(f"Open {plan.name}"), partial(self._files.open, str(plan)))
+            menu.addAction("&Reveal in folder", partial(self._reveal, entry))
+            trash = menu.addAction("Move to the &trash…", partial(self._ask_to_trash, entry))
+            trash.setEnabled(not entry.app)
+            menu.popup(self.list.viewport().mapToGlobal(point))
+
+    def _with_selected(self, action: Callable[[Entry], None]) -> None:
+        if entry := self.selected:
+            action(entry)
+
+    def _open(self, entry: Entry) -> None:
+        self._files.open(str(entry.path))
+
+    def _reveal(self, entry: Entry) -> None:
+        if not QDesktopServices.openUrl(QUrl.fromLocalFile(entry.path.parent)):
+            self._tasks.failed.emit(f"No file manager could show {entry.path.parent}.")
+
+    def _ask_to_trash(self, entry: Entry) -> None:
+        self._tasks.run(partial(check_trashable, entry), lambda _: self._confirm_trash(entry))
+
+    def _confirm_trash(self, entry: Entry) -> None:
+        box = QMessageBox(self)
+        box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        box.setTextFormat(Qt.TextFormat.PlainText)
+        box.setWindowTitle("Move to the trash")
+        what = f"{plural(len(entry.files), 'file')}, {format_size(entry.nbytes)}"
+        box.setText(f"Move {entry.name} to the trash?\n\n{what}, in {entry.path.parent}")
+        move = box.addButton("Move to the trash", QMessageBox.ButtonRole.DestructiveRole)
+        box.setDefaultButton(box.addButton(QMessageBox.StandardButton.Cancel))
+        move.clicked.connect(lambda: self._then_rescan(partial(move_to_trash, entry)))
+        box.open()
