@@ -2,9 +2,12 @@
 
 from functools import partial
 
+from PySide6.QtCore import QObject, Signal
+
 from layerdeck.engine.programs import known_servers
 from layerdeck.engine.runner import run_obstacle
 from layerdeck.hardware.machine import Machine, with_loopback_devices
+from layerdeck.library.hub_names import is_hub_source
 from layerdeck.model import samples
 from layerdeck.plan.plan import Plan
 from layerdeck_gui.document import Document
@@ -14,10 +17,13 @@ from layerdeck_gui.panels.banner import Banner, Offer
 from layerdeck_gui.running import Running, State
 
 
-class Launcher:
+class Launcher(QObject):
+    download_requested = Signal(str)
+
     def __init__(
         self, document: Document, running: Running, machines: Machines, files: Files, banner: Banner
     ) -> None:
+        super().__init__()
         self._document, self._running, self._banner = document, running, banner
         self._machines, self._files = machines, files
         running.start_requested.connect(self.launch)
@@ -41,6 +47,8 @@ class Launcher:
             self._running.start(plan)
 
     def _offers(self, plan: Plan, here: Machine) -> list[Offer]:
+        if not plan.model.files and is_hub_source(plan.model.source):
+            return [("Download", partial(self.download_requested.emit, plan.model.source))]
         if not plan.model.files:
             return [("Try the tiny MoE", lambda: self._files.open(samples.PREFIX + samples.TINY))]
         where = ", ".join(here.names) or "the CPU"

@@ -120,8 +120,19 @@ def model_group(plan: Plan) -> tuple[str, ...]:
     return "-m", plan.model.path
 
 
+def server_model_groups(plan: Plan) -> list[tuple[str, ...]]:
+    """llama-server fetches a hub model that is not on this machine by itself."""
+    source = plan.model.source
+    if plan.model.files or not source.startswith("hf:"):
+        return [model_group(plan)]
+    repository, _, wanted = source.removeprefix("hf:").partition(":")
+    if wanted.lower().endswith(".gguf"):
+        return [("-hf", repository), ("-hff", wanted)]
+    return [("-hf", source.removeprefix("hf:"))]
+
+
 def server_arguments(plan: Plan, dialect: Dialect = CURRENT) -> Arguments:
     """A whole llama-server command line, bound to loopback."""
     result = plan_arguments(plan, dialect)
     address = [("--host", LOOPBACK)] if dialect.has("--host") else []
-    return Arguments([model_group(plan), *result.groups, *address], result.losses)
+    return Arguments([*server_model_groups(plan), *result.groups, *address], result.losses)

@@ -9,7 +9,7 @@ from typing import Any
 
 from layerdeck.base.errors import InputError
 from layerdeck.formats import flags, yaml_text
-from layerdeck.formats.arguments import model_group, plan_arguments
+from layerdeck.formats.arguments import plan_arguments, server_model_groups
 from layerdeck.formats.commands import read_command
 from layerdeck.formats.dialect import CURRENT, Dialect
 from layerdeck.formats.entries import candidates, entry_name
@@ -76,7 +76,7 @@ def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
         raise InputError(f"--port takes a number, not {port!r}.")
     mounts: dict[str, str] = {}
     command: list[str] = []
-    for flag, *values in (model_group(plan), *arguments.groups):
+    for flag, *values in (*server_model_groups(plan), *arguments.groups):
         if flag in _FOLDERS:
             files = _mounts(values[0], _FOLDERS[flag])
             mounts |= files

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from layerdeck.base.errors import InputError
 from layerdeck.formats import flags, preset_keys
-from layerdeck.formats.arguments import model_group, plan_arguments
+from layerdeck.formats.arguments import plan_arguments, server_model_groups
 from layerdeck.formats.commands import read_command
 from layerdeck.formats.dialect import CURRENT, Dialect
 from layerdeck.formats.entries import candidates, entry_name
@@ -29,7 +29,7 @@ Section = dict[str, str]
 def _section(plan: Plan, dialect: Dialect) -> tuple[Section, list[str]]:
     arguments = plan_arguments(plan, dialect)
     losses, section, rule_words = arguments.losses, Section(), list[str]()
-    for flag, *values in (model_group(plan), *arguments.groups):
+    for flag, *values in (*server_model_groups(plan), *arguments.groups):
         name = flags.LONG_NAME.get(flag, flag)
         key = name.lstrip("-").replace("_", "-")
         if name in _RULE_FLAGS:

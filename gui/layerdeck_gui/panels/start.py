@@ -24,7 +24,8 @@ class StartPage(QWidget):
         self._earlier_work = earlier_work
         self.open = Button("Open a model or plan…", look="primary").with_icon(theme, "folder-open")
         self.paste = Button("Paste a command…").with_icon(theme, "content-paste")
-        self.ways_in = row(self.open, self.paste, None)
+        self.hub = Button("From Hugging Face…").with_icon(theme, "cloud-download-outline")
+        self.ways_in = row(self.open, self.hub, self.paste, None)
         self.tiles: dict[str, Button] = {}
         grid = QGridLayout()
         for position, name in enumerate(samples.skeleton_names()):

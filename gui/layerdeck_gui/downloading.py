@@ -1,0 +1,109 @@
+"""The hub in the window: the quant picker, and one download at a time in the status bar."""
+
+import threading
+from functools import partial
+
+from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtWidgets import QMainWindow, QProgressBar
+
+from layerdeck.base.errors import CancelledError
+from layerdeck.base.units import format_size
+from layerdeck.library.hub_names import is_hub_source, parse_address
+from layerdeck_gui.common.widgets import Button, ElidedLabel, holding, named, row
+from layerdeck_gui.document import Document
+from layerdeck_gui.files import Files
+from layerdeck_gui.machines import Machines
+from layerdeck_gui.panels.banner import Banner
+
+_REFRESH_MS, _STEPS = 200, 1000
+
+
+class Downloading(QObject):
+    """The hub's modules are imported on first use, since its HTTP client is slow to load."""
+
+    finished = Signal()
+
+    def __init__(
+        self,
+        window: QMainWindow,
+        document: Document,
+        machines: Machines,
+        files: Files,
+        banner: Banner,
+    ) -> None:
+        super().__init__(window)
+        self._window, self._document, self._banner = window, document, banner
+        self._machines, self._files = machines, files
+        self.source = ""  # of the download under way
+        self._done = self._total = 0
+        self._stop = threading.Event()
+        self.label, self._bar = ElidedLabel(), named(QProgressBar(), "Download progress")
+        self._bar.setRange(0, _STEPS)
+        pause = Button("Stop download", self.stop, hint="What has arrived is kept")
+        window.statusBar().addWidget(holding(row((self.label, 2), (self._bar, 1), pause)), 1)
+        window.statusBar().hide()
+        self._refresh = QTimer(self, interval=_REFRESH_MS)
+        self._refresh.timeout.connect(self._show_progress)
+
+    def browse(self) -> None:
+        from layerdeck_gui.dialogs.hub import HubDialog
+
+        dialog = HubDialog(self._window, self._document, self._machines.current)
+        dialog.open_requested.connect(self._files.open)
+        dialog.download_requested.connect(self.start)
+        if self._document.is_open and is_hub_source(source := self._document.plan.model.source):
+            dialog.address.setText(source)
+        dialog.open()
+
+    def start(self, source: str) -> None:
+        if self.source:
+            self._banner.say("warning", f"{self.source} is still downloading; stop it or wait.")
+            return
+        self.source, self._done, self._total = source, 0, 0
+        self._stop.clear()
+        self._show_progress()
+        self._window.statusBar().show()
+        self._refresh.start()
+        self._document.tasks.run(self._transfer, self._arrived, self._failed, self._ended)
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def _transfer(self) -> None:
+        from layerdeck.library import hub, hub_download
+
+        quant = hub.find_quant(parse_address(self.source))
+        self._total = quant.size
+        hub_download.download(quant, self._note_progress)
+
+    def _note_progress(self, done: int) -> None:
+        self._done = done
+        if self._stop.is_set():
+            raise CancelledError("Stopped.")
+
+    def _show_progress(self) -> None:
+        amount = f": {format_size(self._done)} of {format_size(self._total)}" if self._total else ""
+        self.label.setText(f"Downloading {self.source}{amount}")
+        self._bar.setValue(self._done * _STEPS // max(self._total, 1))
+
+    def _arrived(self, _result: None) -> None:
+        self._stop.clear()  # a stop that came too late
+        document, source = self._document, self.source
+        if document.is_open and document.plan.model.source == source:
+            self._files.swap_model(source)
+        else:
+            offer = ("Open", partial(self._files.open, source))
+            self._banner.say("good", f"{source} is downloaded.", [offer])
+        self.finished.emit()
+
+    def _failed(self, text: str) -> None:
+        self._stop.clear()
+        self._banner.say("error", text, [("Try again", partial(self.start, self.source))])
+
+    def _ended(self) -> None:
+        source, self.source = self.source, ""
+        self._refresh.stop()
+        self._window.statusBar().hide()
+        if self._stop.is_set():
+            offer = ("Resume", partial(self.start, source))
+            self._banner.say("info", "The download is stopped; what has arrived is kept.", [offer])
