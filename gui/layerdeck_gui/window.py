@@ -71,6 +71,8 @@ class Window(QMainWindow):
         self.document.plan_changed.connect(self._show_title)
         self.files.saved.connect(self._show_title)
         self.start.chosen.connect(self.files.open)
+        self.library.hub_requested.connect(self.downloading.browse)
+        self.downloading.finished.connect(self.library.rescan)
         self.start.hub.clicked.connect(self.downloading.browse)
         self.launcher.download_requested.connect(self.downloading.start)
         self.start.open.clicked.connect(self.files.ask_and_open)

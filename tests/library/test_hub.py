@@ -52,6 +52,12 @@ def test_bad_addresses(text):
         parse_address(text)
 
 
+def test_a_relative_path_is_never_taken_for_a_link(hub):
+    with pytest.raises(InputError, match="does not exist"):
+        open_model("hf.co/o/tiny")
+    assert open_model("https://hf.co/o/tiny").source == SOURCE
+
+
 def test_quants_are_chosen_as_llama_cpp_chooses_them():
     paths = ["mmproj-F16.gguf", "m-BF16.gguf", "m-F16.gguf", "m-Q8_0.gguf", "m-Q4_K_M.gguf"]
     assert [choose(paths[:n], "") for n in (5, 4, 3, 1)] == [paths[4], paths[3], paths[1], None]

@@ -13,7 +13,7 @@ PREFIX = "hf:"
 _SITE = re.compile(r"(?i)(https?://)?(www\.)?(huggingface\.co|hf\.co)/")
 _REPOSITORY = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 _UNSAFE_PART = re.compile(r'^$|[\\:*?"<>|\x00-\x1f]|[. ]$')
-_NOT_A_MODEL = re.compile(r"imatrix|mmproj|^(mtp|eagle3|dflash)-")
+_NOT_A_MODEL = re.compile(r"imatrix|mmproj|(mtp|eagle3|dflash|dspark)-")
 _DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")  # llama.cpp's order of preference
 
 
@@ -26,7 +26,8 @@ class Address(NamedTuple):
 
 
 def is_hub_source(text: str) -> bool:
-    return text.startswith(PREFIX) or bool(_SITE.match(text))
+    """Without its scheme a link is a relative path, which must not lead to the network."""
+    return text.startswith(PREFIX) or bool((site := _SITE.match(text)) and site[1])
 
 
 def is_safe_path(path: str) -> bool:
@@ -77,7 +78,7 @@ def first_shards(paths: Iterable[str]) -> list[str]:
         path
         for path in paths
         if path.endswith(".gguf")
-        and not _NOT_A_MODEL.search(name_of(path))
+        and not _NOT_A_MODEL.search(path.rpartition("/")[2])
         and shard_paths(path)[0] == path
     ]
 
