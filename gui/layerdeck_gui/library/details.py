@@ -34,6 +34,8 @@ class Details(QWidget):
         facts = filter(None, (entry.facts.architecture, shards, entry.app))
         self._lines.addWidget(ElidedLabel(entry.name, "strong"))
         self._lines.addWidget(ElidedLabel(" · ".join(facts), "muted"))
+        if entry.parameter_text:
+            self._lines.addWidget(ElidedLabel(f"Parameters: {entry.parameter_text}", "muted"))
         if entry.projector:
             self._lines.addWidget(ElidedLabel(f"Projector: {entry.projector.name}", "muted"))
         wide: list[QWidget] = []

@@ -52,6 +52,7 @@ class LibraryPanel(Card):
         self.list = named(QListView(), "Models")
         self.list.setModel(self.rows)
         self.list.setItemDelegate(RowPainter(self.rows, theme))
+        self.list.setEditTriggers(QListView.EditTrigger.NoEditTriggers)
         self.list.setUniformItemSizes(True)
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.list.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)

@@ -2,41 +2,42 @@
 
 from typing import Any
 
-from PySide6.QtCore import QAbstractListModel, QModelIndex, QPersistentModelIndex, QSize, Qt
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QSize, QStringListModel, Qt
 from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
-from layerdeck.base.units import format_size
+from layerdeck.base.units import format_count, format_size
 from layerdeck.hardware.machine import Machine
 from layerdeck.library.entries import Entry, Fit
 from layerdeck_gui.common.theme import Theme, small_font
 from layerdeck_gui.common.widgets import tip
 
 Index = QModelIndex | QPersistentModelIndex
-_TOP = QModelIndex()
 _PAD = 5
 _TONES = {Fit.TOO_BIG: "error", Fit.LAYERS_ON_CPU: "warning", Fit.EXPERTS_ON_CPU: "accent"}
 FIT_CAVEAT = "The fit is by weights; open the model to add its context."
 
 
 def _figures(entry: Entry) -> str:
-    parts = (entry.facts.quant, format_size(entry.nbytes), entry.parameter_text)
+    facts = entry.facts
+    active = f"-A{format_count(facts.active_parameters)}" if facts.expert_weights else ""
+    parameters = format_count(facts.parameters) + active if facts.parameters else ""
+    parts = (facts.quant, format_size(entry.nbytes), parameters)
     return " · ".join(filter(None, parts))
 
 
-class Rows(QAbstractListModel):
+class Rows(QStringListModel):
+    """Qt counts the rows itself: asking Python for each would wait on a running scan each time."""
+
     def __init__(self) -> None:
         super().__init__()
         self.entries: list[Entry] = []
         self.machine: Machine | None = None
 
     def show(self, entries: list[Entry]) -> None:
-        self.beginResetModel()
+        self.setStringList([])
         self.entries = entries
-        self.endResetModel()
-
-    def rowCount(self, parent: Index = _TOP) -> int:
-        return 0 if parent.isValid() else len(self.entries)
+        self.setStringList([entry.name for entry in entries])
 
     def data(self, index: Index, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
         entry = self.entries[index.row()]
