@@ -33,7 +33,6 @@ def _entry(found: Found, cache: HeaderCache) -> Entry | None:
             return None  # gone since it was listed
         statuses = []
     facts = Facts(problem=found.unfinished) if found.unfinished else cache.facts(found, statuses)
-    reason = facts.problem.replace(found.name, "")
     return Entry(
         found.name,
         found.files,
@@ -41,7 +40,7 @@ def _entry(found: Found, cache: HeaderCache) -> Entry | None:
         max((status.st_mtime for status in statuses), default=0),
         found.app,
         facts,
-        bool(found.unfinished or _CUT_SHORT.search(reason)),
+        bool(found.unfinished or _CUT_SHORT.search(facts.problem)),
         found.projector,
     )
 
