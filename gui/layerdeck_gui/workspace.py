@@ -70,6 +70,7 @@ class Workspace(QWidget):
         self.speed = SpeedChart(document, self.speeds, self.slider, theme)
         self.benchmarks = BenchmarksTab(document, running, theme)
         self.benchmarks.recorded.connect(self.speeds.reload)
+        self.slider.even.toggled.connect(self.benchmarks.set_balance)
         self.pages = {
             "Tensors": self.tensors,
             "Metadata": self.metadata,

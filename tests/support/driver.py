@@ -1,5 +1,7 @@
 """Drives the real window with mouse and keyboard events, as a user would."""
 
+import os
+
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QDialog, QPushButton
@@ -8,7 +10,7 @@ from layerdeck.plan.placement import place
 from layerdeck_gui.running import State
 
 LEFT = Qt.MouseButton.LeftButton
-PATIENCE = 120_000
+PATIENCE = int(os.environ.get("LAYERDECK_TEST_PATIENCE", 120)) * 1000
 
 
 class Driver:

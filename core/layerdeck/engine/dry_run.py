@@ -94,17 +94,10 @@ class DryRunner:
             worker = self.worker()
             path = str(self._standin(plan.model))
             request = DryRunRequest(path, spec, devices, as_fitter, shortcuts)
-            watchdog = threading.Timer(_PATIENCE_SECONDS, worker.close)
-            watchdog.daemon = True
-            watchdog.start()
-            try:
-                report: DryRunReport = worker.call("dry_run", request)
-            except CancelledError:
-                if self._closed:
-                    raise
-                raise EngineError(f"The dry run took over {_PATIENCE_SECONDS} s.") from None
-            finally:
-                watchdog.cancel()
+            overdue = f"The dry run took over {_PATIENCE_SECONDS} s."
+            report: DryRunReport = worker.call_within(
+                _PATIENCE_SECONDS, overdue, "dry_run", request
+            )
         return report
 
     def close(self) -> None:

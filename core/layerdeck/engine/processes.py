@@ -72,13 +72,12 @@ def describe_exit(who: str, code: int, last_lines: Iterable[str]) -> str:
     """One sentence on why a process died, from its exit status and last words."""
     if code == -9:
         return f"{who} was killed, most likely because the system ran out of memory."
-    last_lines = list(last_lines)
-    if any("ggml-rpc.cpp" in line for line in last_lines):
-        return f"{who} stopped because an RPC server went away or failed."
     reason = next((line for line in last_lines if _FATAL.search(line)), "")
     reason = re.sub(r"^\S*[/\\](?=[\w.-]+:[0-9]+: )", "", reason.strip())[:300].rstrip(".")
     if code == -4 or code == 0xC000001D:
         reason = "it was built for CPU features that this computer lacks"
     names = {-member.value: member.name for member in signal.Signals}
     how = f"crashed ({names[code]})" if code in names else f"stopped (exit status {code})"
+    if "ggml-rpc" in reason:
+        who = f"An RPC server went away or failed, so {who[0].lower()}{who[1:]}"
     return f"{who} {how}{': ' * bool(reason)}{reason}."

@@ -52,7 +52,7 @@ class Session:
                 fields = {"progress_callback": self._progress}
                 self._llama = Llama.from_plan(plan, verbose=True, model_fields=fields)
                 self._llama.verbose = False
-            except InputError:
+            except (InputError, EngineError):
                 raise
             except Exception as error:  # a broken chat template raises whatever it likes
                 raise EngineError(f"Loading failed: {self._log.cause(str(error))}.") from None
