@@ -1,16 +1,19 @@
 """The Machine menu: which devices a plan is for, and which program runs it."""
 
+from contextlib import suppress
 from functools import partial
 
 from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 
+from layerdeck.base.errors import InputError
 from layerdeck.base.store import preferences
 from layerdeck.engine.detect import THIS_COMPUTER, detect_machine, engine_info, machine_of
 from layerdeck.engine.programs import known_servers, list_devices, remember_server
 from layerdeck.hardware.machine import Machine, with_loopback_devices
 from layerdeck.hardware.profiles import load_profile, profile_names
 from layerdeck_gui.common.widgets import menu_text
-from layerdeck_gui.dialogs.machine import AddDeviceDialog, MachineDialog
+from layerdeck_gui.dialogs.device import DeviceDialog
+from layerdeck_gui.dialogs.machine import MachineDialog
 from layerdeck_gui.dialogs.rpc import RpcDialog
 from layerdeck_gui.document import Document
 from layerdeck_gui.running import Running
@@ -30,6 +33,10 @@ class Machines:
 
     def current(self) -> Machine:
         """What the next model opens on. Slow the first time, so call it off the GUI thread."""
+        profile: str = preferences.get("profile", "")
+        if self.chosen is None and profile in profile_names():
+            with suppress(InputError):
+                return load_profile(profile)
         return self.chosen or self._detected or self.detect()
 
     def detect(self) -> Machine:
@@ -46,6 +53,8 @@ class Machines:
 
     def use(self, machine: Machine, label: str = "Change the machine") -> None:
         self.chosen = machine
+        remember = partial(preferences.set, "profile", machine.name)  # for the next start
+        self._document.tasks.run(remember, on_error=lambda _: None)
         if self._document.is_open:
             self._document.set_machine(machine, label)
 
@@ -76,7 +85,11 @@ class Machines:
 
     def _add_device(self) -> None:
         done = partial(self.use, label="Add a device")
-        AddDeviceDialog(self._window, self._document.plan.machine, done).open()
+        DeviceDialog(self._window, self._document.plan.machine, done).open()
+
+    def change_device(self, name: str) -> None:
+        machine, done = self._document.plan.machine, partial(self.use, label=f"Change {name}")
+        DeviceDialog(self._window, machine, done, machine[name]).open()
 
     def _connect(self) -> None:
         RpcDialog(self._window, self._document, partial(self.use, label="Add an RPC server")).open()

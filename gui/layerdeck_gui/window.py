@@ -1,6 +1,6 @@
 """The main window. It makes the parts and hands each its collaborators."""
 
-from PySide6.QtCore import QByteArray, QSettings, QSize, Qt
+from PySide6.QtCore import QByteArray, QObject, QSettings, QSize, Qt
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QMainWindow, QSplitter, QStackedWidget
 
@@ -31,7 +31,6 @@ class Window(QMainWindow):
     def __init__(self) -> None:
         super().__init__()
         self._layout = QSettings(str(data_dir() / "window.ini"), QSettings.Format.IniFormat, self)
-        self._warned_of_loss = False
         self.theme = Theme(str(self._layout.value("theme", "system")))
         self.tasks = Tasks()
         self.document = Document(self.tasks)
@@ -56,6 +55,10 @@ class Window(QMainWindow):
         self.setCentralWidget(holding(column(sides, margin=8)))
         self.sidebar = Sidebar(self.library, self.document, self.banner, self._layout)
         self.menus = Menus(self)
+        for part in vars(self).values():
+            # Connections keep these alive out of Python's sight, so the window must own them.
+            if isinstance(part, QObject) and part.parent() is None:
+                part.setParent(self)
         self.setAcceptDrops(True)
         self._wire()
         self._restore()
@@ -70,13 +73,14 @@ class Window(QMainWindow):
         self.document.model_changed.connect(lambda: self._pages.setCurrentWidget(self.workspace))
         self.document.plan_changed.connect(self._show_title)
         self.files.saved.connect(self._show_title)
+        self.files.asked.connect(lambda text, offers: self.banner.say("warning", text, offers))
         self.start.chosen.connect(self.files.open)
         self.library.hub_requested.connect(self.downloading.browse)
         self.downloading.finished.connect(self.library.rescan)
         self.start.hub.clicked.connect(self.downloading.browse)
         self.launcher.download_requested.connect(self.downloading.start)
         self.start.open.clicked.connect(self.files.ask_and_open)
-        self.workspace.lanes.edit_requested.connect(self.machines.edit)
+        self.workspace.lanes.change_requested.connect(self.machines.change_device)
         header.fit.clicked.connect(lambda: self.fitting.fit())
         self.workspace.notes.fit_requested.connect(lambda: self.fitting.fit())
         self.fitting.fill_menu(header.fit_menu)
@@ -117,8 +121,7 @@ class Window(QMainWindow):
             self.exchange.import_text(event.mimeData().text())
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        if not self.files.keep_draft_now() and not self._warned_of_loss:
-            self._warned_of_loss = True
+        if not self.files.may_leave(self.close):
             event.ignore()
             return
         self._layout.setValue("theme", self.theme.mode)

@@ -57,6 +57,7 @@ class Workspace(QWidget):
         self.speeds = Speeds(document, running)
         self.slider = ExpertSlider(document, self.speeds, theme)
         self.map = LayerMap(document, theme, dragger)
+        self.slider.slider.span = self.map.span
         self.hint = ElidedLabel(_HINT, "muted")
         self.lanes = Lanes(document, theme, dragger)
         self.settings, self.notes = SettingsPanel(document), NotesPanel(document, theme)
@@ -86,7 +87,11 @@ class Workspace(QWidget):
         for title, page in self.pages.items():
             self.tabs.addTab(page, title)
 
-        board = Card(column(self.slider, (self.map, 1), self.hint, margin=8, spacing=2))
+        board = Card(
+            column(
+                self.slider, (self.map, 1), row(self.hint, self.slider.even), margin=8, spacing=2
+            )
+        )
         middle = splitter("rows", True, (board, 220), (self.lanes, 200), (self.tabs, 240))
         side = splitter("side", True, (self.settings, 310), (self.notes, 340))
         side.setMinimumWidth(230)

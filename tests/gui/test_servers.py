@@ -50,6 +50,7 @@ def test_the_users_vulkan_build_gives_the_lanes_and_runs(
     app.window.machines.use_server(str(vulkan_programs))
     app.idle()
     assert list(app.space.lanes.lanes) == ["CPU", "Vulkan0", "Vulkan1"]
+    app.type_setting("micro_batch", "8")  # a software renderer takes minutes over larger batches
     answers_with_measured_buffers(app, ["Vulkan0", "Vulkan1"])
 
 

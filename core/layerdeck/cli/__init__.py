@@ -8,7 +8,7 @@ import click
 
 from layerdeck import __version__
 from layerdeck.base.errors import InputError, LayerdeckError
-from layerdeck.cli import bench, browse, download, export, fit, models, plan, run
+from layerdeck.cli import bench, browse, doctor, download, export, fit, models, plan, run
 from layerdeck.cli.output import printable
 
 _EXAMPLES = """\b
@@ -39,6 +39,8 @@ for _command in (
     export.export,
     run.run,
     bench.bench,
+    doctor.doctor,
+    doctor.completion,
 ):
     layerdeck.add_command(_command)
 

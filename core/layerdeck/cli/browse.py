@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from layerdeck.base.units import format_count, format_size, plural
-from layerdeck.cli.options import json_option, with_machine
+from layerdeck.cli.options import FILE_NAME, json_option, with_machine
 from layerdeck.cli.output import print_json, print_table, printable
 from layerdeck.engine.detect import detect_machine, machine_of
 from layerdeck.engine.programs import list_devices
@@ -26,7 +26,7 @@ def _json_value(value: Value) -> Any:
 
 
 @click.command(epilog="Example: layerdeck inspect sample:Qwen3-30B")
-@click.argument("source", metavar="MODEL")
+@click.argument("source", type=FILE_NAME, metavar="MODEL")
 @json_option
 def inspect(source: str, as_json: bool) -> None:
     """List a model's metadata and tensors, without reading its weights."""

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from layerdeck.cli.options import USAGE, remarks, with_request
+from layerdeck.cli.options import FILE_NAME, USAGE, remarks, with_request
 from layerdeck.cli.output import print_notes
 from layerdeck.engine.programs import read_dialect
 from layerdeck.formats.dialect import CURRENT
@@ -17,8 +17,16 @@ from layerdeck.memory.notes import ambient_notes
 @click.command(options_metavar=USAGE, epilog="Example: layerdeck export my-plan.toml --to bash")
 @with_request
 @click.option("--to", "target", required=True, type=click.Choice(list(FORMATS)), help="The format.")
-@click.option("-o", "--output", metavar="FILE", help="Write to a file, or add to a config.")
-@click.option("--for", "program", metavar="PATH", help="Write the flags of this llama.cpp build.")
+@click.option(
+    "-o", "--output", type=FILE_NAME, metavar="FILE", help="Write to a file, or add to a config."
+)
+@click.option(
+    "--for",
+    "program",
+    type=FILE_NAME,
+    metavar="PATH",
+    help="Write the flags of this llama.cpp build.",
+)
 def export(request: Request, target: str, output: str | None, program: str | None) -> None:
     """Write a plan for the runner that you use. What it can't express goes to standard error."""
     program = program or request.server
@@ -29,6 +37,8 @@ def export(request: Request, target: str, output: str | None, program: str | Non
     else:
         exported = FORMATS[target].write(assembled.plan, dialect)
     losses = [Note("warning", loss) for loss in exported.losses]
+    if obstacle := assembled.plan.model.obstacle:
+        losses.insert(0, Note("warning", obstacle))
     print_notes([*remarks(assembled), *losses, *ambient_notes()], err=True)
     if not output:
         click.echo(exported.text.encode(errors="surrogateescape"), nl=False)

@@ -22,9 +22,12 @@ from layerdeck.memory.note import Note
 from layerdeck.plan.plan import check_variable
 
 Command = Callable[..., Any]
+FILE_NAME = click.Path(readable=False)  # unchecked, but shells complete it
 USAGE = "[OPTIONS] [-- LLAMA_SERVER_FLAGS]"
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON alone.")
-save_option = click.option("--save", metavar="PLAN", help="Write the plan to a .toml file.")
+save_option = click.option(
+    "--save", type=FILE_NAME, metavar="PLAN", help="Write the plan to a .toml file."
+)
 _MACHINE_OPTIONS = (
     click.option(
         "--device",
@@ -34,16 +37,22 @@ _MACHINE_OPTIONS = (
         help="Describe the machine in place of the detected one: CUDA0=24GiB, CPU=128GiB.",
     ),
     click.option("--machine", "profile", metavar="PROFILE", help="Use a saved machine profile."),
-    click.option("--server", metavar="PATH", help="Use this llama-server and its devices."),
+    click.option(
+        "--server", type=FILE_NAME, metavar="PATH", help="Use this llama-server and its devices."
+    ),
 )
 _PLAN_OPTIONS = (
-    click.argument("source", default=""),
+    click.argument("source", default="", type=FILE_NAME),
     click.option("--headroom", metavar="SIZE", help="Keep this free on each device."),
     click.option(
         "--env", "variables", multiple=True, metavar="NAME=VALUE", help="Set an engine variable."
     ),
     click.option(
-        "--from", "origin", metavar="FILE", help="Import a command or config; - is stdin."
+        "--from",
+        "origin",
+        type=FILE_NAME,
+        metavar="FILE",
+        help="Import a command or config; - is stdin.",
     ),
     click.option(
         "--pick", "choice", metavar="NAME", help="Which of its models, by name or number."

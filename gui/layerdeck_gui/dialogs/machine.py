@@ -1,12 +1,10 @@
-"""Dialogs that add a device and edit the whole machine."""
+"""The dialog that edits the whole machine, and saves it as a profile."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
-    QComboBox,
-    QFormLayout,
     QHeaderView,
     QTableWidget,
     QTableWidgetItem,
@@ -16,53 +14,14 @@ from PySide6.QtWidgets import (
 from layerdeck.base.document import as_number
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import exact_size, parse_size
-from layerdeck.hardware import backends, catalogue
 from layerdeck.hardware.machine import CPU, Device, Machine, Origin, described
 from layerdeck.hardware.profiles import delete_profile, profile_names, save_profile
-from layerdeck_gui.common.widgets import Button, Label, line_edit, named, row
+from layerdeck_gui.common.widgets import Button, Label, line_edit, row
 from layerdeck_gui.dialogs.base import Dialog
+from layerdeck_gui.dialogs.device import DeviceDialog
 
 _HEADS = ("Name", "Description", "Free memory", "Headroom", "Driver", "GB/s", "Host's RAM")
 _SHARED = len(_HEADS) - 1
-
-
-class AddDeviceDialog(Dialog):
-    def __init__(
-        self, parent: QWidget, machine: Machine, done: Callable[[Machine], object]
-    ) -> None:
-        super().__init__(parent, "Add a virtual device", "Add")
-        self._machine, self._done = machine, done
-        self._template = Device(machine.free_name(backends.CUDA), 0)
-        self.card = named(QComboBox(maxVisibleItems=18), "Catalogue")
-        self.card.addItems(["Other", *(f"{e.title} · {e.gib:g} GiB" for e in catalogue.entries())])
-        self.name = line_edit("Name", "CUDA0, Vulkan0, MTL0, HTP0…", self._template.name)
-        self.memory = line_edit("Free memory", "24 GiB")
-        form = QFormLayout()
-        for title, editor in (
-            ("Catalogue", self.card),
-            ("Name", self.name),
-            ("Free memory", self.memory),
-        ):
-            form.addRow(title, editor)
-        hint = "The name tells the back end. A virtual device is sized exactly, but runs nothing."
-        self.lay_out(form, Label(hint, "muted", wrap=True))
-        self.card.currentIndexChanged.connect(self._pick)
-        self.setMinimumWidth(420)
-
-    def _pick(self, position: int) -> None:
-        if position:
-            self._template = catalogue.entries()[position - 1].device(self._machine)
-            self.name.setText(self._template.name)
-            self.memory.setText(exact_size(self._template.capacity))
-        else:
-            self._template = Device(self._template.name, 0)
-
-    def apply(self) -> bool:
-        device = replace(
-            self._template, name=self.name.text(), capacity=parse_size(self.memory.text())
-        )
-        self._done(replace(self._machine, devices=(*self._machine.devices, device)))
-        return True
 
 
 class MachineDialog(Dialog):
@@ -144,7 +103,7 @@ class MachineDialog(Dialog):
             self.problem.setText(str(error))
 
     def _add(self) -> None:
-        AddDeviceDialog(self, self.machine(), self._fill).open()
+        DeviceDialog(self, self.machine(), self._fill).open()
 
     def _remove(self) -> None:
         if (position := self.table.currentRow()) > 0:

@@ -46,12 +46,15 @@ class Lane(Card):
         self.cards.setAccessibleName(f"Groups on {name}")
         self._empty = Label("Drop layers here", "muted")
         self._empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.change = Button("", look="icon", hint=f"Change {name} or its memory").with_icon(
+            theme, "pencil-outline"
+        )
         self.menu = QMenu(self)
         more = Button("", look="icon", hint=f"More for {name}").with_icon(theme, "dots-horizontal")
         more.setMenu(self.menu)
         self.setMinimumWidth(205)
         layout = column(
-            row(Label(name, "strong"), self.about, more),
+            row(Label(name, "strong"), self.about, row(self.change, more, spacing=0)),
             row((self.total, 1), (self.verdict, 1), spacing=2),
             self.gauge,
             (self.cards, 1),
@@ -103,7 +106,7 @@ class Lane(Card):
 
 
 class Lanes(QWidget):
-    edit_requested = Signal()
+    change_requested = Signal(str)
 
     def __init__(self, document: Document, theme: Theme, dragger: Dragger) -> None:
         super().__init__()
@@ -136,7 +139,7 @@ class Lanes(QWidget):
         if document.plan.machine[name].backend is backends.HEXAGON:
             text = "Keep embeddings and output on the CPU"
             lane.menu.addAction(text, lambda: document.attempt(keep_embeddings_on_cpu, text))
-        lane.menu.addAction("Edit the machine…", self.edit_requested.emit)
+        lane.change.clicked.connect(lambda: self.change_requested.emit(name))
         if name != CPU:
             label = f"Remove {name}"
             lane.menu.addAction(

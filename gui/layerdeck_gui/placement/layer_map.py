@@ -68,6 +68,13 @@ class LayerMap(QWidget):
         widest = max(map(QFontMetrics(small_font()).horizontalAdvance, self.grid.titles))
         return Geometry(self.grid, self.width(), self.height(), widest + 10)
 
+    def span(self) -> tuple[float, float]:
+        """Where the layers' columns begin and end, for the slider to line up with."""
+        if self.grid is None:
+            return 0, self.width()
+        geometry = self._geometry()
+        return geometry.left, geometry.left + max(geometry.step * self.grid.columns, 1)
+
     def centre_of(self, column: int, row: int) -> QPoint:
         return self._geometry().rect(column, column, row).center().toPoint()
 

@@ -29,11 +29,13 @@ class MarkedSlider(QSlider):
         super().__init__(Qt.Orientation.Horizontal)
         self._theme = theme
         self.mark: int | None = None
+        self.span: Callable[[], tuple[float, float]] = lambda: (_RADIUS, self.width() - _RADIUS)
         self.setFixedHeight(28)
         self.setPageStep(4)
 
     def x_of(self, value: int) -> float:
-        return _RADIUS + 1 + (self.width() - 2 * _RADIUS - 2) * value / max(self.maximum(), 1)
+        left, right = self.span()
+        return left + (right - left) * value / max(self.maximum(), 1)
 
     def _follow(self, event: QMouseEvent) -> None:
         share = (event.position().x() - self.x_of(0)) / (
@@ -55,12 +57,13 @@ class MarkedSlider(QSlider):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         theme, middle, at = self._theme, 11, self.x_of(self.value())
+        left, right = self.span()
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             painter.setPen(Qt.PenStyle.NoPen)
-            for colour, end in ((theme["border"], self.width() - _RADIUS), (theme.nth(0), at)):
+            for colour, end in ((theme["border"], right), (theme.nth(0), at)):
                 painter.setBrush(colour)
-                painter.drawRoundedRect(QRectF(_RADIUS, middle - 3, end - _RADIUS, 6), 3, 3)
+                painter.drawRoundedRect(QRectF(left, middle - 3, end - left, 6), 3, 3)
             if self.mark is not None and self.isEnabled():
                 x = self.x_of(self.mark)
                 painter.setBrush(theme["good"])
@@ -99,7 +102,7 @@ class ExpertSlider(QWidget):
             self.lowest,
             spacing=10,
         )
-        self.setLayout(column(heading, row((self.slider, 1), self.even), spacing=0))
+        self.setLayout(column(heading, self.slider, spacing=0))
         speeds.changed.connect(self._show_speed)
         document.figures_changed.connect(self._show_speed)
         self.slider.sliderPressed.connect(self._begin_sweep)

@@ -1,0 +1,123 @@
+"""The doctor command, and shell completion."""
+
+import platform
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import click
+from click.shell_completion import get_completion_class
+
+from layerdeck import __version__
+from layerdeck.base.errors import LayerdeckError
+from layerdeck.base.storage import data_dir, make_folder, write_atomically
+from layerdeck.base.system_libraries import library_advice, missing_libraries
+from layerdeck.base.units import format_size
+from layerdeck.cli.options import json_option
+from layerdeck.cli.output import print_json, printable
+from layerdeck.engine import PINNED_VERSION
+from layerdeck.engine.detect import engine_info, nvidia_devices
+from layerdeck.engine.messages import FoundDevice
+from layerdeck.engine.programs import known_servers, list_devices, read_dialect
+from layerdeck.hardware.machine import host
+from layerdeck.library.starting import sample_machine, starting_plan
+from layerdeck.memory.confirmed import Sizer
+from layerdeck.memory.notes import ambient_notes
+from layerdeck.model.samples import open_sample
+
+_COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
+_REBUILD = (
+    f"Reinstall it: CMAKE_ARGS=-DGGML_RPC=ON pip install --force-reinstall --no-cache-dir "
+    f"--no-deps llama-cpp-python=={PINNED_VERSION}"
+)
+
+
+class Finding(NamedTuple):
+    status: str
+    subject: str
+    text: str
+    remedy: str = ""
+
+
+def _listed(devices: list[FoundDevice]) -> str:
+    described = (f"{d.name} ({d.description}, {format_size(d.free)} free)" for d in devices)
+    return ", ".join(described) or "CPU only"
+
+
+def _engine() -> Iterator[Finding]:
+    try:
+        info = engine_info()
+    except LayerdeckError as error:
+        yield Finding("problem", "Engine", str(error), _REBUILD)
+        return
+    yield Finding("ok", "Engine", f"llama-cpp-python {info.version}: {', '.join(info.backends)}")
+    if "RPC" not in info.backends:
+        yield Finding("note", "RPC", "Built without it, so RPC devices can't run.", _REBUILD)
+    memory = f"{format_size(host().capacity)} of host memory free"
+    yield Finding("ok", "Devices", f"{_listed(list(info.devices))}; {memory}")
+    if not info.devices and (cards := nvidia_devices()):
+        remedy = "Run on your own llama-server, or: python3 packaging/launch.py --backend cuda"
+        yield Finding("note", "NVIDIA", f"{_listed(cards)} can be planned for, not run.", remedy)
+    try:
+        with Sizer() as sizer:
+            model = open_sample("gpt-oss-20b")
+            sizer.confirm(starting_plan(model, sample_machine(model)))
+        yield Finding("ok", "Dry run", "The engine sizes a sample on a virtual device.")
+    except LayerdeckError as error:
+        yield Finding("problem", "Dry run", str(error), "Plans get weights only until this works.")
+
+
+def _servers() -> Iterator[Finding]:
+    if not known_servers():
+        remedy = "To run on your own build, choose it in the Machine menu or pass --server PATH."
+        yield Finding("note", "llama-server", "None is on PATH or remembered.", remedy)
+    for program in known_servers():
+        try:
+            dialect = read_dialect(program)
+            age = "current" if dialect.has("--load-mode") else "older"
+            rpc = "with" if dialect.has("--rpc") else "without"
+            text = f"{program}: {age} flags, {rpc} RPC; {_listed(list_devices(program))}"
+            yield Finding("ok", "llama-server", text)
+        except LayerdeckError as error:
+            yield Finding("note", "llama-server", str(error), "Rebuild it, or choose another.")
+
+
+def _system() -> Iterator[Finding]:
+    if missing := missing_libraries():
+        yield Finding("problem", "Window", "System libraries are missing.", library_advice(missing))
+    else:
+        yield Finding("ok", "Window", "Qt's system libraries are there.")
+    try:
+        probe = make_folder(data_dir()) / "doctor.tmp"
+        write_atomically(probe, "")
+        probe.unlink(missing_ok=True)
+        yield Finding("ok", "Data", str(data_dir()))
+    except LayerdeckError as error:
+        yield Finding("problem", "Data", str(error), "Point LAYERDECK_HOME at a writable folder.")
+    for note in ambient_notes():
+        yield Finding("note", "Ambient", note.text, "Remove it before you run an export.")
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> int:
+    """Check the engine, devices, llama-server builds and system libraries."""
+    about = f"{__version__}, Python {platform.python_version()}, {platform.platform()}"
+    findings = [Finding("ok", "Layerdeck", about), *_engine(), *_servers(), *_system()]
+    if as_json:
+        print_json([finding._asdict() for finding in findings])
+    for status, subject, text, remedy in () if as_json else findings:
+        mark = click.style(status.ljust(8), fg=_COLOURS[status])
+        click.echo(f"{mark}{subject:14}{printable(text)}" + f"\n{'':22}{remedy}" * bool(remedy))
+    return int(any(finding.status == "problem" for finding in findings))
+
+
+@click.command(epilog='Example, for ~/.bashrc: eval "$(layerdeck completion bash)"')
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script that teaches a shell to complete these commands."""
+    completer = get_completion_class(shell)
+    assert completer
+    click.echo(
+        completer(context.find_root().command, {}, "layerdeck", "_LAYERDECK_COMPLETE").source()
+    )
