@@ -111,6 +111,11 @@ class Document(QObject):
             self.selection = selection
             self.selection_changed.emit()
 
+    def resize(self) -> None:
+        """Size the same plan again, since the runner has changed."""
+        if self.is_open:
+            self._refresh(new_model=False)
+
     def preview(self, plan: Plan) -> Figures:
         return self.sizer.remembered(plan) or estimate(plan, self.known)
 

@@ -8,7 +8,12 @@ from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 from layerdeck.base.errors import InputError
 from layerdeck.base.store import preferences
 from layerdeck.engine.detect import THIS_COMPUTER, detect_machine, engine_info, machine_of
-from layerdeck.engine.programs import known_servers, list_devices, remember_server
+from layerdeck.engine.programs import (
+    known_servers,
+    list_devices,
+    remember_server,
+    reserves_all_logits,
+)
 from layerdeck.hardware.machine import Machine, with_loopback_devices
 from layerdeck.hardware.profiles import load_profile, profile_names
 from layerdeck_gui.common.widgets import menu_text
@@ -26,10 +31,15 @@ class Machines:
         self._detected: Machine | None = None
         last: str = preferences.get("server", "")
         running.server = last if last in known_servers() else None
+        if running.server:
+            document.tasks.run(partial(self._size_for, running.server), lambda _: document.resize())
 
     @property
     def server(self) -> str | None:
         return self._running.server
+
+    def _size_for(self, server: str | None) -> None:
+        self._document.sizer.size_as_fitter(reserves_all_logits(server))
 
     def current(self) -> Machine:
         """What the next model opens on. Slow the first time, so call it off the GUI thread."""
@@ -65,6 +75,7 @@ class Machines:
         def switch() -> tuple[str | None, Machine]:
             path = remember_server(program) if program else None
             preferences.set("server", path or "")
+            self._size_for(path)
             machine = machine_of(list_devices(path)) if path else detect_machine()
             for device in (device for device in earlier if device.endpoint):
                 machine = machine.with_device(device)
@@ -73,6 +84,7 @@ class Machines:
         def show(result: tuple[str | None, Machine]) -> None:
             self._running.server = result[0]
             self.use(result[1], "Change the runner")
+            self._document.resize()
 
         self._document.tasks.run(switch, show)
 

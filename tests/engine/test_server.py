@@ -81,3 +81,12 @@ def test_a_guarded_program_never_outlives_its_owner(end):
         (guard.stdin.close if end == "close the pipe" else guard.kill)()
         assert guard.stdout.read() == b""  # the pipe ends only when the program has
         assert guard.wait() != 0
+
+
+def test_an_older_servers_logits_are_counted(vulkan_programs, capsys):
+    def compute(*options):
+        source = ["sample:gpt-oss-20b", "--device", "Vulkan0=16G"]
+        assert execute(["plan", *source, *options, "--json", "--", "-c", "4096"]) == 0
+        return json.loads(capsys.readouterr().out)["buffers"][0]["compute"]
+
+    assert compute() < 201088 * 512 * 4 < compute("--server", str(vulkan_programs))

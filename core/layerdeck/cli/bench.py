@@ -6,7 +6,7 @@ from functools import partial
 import click
 
 from layerdeck.base.errors import EngineError, InputError
-from layerdeck.cli.options import USAGE, json_option, remarks, save_option, with_request
+from layerdeck.cli.options import json_option, remarks, save_option, with_request
 from layerdeck.cli.output import print_json, print_notes, print_table, progress_bar
 from layerdeck.engine.runners import make_runner
 from layerdeck.library.assemble import Request, assemble
@@ -34,9 +34,7 @@ def _print_results(results: Sequence[Result], winner: Result | None) -> None:
         print_table((">Prompt", ">Generation"), [row[1:3] for row in rows])
 
 
-@click.command(
-    options_metavar=USAGE, epilog="Example: layerdeck bench sample:tiny --loopback 1 --sweep slider"
-)
+@click.command(epilog="\b\nExample: layerdeck bench sample:tiny --loopback 1 --sweep slider")
 @with_request
 @click.option("--sweep", type=click.Choice(list(SWEEPS)), help="Measure over this setting.")
 @click.option("--values", default="", metavar="N,N,...", help="The values to sweep over.")

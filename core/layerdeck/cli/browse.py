@@ -25,7 +25,7 @@ def _json_value(value: Value) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-@click.command(epilog="Example: layerdeck inspect sample:Qwen3-30B")
+@click.command(epilog="\b\nExample: layerdeck inspect sample:Qwen3-30B")
 @click.argument("source", type=FILE_NAME, metavar="MODEL")
 @json_option
 def inspect(source: str, as_json: bool) -> None:

@@ -111,7 +111,7 @@ def doctor(as_json: bool) -> int:
     return int(any(finding.status == "problem" for finding in findings))
 
 
-@click.command(epilog='Example, for ~/.bashrc: eval "$(layerdeck completion bash)"')
+@click.command(epilog='\b\nExample, for ~/.bashrc: eval "$(layerdeck completion bash)"')
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:

@@ -6,7 +6,7 @@ from layerdeck.cli.output import printable
 from layerdeck.library.hub_names import parse_address
 
 
-@click.command(epilog="Example: layerdeck download hf:unsloth/Qwen3-30B-A3B-GGUF:Q4_K_M")
+@click.command(epilog="\b\nExample: layerdeck download hf:unsloth/Qwen3-30B-A3B-GGUF:Q4_K_M")
 @click.argument("source")
 def download(source: str) -> None:
     """Download a hub model into the Hugging Face cache, or resume, and print its path."""

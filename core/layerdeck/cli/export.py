@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from layerdeck.cli.options import FILE_NAME, USAGE, remarks, with_request
+from layerdeck.cli.options import FILE_NAME, remarks, with_request
 from layerdeck.cli.output import print_notes
 from layerdeck.engine.programs import read_dialect
 from layerdeck.formats.dialect import CURRENT
@@ -14,7 +14,7 @@ from layerdeck.memory.note import Note
 from layerdeck.memory.notes import ambient_notes
 
 
-@click.command(options_metavar=USAGE, epilog="Example: layerdeck export my-plan.toml --to bash")
+@click.command(epilog="\b\nExample: layerdeck export my-plan.toml --to bash")
 @with_request
 @click.option("--to", "target", required=True, type=click.Choice(list(FORMATS)), help="The format.")
 @click.option(

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import click
 
-from layerdeck.cli.options import USAGE, json_option, remarks, save_option, with_request
+from layerdeck.cli.options import json_option, remarks, save_option, with_request
 from layerdeck.cli.plan import fitter_option, show
+from layerdeck.engine.programs import reserves_all_logits
 from layerdeck.formats.arguments import plan_arguments
 from layerdeck.library.assemble import Assembled, Request, assemble
 from layerdeck.library.saved_plans import save_and_record
@@ -32,8 +33,7 @@ def _with_typed_pins(assembled: Assembled) -> Plan:
 
 
 @click.command(
-    options_metavar=USAGE,
-    epilog="Example: layerdeck fit sample:gpt-oss-120b --device CUDA0=12GiB --device CPU=64GiB "
+    epilog="\b\nExample: layerdeck fit sample:gpt-oss-120b --device CUDA0=12GiB --device CPU=64GiB "
     "-- -c 32768",
 )
 @with_request
@@ -52,7 +52,7 @@ def fit(
     request: Request, goal: str, unpin: bool, as_fitter: bool, as_json: bool, save: str | None
 ) -> int:
     """Find the fastest placement that fits, around your pins."""
-    with Sizer(as_fitter) as sizer:
+    with Sizer(as_fitter or reserves_all_logits(request.server)) as sizer:
         sizer.dry_runner.worker()  # starts while the model is read
         assembled = assemble(request)
         plan = _with_typed_pins(assembled) if request.typed.overrides else assembled.plan

@@ -42,7 +42,7 @@ def _row(entry: Entry, machine: Machine | None) -> tuple[object, ...]:
     return entry.name, *described, entry.status(machine), entry.path
 
 
-@click.command(epilog="Example: layerdeck models --add-folder ~/models --sort size")
+@click.command(epilog="\b\nExample: layerdeck models --add-folder ~/models --sort size")
 @click.option("--add-folder", multiple=True, metavar="FOLDER", help="Look here too, from now on.")
 @click.option("--remove-folder", multiple=True, metavar="FOLDER", help="Stop looking here.")
 @click.option("--search", default="", metavar="WORDS", help="Only models with all these words.")

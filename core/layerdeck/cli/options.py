@@ -23,7 +23,6 @@ from layerdeck.plan.plan import check_variable
 
 Command = Callable[..., Any]
 FILE_NAME = click.Path(readable=False)  # unchecked, but shells complete it
-USAGE = "[OPTIONS] [-- LLAMA_SERVER_FLAGS]"
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON alone.")
 save_option = click.option(
     "--save", type=FILE_NAME, metavar="PLAN", help="Write the plan to a .toml file."
@@ -42,7 +41,7 @@ _MACHINE_OPTIONS = (
     ),
 )
 _PLAN_OPTIONS = (
-    click.argument("source", default="", type=FILE_NAME),
+    click.argument("source", default="", type=FILE_NAME, metavar="SOURCE [-- LLAMA_SERVER_FLAGS]"),
     click.option("--headroom", metavar="SIZE", help="Keep this free on each device."),
     click.option(
         "--env", "variables", multiple=True, metavar="NAME=VALUE", help="Set an engine variable."

@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 from layerdeck.base.errors import EngineError
-from layerdeck.cli.options import USAGE, json_option, remarks, save_option, with_request
+from layerdeck.cli.options import json_option, remarks, save_option, with_request
 from layerdeck.cli.output import print_figures, print_json
+from layerdeck.engine.programs import reserves_all_logits
 from layerdeck.library.assemble import Request, assemble
 from layerdeck.library.saved_plans import save_and_record
 from layerdeck.memory.confirmed import Sizer
@@ -33,8 +34,7 @@ def show(figures: Figures, first: list[Note], as_json: bool, **extra: Any) -> No
 
 
 @click.command(
-    options_metavar=USAGE,
-    epilog="Example: layerdeck plan sample:gpt-oss-20b --device CUDA0=8GiB -- -c 16384 -ncmoe 12",
+    epilog="\b\nExample: layerdeck plan sample:gpt-oss-20b --device CUDA0=8GiB -- -c 16384 -ncmoe 12",
 )
 @with_request
 @fitter_option
@@ -42,7 +42,7 @@ def show(figures: Figures, first: list[Note], as_json: bool, **extra: Any) -> No
 @save_option
 def plan(request: Request, as_fitter: bool, as_json: bool, save: str | None) -> None:
     """Show every buffer of a placement, as the engine would allocate it."""
-    with Sizer(as_fitter) as sizer:
+    with Sizer(as_fitter or reserves_all_logits(request.server)) as sizer:
         sizer.dry_runner.worker()  # starts while the model is read
         assembled = assemble(request)
         try:

@@ -2,7 +2,7 @@
 
 import click
 
-from layerdeck.cli.options import USAGE, json_option, remarks, with_request
+from layerdeck.cli.options import json_option, remarks, with_request
 from layerdeck.cli.output import printable, progress_bar
 from layerdeck.cli.plan import show
 from layerdeck.engine.runner import ignore
@@ -15,9 +15,7 @@ def _stream(piece: str) -> None:
     click.echo(printable(piece, keep="\n\t"), nl=False)
 
 
-@click.command(
-    options_metavar=USAGE, epilog="Example: layerdeck run sample:tiny --loopback 2 --prompt Hello"
-)
+@click.command(epilog="\b\nExample: layerdeck run sample:tiny --loopback 2 --prompt Hello")
 @with_request
 @click.option("--prompt", required=True, metavar="TEXT", help="The user's message.")
 @click.option("--max-tokens", type=click.IntRange(1), default=128, metavar="N", show_default=True)

@@ -12,7 +12,7 @@ from layerdeck.base.errors import InputError, os_reason
 from layerdeck.base.store import preferences
 from layerdeck.base.units import MIB
 from layerdeck.engine.messages import FoundDevice
-from layerdeck.engine.processes import describe_exit, foreign_environment, no_console
+from layerdeck.engine.processes import child_environment, describe_exit, no_console
 from layerdeck.formats.dialect import Dialect, dialect_from_help
 
 SERVER = "llama-server"
@@ -23,7 +23,9 @@ _DEVICE_LINE = re.compile(r"(?m)^ +(\S+): (.*) \(([0-9]+) MiB, ([0-9]+) MiB free
 def locate(program: str) -> str:
     """A program by its path, its name on PATH, or the folder that holds a llama-server."""
     path = Path(os.path.expanduser(program))  # noqa: PTH111
-    found = shutil.which(SERVER, path=path) if path.is_dir() else shutil.which(path)
+    name = str(path.absolute() / SERVER if path.is_dir() else path)
+    # Before Python 3.12, Windows's which() takes no Path, and adds no .exe to a name with a folder.
+    found = shutil.which(name) or shutil.which(f"{name}.exe")
     if found is None:
         what = f"holds no {SERVER}" if path.is_dir() else "is not a program that can be run"
         raise InputError(f"{program} {what}.")
@@ -37,7 +39,7 @@ def _ask(program: str, flag: str, env: Mapping[str, str] | None = None) -> str:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=foreign_environment(env),
+            env=child_environment(env),
             timeout=_PATIENCE_SECONDS,
             **no_console(),
         )
@@ -72,6 +74,10 @@ def list_devices(program: str, env: Mapping[str, str] | None = None) -> list[Fou
         FoundDevice(name, description, int(free) * MIB, int(total) * MIB)
         for name, description, total, free in _DEVICE_LINE.findall(text)
     ]
+
+
+def reserves_all_logits(program: str | None) -> bool:
+    return program is not None and read_dialect(program).reserves_all_logits
 
 
 def known_servers() -> list[str]:

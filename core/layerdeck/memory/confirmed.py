@@ -105,6 +105,11 @@ class Sizer:
     def close(self) -> None:
         self.dry_runner.close()
 
+    def size_as_fitter(self, as_fitter: bool) -> None:
+        with self._lock:
+            if as_fitter != self._as_fitter:
+                self._as_fitter, self._known = as_fitter, {}
+
     def remembered(self, plan: Plan) -> Figures | None:
         return self._known.get(plan)
 

@@ -69,7 +69,7 @@ def _overridden(spec: LoadSpec, plan: Plan) -> dict[str, str]:
             if device.name != CPU and device.name not in plan.devices:
                 raise InputError(
                     f"An override sends {tensor.name} to {device.name}, which is not in the "
-                    "device list, so llama.cpp would abort; add it to --device."
+                    "device list, so llama.cpp would abort; add it to -dev."
                 )
             targets[tensor.name] = device.name
     return targets
