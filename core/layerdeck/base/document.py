@@ -132,6 +132,8 @@ def _load(text: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError:
         # Curly quotes, `True` and an unquoted `32k` have only one possible meaning.
+        # A code fence from a chat is blanked, which keeps the line numbers.
+        text = re.sub(r"(?m)^```\w*[ \t]*$", "", text)
         text = _TYPOGRAPHIC_VALUE.sub(r'\1"\2"', text.replace("\u00a0", " "))
         return tomllib.loads(_BARE_VALUE.sub(r'\1"\2"\3', text))
 

@@ -22,7 +22,7 @@ _MACRO = re.compile(r"\$\{((?:env\.)?[\w-]+)\}", re.A)
 _MAX_MACRO_DEPTH = 20
 _MAX_COMMAND = 1 << 18
 _MAX_EXPANDED = 1 << 21  # of all commands together
-_WINDOWS = re.compile(r"""(?im)(?:^|[\s"])(?:[a-z]:[\\/]|\\\\\w)|^\s*\S{1,260}\.exe\b""")
+_WINDOWS = re.compile(r"""(?im)(?:^|[\s"])(?:[a-z]:[\\/]|\\\\\w)|^[ \t]*\S{1,260}\.exe\b""")
 _POSIX_PIECE = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)|([^ \t\n'"\\]+)""", re.S)
 
 

@@ -19,7 +19,7 @@ from layerdeck.plan.spec import join_rules
 
 _SHARED, _UNNAMED = "*", "default"
 _HEADER = re.compile(r"\[([^\]]*)\][ \t]*(?:[;#].*)?")
-_PAIR = re.compile(r"([A-Za-z_][\w.-]*)[ \t]*=([^;#]*)([;#].*)?", re.A)
+_PAIR = re.compile(r"([A-Za-z_][\w.-]*)[ \t\xa0]*=([^;#]*)([;#].*)?", re.A)
 _RULE_FLAGS = ("--cpu-moe", "--n-cpu-ffn", "--n-cpu-moe", "--override-tensor")  # as applied
 _SET_BY_ROUTER = ("--port", "-a", "--alias", "--api-key", "--api-key-file")
 
@@ -90,12 +90,17 @@ def _parse(text: str, repairs: list[str]) -> dict[str, Section]:
             sections[name] = {}
         elif pair := _PAIR.fullmatch(line.strip()):
             key, value, comment = pair.groups("")
+            if key != preset_keys.respelled(key):
+                repairs.append("Put keys in lower case, the only one that llama.cpp reads.")
+                key = preset_keys.respelled(key)
+            if "\xa0" in line[: len(line) - len(line.partition("=")[2].lstrip())]:
+                repairs.append("Removed no-break spaces, which llama.cpp takes for text.")
             if key in sections.get(name, ()):
                 repairs.append(f"{key} is given twice in [{name}], and only the last counts.")
             if comment and value.strip() and not value[-1].isspace():
                 repairs.append(f"{key} in [{name}] ends at {comment[0]}, which starts a comment.")
             if key != "version":
-                sections.setdefault(name, {})[key] = value.strip(" \t")
+                sections.setdefault(name, {})[key] = value.strip(" \t\xa0")
         else:
             raise InputError(f"Line {number} of the preset is neither [NAME] nor KEY = VALUE.")
     return sections
@@ -105,7 +110,7 @@ def _is_preset(text: str) -> bool:
     lines = [line.strip() for line in _split_lines(text) if _is_content(line)]
     keys = [pair[1] for line in lines if (pair := _PAIR.fullmatch(line))]
     headers = [header[1] for line in lines if (header := _HEADER.fullmatch(line))]
-    known = [key for key in keys if preset_keys.is_modelled(key)]
+    known = [key for key in keys if preset_keys.is_modelled(preset_keys.respelled(key))]
     if not known or "layer_count" in keys:  # the latter is a plan file
         return False
     if _HEADER.fullmatch(lines[0]) or (headers and lines[0].startswith("version")):

@@ -40,6 +40,11 @@ _LOAD_SWITCHES = ("--mmap", "--mlock", "--direct-io")
 _HARMLESS = ("--host", "--threads", "--fit-target", "--fit-ctx")
 
 
+def respelled(key: str) -> str:
+    """In lower case, unless it is a variable or one of the few flags with capitals."""
+    return key if key in _SHORT or "_" in key else key.lower()
+
+
 def _flag(key: str) -> str:
     if key.isupper() and "_" in key:
         return _BY_VARIABLE.get(key.removeprefix("LLAMA_ARG_"), key) if "LLAMA_" in key else key

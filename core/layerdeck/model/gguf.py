@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn, TypeAlias
 
 from layerdeck.base.errors import InputError
@@ -14,6 +14,9 @@ MAX_TENSORS = 100_000
 MAX_KEYS = 65_536
 MAX_ARRAY_ITEMS = 8_000_000  # of text, over the whole header
 MAX_HEADER_BYTES = 256 * MIB
+MAX_KEPT_ITEMS = 250_000  # of the short arrays, which are held in memory
+MAX_KEPT_BYTES = 32 * MIB  # of keys, text and encoded values
+MAX_TEXT_BYTES = MIB  # of one value; the rest is stepped over
 MAX_NAME_BYTES = 63
 _KEPT_ITEMS = 1024
 _PREVIEW_ITEMS = 8
@@ -49,6 +52,7 @@ class Header:
     metadata: dict[str, Value]
     encoded: dict[str, bytes]  # values as the file spells them, without the tokenizer's
     tensors: list[TensorInfo]
+    effort: float = field(default=0.0, compare=False)  # the largest share of a limit that it took
 
 
 class ByteSource(NamedTuple):
@@ -60,6 +64,13 @@ class ByteSource(NamedTuple):
     smallest_read: int = 4 * KIB
 
 
+@dataclass
+class _Allowance:
+    limit: int
+    what: str
+    used: int = 0
+
+
 class _Cursor:
     def __init__(self, source: ByteSource) -> None:
         self.source = source
@@ -67,7 +78,9 @@ class _Cursor:
         self.header_left = 0  # bytes known to be header, and so safe to read ahead
         self._data = b""
         self._start = 0
-        self._items_left = MAX_ARRAY_ITEMS
+        self.items = _Allowance(MAX_ARRAY_ITEMS, "items in arrays")
+        self.kept_items = _Allowance(MAX_KEPT_ITEMS, "items in short arrays")
+        self.kept_bytes = _Allowance(MAX_KEPT_BYTES, "bytes of metadata")
 
     def fail(self, reason: str) -> NoReturn:
         raise InputError(f"{self.source.name} is damaged: {reason}.")
@@ -100,22 +113,33 @@ class _Cursor:
         return int.from_bytes(self.take(struct.calcsize(code)), "little")
 
     def text(self) -> str:
-        return self.take(self.number("Q")).decode(errors="replace")
+        length = self.number("Q")
+        self.require(length)
+        kept = min(length, MAX_TEXT_BYTES)
+        self.spend(self.kept_bytes, kept)
+        text = self.take(kept).decode(errors="replace")
+        self.position += length - kept
+        return text if kept == length else f"{text}… ({format_size(length)} in all)"
 
     def name(self, what: str, limit: int) -> str:
         length = self.number("Q")
         self.require(length)
         if not 0 < length <= limit:
             self.fail(f"a {what} is {length:,} bytes long, and 1 to {limit:,} are allowed")
+        self.spend(self.kept_bytes, length)
         try:
             return self.take(length).decode()
         except UnicodeDecodeError:
             self.fail(f"a {what} is not valid UTF-8")
 
-    def count_items(self, count: int) -> None:
-        self._items_left -= count
-        if self._items_left < 0:
-            self.fail(f"its arrays hold over {MAX_ARRAY_ITEMS:,} items")
+    def spend(self, allowance: _Allowance, amount: int) -> None:
+        allowance.used += amount
+        if allowance.used > allowance.limit:
+            self.fail(f"it is over the limit of {allowance.limit:,} {allowance.what}")
+
+    def effort(self) -> float:
+        allowances = (self.items, self.kept_items, self.kept_bytes)
+        return max(self.position / MAX_HEADER_BYTES, *(a.used / a.limit for a in allowances))
 
     def skip_texts(self, count: int) -> None:
         # A vocabulary is most of a header, so this loop decides how fast a model opens.
@@ -144,7 +168,8 @@ class _Cursor:
         kind, count = self.number("I"), self.number("Q")
         width = struct.calcsize(SCALAR_CODES.get(kind, "Q"))
         self.require(count * width)
-        self.count_items(count if kind == STRING else min(count, _KEPT_ITEMS))
+        self.spend(self.items, count if kind == STRING else 0)
+        self.spend(self.kept_items, count if count <= _KEPT_ITEMS else _PREVIEW_ITEMS)
         if count <= _KEPT_ITEMS:
             return self.scalars(kind, count)
         first = self.scalars(kind, _PREVIEW_ITEMS)
@@ -156,6 +181,7 @@ class _Cursor:
 
     def since(self, start: int) -> bytes:
         length, self.position = self.position - start, start
+        self.spend(self.kept_bytes, length)
         return self.take(length)
 
 
@@ -169,6 +195,12 @@ def _check_signature(cursor: _Cursor) -> None:
         raise InputError(f"{name} is a Git LFS pointer, not the GGUF file that it points to.")
     if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
         raise InputError(f"{name} is an HTML page, not a GGUF file; the download failed.")
+    if not any(head):
+        raise InputError(
+            f"{name} starts with zeros, not as a GGUF file; the download is unfinished."
+        )
+    if head[:4] in (b"lmgg", b"fmgg", b"tjgg"):
+        raise InputError(f"{name} is an old GGML file, not a GGUF file; convert it first.")
     if not b"GGUF".startswith(head[:4]):
         raise InputError(f"{name} is not a GGUF file.")
     version = cursor.number("I")
@@ -176,6 +208,15 @@ def _check_signature(cursor: _Cursor) -> None:
         raise InputError(f"{name} is a big-endian GGUF file, which the engine can't load here.")
     if version not in (2, 3):
         raise InputError(f"{name} is GGUF version {version}; only versions 2 and 3 are supported.")
+
+
+def _least_bytes(tensor: TensorInfo, others: list[TensorInfo], alignment: int) -> int:
+    """For a fork's type, judged by a tensor with the same rows. It shows a cut in the last one."""
+    for other in others:
+        if (other.type, other.shape[0]) == (tensor.type, tensor.shape[0]) and all(other.shape):
+            unpadded = other.nbytes - alignment + 1
+            return unpadded * math.prod(tensor.shape) // math.prod(other.shape) - alignment
+    return 0
 
 
 def _read_tensors(cursor: _Cursor, count: int, alignment: int) -> list[TensorInfo]:
@@ -206,6 +247,8 @@ def _read_tensors(cursor: _Cursor, count: int, alignment: int) -> list[TensorInf
         nbytes = kind.size(dimensions) if kind.known else max(end - offset, 1)
         tensors.append(TensorInfo(name, dimensions, kind, nbytes))
         last_byte, expected = data_start + offset + nbytes, offset + round_up(nbytes, alignment)
+    if tensors and not (last := tensors[-1]).type.known:
+        last_byte += max(_least_bytes(last, tensors[:-1], alignment) - last.nbytes, 0)
     if last_byte > cursor.source.size:
         raise InputError(
             f"{cursor.source.name} is cut short: {format_size(last_byte - cursor.source.size)} of "
@@ -228,7 +271,7 @@ def read_header(source: ByteSource) -> Header:
     for _ in range(key_count):
         key = cursor.name("metadata key", 65_535)
         if key in metadata:
-            cursor.fail(f"metadata key {key!r} appears twice")
+            cursor.fail(f"metadata key {key[:80]!r} appears twice")
         start = cursor.position
         metadata[key] = cursor.value()
         if not key.startswith("tokenizer."):
@@ -236,4 +279,5 @@ def read_header(source: ByteSource) -> Header:
     alignment = metadata.get("general.alignment", DEFAULT_ALIGNMENT)
     if type(alignment) is not int or alignment <= 0 or alignment & (alignment - 1):
         cursor.fail("general.alignment is not a power of two")
-    return Header(metadata, encoded, _read_tensors(cursor, tensor_count, alignment))
+    tensors = _read_tensors(cursor, tensor_count, alignment)
+    return Header(metadata, encoded, tensors, max(cursor.effort(), key_count / MAX_KEYS))

@@ -12,6 +12,7 @@ from layerdeck.model.gguf import MAX_TENSORS, ByteSource, Header, TensorInfo, re
 from layerdeck.model.model import Model
 
 MAX_SHARDS = 1000
+_MAX_EFFORT = 4  # all the shards together may take this many times the limits of one
 _SHARD = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})(\.gguf)", re.I | re.S)
 
 
@@ -32,9 +33,19 @@ def join_headers(names: list[str], read: Callable[[str], Header]) -> Header:
     """Read a set of shards as one header, checking that they belong together."""
     first = read(names[0])
     tensors: dict[str, TensorInfo] = {}
+    effort = 0.0
     for position, name in enumerate(names):
         header = read(name) if position else first
         count = header.metadata.get("split.count", 1) or 1
+        if type(count) is not int:
+            raise InputError(f"{name} is damaged: split.count is not a whole number.")
+        if count > MAX_SHARDS:
+            raise InputError(
+                f"{name} is one of {count:,} shards, over the limit of {MAX_SHARDS:,}."
+            )
+        effort += header.effort
+        if effort > _MAX_EFFORT:
+            raise InputError(f"The metadata of the shards up to {name} is over the limit.")
         if count != len(names) and len(names) == 1:
             raise InputError(
                 f"{name} is one of {count} shards, but its name doesn't end like "
@@ -57,7 +68,7 @@ def join_headers(names: list[str], read: Callable[[str], Header]) -> Header:
     if len(names) > 1 and expected != len(tensors):
         raise InputError(
             f"The shards of {model_name(names[0])} hold {len(tensors):,} tensors instead of "
-            f"{expected}; they come from different models or uploads."
+            f"{str(expected)[:20]}; they come from different models or uploads."
         )
     return Header(first.metadata, first.encoded, list(tensors.values()))
 

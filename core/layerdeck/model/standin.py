@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
+from layerdeck.base.errors import InputError
 from layerdeck.model.model import Model
 from layerdeck.model.writer import encode_value, write_sparse
+
+_LARGEST = 2**31 - 1
 
 
 def write_standin(model: Model, path: Path) -> None:
@@ -14,8 +17,10 @@ def write_standin(model: Model, path: Path) -> None:
         if not key.startswith("split.") and key != "general.alignment"
     }
     encoded["tokenizer.ggml.model"] = encode_value("str", "none")
+    if model.vocabulary_size > _LARGEST:
+        raise InputError(f"{model.name} is damaged: it claims {model.vocabulary_size:,} tokens.")
     encoded[f"{model.architecture}.vocab_size"] = encode_value("u32", model.vocabulary_size)
     token_types = model.metadata.get("tokenizer.ggml.token_type_count")
-    if isinstance(token_types, int):
+    if isinstance(token_types, int) and 0 <= token_types <= _LARGEST:
         encoded["tokenizer.ggml.token_type_count"] = encode_value("u32", token_types)
     write_sparse(path, encoded, [tensor.info for tensor in model.tensors])

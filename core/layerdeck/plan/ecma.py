@@ -46,14 +46,20 @@ class _Node:
     high: int = 0
 
 
+def _bytewise(text: str) -> str:
+    """The engine matches bytes, so a letter outside ASCII is several characters."""
+    return text if text.isascii() else text.encode(errors="surrogatepass").decode("latin-1")
+
+
 class _Parser:
     def __init__(self, pattern: str) -> None:
-        self._pattern, self._position = pattern, 0
+        self._shown = pattern[:80]
+        self._pattern, self._position = _bytewise(pattern), 0
         self._opened = 0
         self._closed: set[int] = set()
 
     def _fail(self, reason: str) -> NoReturn:
-        raise InputError(f"The pattern {self._pattern[:80]!r} is malformed: {reason}.")
+        raise InputError(f"The pattern {self._shown!r} is malformed: {reason}.")
 
     def _at(self, *texts: str) -> bool:
         return self._pattern.startswith(texts, self._position)
@@ -173,6 +179,8 @@ class _Parser:
             if not named or (named[1] and named[1].lower() not in _CLASSES):
                 self._fail("it names an unknown character class")
             self._position += named.end()
+            if named[2] == "=":  # an equivalence class holds both cases
+                return f"[{named[3]}{named[3].swapcase()}]"
             return f"[{_CLASSES[named[1].lower()]}]" if named[1] else named[3]
         return character
 
@@ -263,6 +271,8 @@ def check_pattern(pattern: str) -> None:
 def find_matches(pattern: str, names: Sequence[str]) -> list[int]:
     """The indices of the names that hold a match. A pattern that would hang is refused."""
     compiled, tree = _translate(pattern)
+    if not all(map(str.isascii, names)):
+        names = [_bytewise(name) for name in names]
     if _paths(tree) * _UNBOUNDED > _MAX_STEPS:
         for shape in {re.sub("[0-9]", "0", name) for name in names}:
             walk = _Walk(shape)

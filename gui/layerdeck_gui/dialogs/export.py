@@ -99,6 +99,8 @@ class ExportDialog(Dialog):
         self.problem.setText("")
         more = len(exported.losses) - _LOSSES_SHOWN
         lines = [*exported.losses[:_LOSSES_SHOWN], *[f"…and {more} more."] * (more > 0)]
+        if obstacle := self._document.plan.model.obstacle:
+            lines.insert(0, obstacle)
         self.losses.setText("\n".join(f"• {line}" for line in lines))
         for button in (self.copy, self.share, self.confirm):
             button.setEnabled(bool(exported.text))

@@ -1,0 +1,136 @@
+"""Plans, profiles and configs as people edit them, and as earlier releases wrote them."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from layerdeck.base.errors import InputError
+from layerdeck.base.storage import data_dir
+from layerdeck.base.store import preferences
+from layerdeck.base.units import GIB, MIB
+from layerdeck.formats.importing import read_import
+from layerdeck.hardware.profiles import load_profile, save_profile
+from layerdeck.library.places import user_folders
+from layerdeck.library.sources import load_plan
+from layerdeck.plan.file import save_plan
+from layerdeck.tune.history import results_for
+
+# Users have files like these, so they are never edited or written again. The speeds are made up.
+VERSION_1 = Path(__file__).parent / "data" / "version-1"
+PLAN, PROFILE = VERSION_1 / "plan.toml", VERSION_1 / "profiles" / "Desk.toml"
+
+
+@pytest.fixture
+def installed():
+    shutil.copytree(VERSION_1, data_dir())
+
+
+def test_a_version_1_plan_opens_whole():
+    plan = load_plan(PLAN)
+    assert plan.model.source == "sample:gpt-oss-20b-MXFP4"
+    assert (plan.devices, plan.shares, plan.cpu_experts) == (("CUDA0", "CUDA1"), (15, 8), 10)
+    assert dict(plan.hand_pins) == {f"blk.{n}.attn_q.weight": "CUDA1" for n in (3, 4, 5)}
+    assert dict(plan.fitted_pins) == {"blk.12.ffn_up_exps.weight": "CPU"}
+    settings = plan.settings
+    assert (settings.context, settings.micro_batch) == (32768, 1024)
+    assert (settings.cache_k, settings.flash_attention) == ("q8_0", "on")
+    assert (plan.passthrough, dict(plan.env)) == (("--temp", "0.7"), {"GGML_CUDA_NO_PINNED": "1"})
+    assert plan.machine == load_profile(str(PROFILE))
+
+
+def test_a_version_1_profile_opens_whole(installed):
+    machine = load_profile("Desk")
+    capacities = {device.name: device.capacity / GIB for device in machine.all}
+    assert capacities == {"CPU": 64, "CUDA0": 23.5, "CUDA1": 12, "RPC0": 8}
+    card = machine["CUDA0"]
+    assert (card.description, card.bandwidth) == ("RTX 3090", 936)
+    assert (card.headroom, card.overhead) == (512 * MIB, 300 * MIB)
+    assert machine["RPC0"].endpoint == "127.0.0.1:50052"
+
+
+def test_version_1_preferences_open_whole(installed):
+    preferences.set("added", 1)
+    assert preferences.get("profile", "") == "Desk"
+    assert preferences.get("host_bandwidth", 0.0) == 41.5
+    assert preferences.texts("servers") == [preferences.get("server", "")] != [""]
+    assert preferences.texts("recent") == ["sample:gpt-oss-20b-MXFP4"]
+    assert user_folders() == [Path("/models")]
+
+
+def test_a_version_1_history_opens_whole(installed):
+    plan = load_plan(PLAN)
+    measured, failed = results_for(plan.model)
+    assert (measured.prompt, measured.generation) == ((400, 5), (30, 0.5))
+    assert (measured.sweep, measured.value, measured.predicted) == ("slider", 10, (0.02, 0.01))
+    assert (measured.prompt_tokens, measured.tokens, measured.repeats) == (512, 64, 3)
+    assert measured.plan(plan.model) == plan
+    assert (failed.error, failed.series) == ("Out of memory.", measured.series)
+
+
+EDITS = {
+    "byte-order mark": lambda text: text.encode("utf-8-sig"),
+    "UTF-16": lambda text: text.encode("utf-16"),
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "capital keys": lambda text: re.sub(r"(?m)^\w+ =", lambda m: m[0].upper(), text).encode(),
+    "small devices": lambda text: text.replace('"CUDA', '"cuda').encode(),
+    "GB": lambda text: text.replace("12 GiB", "12 GB").encode(),
+    "bare G": lambda text: text.replace('"12 GiB"', "12G").encode(),
+    "decimal comma": lambda text: text.replace("24064 MiB", "23,5 GiB").encode(),
+    "32k": lambda text: text.replace("32768", "32k").encode(),
+    "curly quotes": lambda text: text.replace('"CPU"', "“CPU”").encode(),
+    "code fence": lambda text: f"```toml\n{text}```\n".encode(),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edited_file_means_the_same(edit, tmp_path):
+    path = tmp_path / "edited.toml"
+    for clean, load in ((PLAN, load_plan), (PROFILE, load_profile)):
+        path.write_bytes(EDITS[edit](clean.read_text("utf-8")))
+        assert load(str(path)) == load(str(clean))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("12 GiB", "12"), ("12 GiB", "1,024 MiB"), ("micro_batch", "microbatch"), ("3-5", "5-3")],
+)
+def test_a_mistake_gets_its_line(old, new, tmp_path):
+    text, path = PLAN.read_text(), tmp_path / "plan.toml"
+    path.write_text(text.replace(old, new))
+    line = text[: text.index(old)].count("\n") + 1
+    with pytest.raises(InputError, match=f"line {line}:"):
+        load_plan(path)
+
+
+def test_newer_files_are_refused_and_left_alone(installed):
+    plan, folder = load_plan(PLAN), data_dir()
+    files = [folder / name for name in ("plan.toml", "profiles/Desk.toml", "preferences.json")]
+    for path in files:
+        path.write_text(re.sub(r'(version"?(:| =)) 1', r"\1 2", path.read_text(), count=1))
+    before = [path.read_bytes() for path in files]
+    for attempt in (
+        lambda: load_plan(files[0]),
+        lambda: save_plan(plan, files[0]),
+        lambda: load_profile("Desk"),
+        lambda: save_profile(plan.machine),
+        lambda: preferences.set("profile", ""),
+    ):
+        with pytest.raises(InputError, match="newer Layerdeck"):
+            attempt()
+    assert [path.read_bytes() for path in files] == before
+
+
+@pytest.mark.parametrize(
+    ("lines", "repair"),
+    [
+        ("MODEL = a.gguf\nN-GPU-LAYERS = 7", "lower case"),
+        ("model =\xa0a.gguf\nngl\xa0= 7", "no-break"),
+    ],
+)
+def test_a_retyped_preset_is_mended_aloud(lines, repair):
+    (candidate,) = read_import(f"; llama-server --models-preset THIS_FILE\n[a]\n{lines}\n")
+    (clean,) = read_import("[a]\nmodel = a.gguf\nngl = 7\n")
+    assert (candidate.flags.model, candidate.flags.placement) == ("a.gguf", clean.flags.placement)
+    assert any(repair in text for text in candidate.flags.repairs)
