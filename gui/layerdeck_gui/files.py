@@ -9,6 +9,7 @@ from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QFileDialog, QWidget
 
 from layerdeck.base.errors import InputError
+from layerdeck.base.storage import stamp
 from layerdeck.base.store import preferences
 from layerdeck.library.drafts import Drafts
 from layerdeck.library.saved_plans import record_plan
@@ -30,17 +31,27 @@ class _Opened(NamedTuple):
     changes: list[str]
     path: Path | None = None
     unsaved: bool = False
+    draft: Path | None = None
+    stamp: bytes | None = None
+
+
+def _not_kept(problem: str) -> str:
+    return f"The unsaved plan could not be kept: {problem[:1].lower()}{problem[1:]}"
 
 
 class Files(QObject):
     saved = Signal()
     recorded = Signal()  # the library has learned of a plan file
+    asked = Signal(str, object)  # a warning, and the ways out that it offers
 
     def __init__(self, window: QWidget, document: Document, machines: Machines) -> None:
         super().__init__(window)
         self._window, self._document, self._machines = window, document, machines
         self._opening, self._keeping = Latest(document.tasks), Latest(document.tasks)
         self.drafts = Drafts()
+        self._stamp: bytes | None = None  # of the plan's file, as this window last saw it
+        self._given_up: Plan | None = None  # the user has heard that leaving it would lose it
+        self._draft_problem = ""
         document.settled.connect(self._keep_draft)
 
     def _folder(self) -> str:
@@ -59,17 +70,21 @@ class Files(QObject):
     def _read(self, source: str) -> _Opened:
         if is_plan_file(source):
             path = Path(source).absolute()
+            seen = stamp(path)
             plan, changes = open_plan(path)
-            is_draft = self.drafts.holds(path)
-            return _Opened(plan, changes, None if is_draft else path, is_draft)
+            if self.drafts.holds(path):
+                return _Opened(plan, changes, unsaved=True, draft=path)
+            return _Opened(plan, changes, path, stamp=seen)
         model = open_model(source)
         is_demo = source.startswith(samples.PREFIX) and (model.files or not self._machines.chosen)
         machine = sample_machine(model) if is_demo else self._machines.current()
         return _Opened(starting_plan(model, machine), [])
 
     def _show(self, opened: _Opened) -> None:
-        self.keep_draft_now()
-        self.drafts.begin()
+        if not self.may_leave(partial(self._show, opened)):
+            return
+        self.drafts.begin(opened.draft)
+        self._stamp = opened.stamp
         self._document.open(opened.plan, opened.path, opened.unsaved)
         self._document.said.emit("info", " ".join(opened.changes))
         if opened.path:
@@ -108,7 +123,17 @@ class Files(QObject):
             self.swap_model(name)
 
     def save(self, path: Path | None = None) -> None:
+        """A path given here is one that the user has agreed to replace."""
         document = self._document
+        if not path and document.path and stamp(document.path) not in (None, self._stamp):
+            self.asked.emit(
+                f"{document.path.name} was changed elsewhere, so it was not replaced.",
+                [
+                    ("Save as…", self.ask_and_save),
+                    ("Replace it", partial(self.save, document.path)),
+                ],
+            )
+            return
         path = path or document.path
         if path is None:
             self.ask_and_save()
@@ -118,7 +143,7 @@ class Files(QObject):
         except InputError as error:
             document.said.emit("error", str(error))
             return
-        document.path, document.saved = path, document.plan
+        document.path, document.saved, self._stamp = path, document.plan, stamp(path)
         self._remember(str(path))
         self._record(document.plan, path)
         self._keep_draft()
@@ -136,15 +161,24 @@ class Files(QObject):
 
     def _keep_draft(self) -> None:
         job = self._draft_job()
-        self._keeping.submit(lambda _: job(), lambda _: None, lambda _: None)
+        self._keeping.submit(lambda _: job(), lambda _: self._report(""), self._report)
 
-    def keep_draft_now(self) -> bool:
-        """Before the plan leaves the window. False if its changes could not be kept."""
+    def _report(self, problem: str) -> None:
+        """Once for each spell of trouble, not at every edit."""
+        if problem and not self._draft_problem:
+            self._document.said.emit("warning", _not_kept(problem))
+        self._draft_problem = problem
+
+    def may_leave(self, leave: Callable[[], object]) -> bool:
+        """Keep the plan before it leaves the window. If that fails, the first try is refused."""
         try:
             self._draft_job()()
         except InputError as error:
-            self._document.said.emit("error", f"The unsaved plan could not be kept. {error}")
-            return False
+            if self._given_up != self._document.plan:
+                self._given_up = self._document.plan
+                offers = [("Save as…", self.ask_and_save), ("Go on without it", leave)]
+                self.asked.emit(_not_kept(str(error)), offers)
+                return False
         return True
 
     def earlier_work(self) -> list[tuple[str, Callable[[], object]]]:

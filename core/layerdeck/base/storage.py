@@ -1,9 +1,12 @@
 """Where Layerdeck keeps things, and how it reads and writes text without losing any."""
 
 import codecs
+import hashlib
 import os
 import secrets
 import shutil
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -68,6 +71,24 @@ def read_text(path: Path) -> str:
     return decode_text(read_bytes(path), path.name)
 
 
+def stamp(path: Path) -> bytes | None:
+    """What tells whether a text file has changed since; None if there is none to read."""
+    try:
+        return hashlib.sha256(read_bytes(path)).digest() if path.is_file() else None
+    except (InputError, OSError):
+        return None
+
+
+def _replace(draft: Path, target: Path) -> None:
+    """Windows refuses for as long as a reader or a virus scanner has either file open."""
+    for _ in range(20 if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
+            draft.replace(target)
+            return
+        time.sleep(0.05)
+    draft.replace(target)
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     """Replace a file in one step, so that a crash or a full disk leaves the old one whole."""
     data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
@@ -83,7 +104,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, draft)
-        draft.replace(target)
+        _replace(draft, target)
     except OSError as error:
         with suppress(OSError):
             draft.unlink()

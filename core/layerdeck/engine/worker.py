@@ -1,7 +1,9 @@
 """The app's handle on a worker process. Whatever happens in there is at worst an error here."""
 
+import io
 import pickle
 import subprocess
+import sys
 import threading
 import time
 from collections import deque
@@ -9,8 +11,20 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import IO, Any, Self
 
+import psutil
+
 from layerdeck.base.errors import CancelledError, EngineError
 from layerdeck.engine.processes import child_environment, describe_exit, helper_command, no_console
+
+
+class _Pickler(pickle.Pickler):
+    """Copies our objects' attributes first: another thread may add a cached one meanwhile."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if not type(value).__module__.startswith("layerdeck.") or not hasattr(value, "__dict__"):
+            return NotImplemented
+        parts = value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+        return tuple(part.copy() if isinstance(part, dict) else part for part in parts)
 
 
 class Worker:
@@ -43,6 +57,11 @@ class Worker:
 
     @property
     def pid(self) -> int:
+        if sys.platform == "win32":  # a venv's python.exe only starts the real one
+            with suppress(psutil.Error):
+                for child in psutil.Process(self._process.pid).children():
+                    if child.name().lower().startswith("python"):
+                        return child.pid
         return self._process.pid
 
     @property
@@ -64,9 +83,10 @@ class Worker:
 
     def send(self, job: str, *arguments: Any) -> None:
         """Start a job without waiting for it. A dead worker shows at the next reply."""
-        data = pickle.dumps((job, arguments))
+        data = io.BytesIO()
+        _Pickler(data).dump((job, arguments))
         with self._sending, suppress(OSError, ValueError):
-            self._requests.write(data)
+            self._requests.write(data.getvalue())
             self._requests.flush()
 
     def call(

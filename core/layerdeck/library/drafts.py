@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from layerdeck.base.storage import data_dir, make_folder, write_atomically
+from layerdeck.base.storage import data_dir, make_folder, stamp, write_atomically
 from layerdeck.plan.file import plan_to_text
 from layerdeck.plan.plan import Plan
 
@@ -32,16 +32,20 @@ class Drafts:
         self._written = -1
         self.begin()
 
-    def begin(self) -> None:
-        """Leave the last plan's draft as it is, and start the next one's."""
+    def begin(self, resumed: Path | None = None) -> None:
+        """Leave the last plan's draft as it is, and start the next one's.
+
+        A resumed draft gives way to the new one, unless another window has written it since.
+        """
         self._key = secrets.token_hex(4)
+        self._resumed = {resumed: stamp(resumed)} if resumed else {}
 
     def holds(self, path: Path) -> bool:
         return path.parent == self._folder
 
     def job(self, plan: Plan | None) -> Callable[[], None]:
         """Work for any thread that keeps the plan or, for None, drops its draft."""
-        key, ticket = self._key, next(self._tickets)
+        key, resumed, ticket = self._key, self._resumed, next(self._tickets)
 
         def keep() -> None:
             with self._lock:
@@ -54,6 +58,7 @@ class Drafts:
                     make_folder(self._folder)
                     write_atomically(path, plan_to_text(plan))
                 outdated = [old for old in self._folder.glob(f"* {key}.toml") if old != path]
+                outdated += [old for old, seen in resumed.items() if stamp(old) == seen]
                 for old in outdated + [draft.path for draft in self.found()[_KEPT:]]:
                     with suppress(OSError):
                         old.unlink()

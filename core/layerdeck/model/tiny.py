@@ -1,5 +1,6 @@
 """Generates a small MoE with random weights. It loads and runs, and talks nonsense."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -84,7 +85,8 @@ def _tensors(layers: int, vocabulary_size: int) -> list[TensorInfo]:
     return tensors
 
 
-def write_tiny_model(path: Path, layers: int = 8) -> None:
+def write_tiny_model(path: Path, layers: int = 8, texts: Mapping[str, str] | None = None) -> None:
+    """`texts` adds to its metadata, or replaces some."""
     random = np.random.default_rng(0)
     vocabulary = _vocabulary()
 
@@ -102,7 +104,9 @@ def write_tiny_model(path: Path, layers: int = 8) -> None:
         return blocks.tobytes()
 
     tensors = _tensors(layers, len(vocabulary))
-    write_atomically(path, encode_model(_metadata(layers, vocabulary), tensors, weights))
+    metadata = _metadata(layers, vocabulary)
+    metadata |= {key: encode_value("str", text) for key, text in (texts or {}).items()}
+    write_atomically(path, encode_model(metadata, tensors, weights))
 
 
 def cached_tiny_model() -> Path:

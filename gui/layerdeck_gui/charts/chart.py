@@ -65,6 +65,8 @@ class Chart(QWidget):
         self._x_title.setAlignment(Qt.AlignmentFlag.AlignTop)
         self._footer = holding(row((self.legend, 1), self._x_title))
         self.plot = pg.PlotWidget(enableMenu=False)
+        unused = self.plot.getPlotItem().ctrlMenu  # made anyway, and owned by nobody
+        unused.setParent(self, unused.windowFlags())
         self.plot.setAntialiasing(True)
         self.plot.setAccessibleName(title)
         self.plot.setMinimumSize(120, 60)

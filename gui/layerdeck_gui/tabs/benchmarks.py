@@ -76,6 +76,7 @@ class BenchmarksTab(QWidget):
         self._balance = True
         self._reading = Latest(document.tasks)
         self.job = BenchmarkJob(document, running)
+        self.job.setParent(self)
         self.results: list[Result] = []  # newest first, as in the table
 
         self.sweep = named(QComboBox(), "What to measure")

@@ -11,9 +11,9 @@ from contextlib import redirect_stderr
 from typing import Any, Literal
 
 import llama_cpp
-from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 
-from layerdeck.base.errors import EngineError, InputError
+from layerdeck.base.errors import CancelledError, EngineError, InputError
+from layerdeck.engine.chat_template import render_prompt
 from layerdeck.engine.messages import Message, Reply, Status
 from layerdeck.engine.native import ggml
 from layerdeck.engine.native.devices import local_devices, rpc_devices
@@ -21,10 +21,24 @@ from layerdeck.engine.native.llama import Llama
 from layerdeck.engine.native.log import DEBUG, Log
 from layerdeck.plan.plan import Plan
 
+_TEMPLATE_KEY = "tokenizer.chat_template"
 _PLAIN_TEMPLATE = (
     "{% for message in messages %}{{ message['role'] }}: {{ message['content'] }}\n{% endfor %}"
     "assistant:"
 )
+
+
+class _Llama(Llama):
+    """Hides the chat templates from the base class, which would compile them while loading."""
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self._metadata
+
+    @metadata.setter
+    def metadata(self, value: dict[str, str]) -> None:
+        self.template = value.get(_TEMPLATE_KEY, _PLAIN_TEMPLATE)
+        self._metadata = {k: v for k, v in value.items() if not k.startswith(_TEMPLATE_KEY)}
 
 
 class Session:
@@ -50,11 +64,11 @@ class Session:
         with self._log.listening(), redirect_stderr(io.StringIO()):
             try:
                 fields = {"progress_callback": self._progress}
-                self._llama = Llama.from_plan(plan, verbose=True, model_fields=fields)
+                self._llama = _Llama.from_plan(plan, verbose=True, model_fields=fields)
                 self._llama.verbose = False
             except (InputError, EngineError):
                 raise
-            except Exception as error:  # a broken chat template raises whatever it likes
+            except Exception as error:
                 raise EngineError(f"Loading failed: {self._log.cause(str(error))}.") from None
             offered = (*local_devices(), *rpc_devices(self._llama.rpc_servers))
             addresses = {device.buffer: device.address for device in offered}
@@ -73,13 +87,7 @@ class Session:
             llama.detokenize([token], special=True).decode(errors="replace") if token >= 0 else ""
             for token in (llama.token_bos(), llama.token_eos())
         )
-        template = llama.metadata.get("tokenizer.chat_template", _PLAIN_TEMPLATE)
-        try:
-            # The formatter runs the file's template in Jinja's immutable sandbox.
-            formatter: Any = Jinja2ChatFormatter(template, eos_token=last, bos_token=first)
-            text: str = formatter(messages=messages).prompt
-        except Exception as error:
-            raise EngineError(f"The model's chat template failed: {error}.") from None
+        text = render_prompt(llama.template, messages, first, last, self._interrupted)
         has_first = bool(first) and text.startswith(first)
         return llama.tokenize(text.encode(errors="replace"), add_bos=not has_first, special=True)
 
@@ -97,7 +105,10 @@ class Session:
 
     def chat(self, messages: list[Message], max_tokens: int, temperature: float) -> Reply:
         llama = self._llama
-        prompt = self._prompt(messages)
+        try:
+            prompt = self._prompt(messages)
+        except CancelledError:
+            return Reply("", 0, 0.0, 0, 0.0, "cancelled")
         same = map(int.__eq__, llama.input_ids[: llama.n_tokens].tolist(), prompt[:-1])
         cached = sum(itertools.takewhile(bool, same))
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
