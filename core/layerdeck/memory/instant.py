@@ -1,6 +1,6 @@
 """Instant figures: weights by arithmetic, context and compute from the last dry run."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import lru_cache
 
 from layerdeck.hardware import backends, hexagon
@@ -51,7 +51,7 @@ def _weights(plan: Plan, known: Figures | None) -> Counter[str]:
         held = known.tensor_buffers.items()
         repackable = {model.by_name[name].type for name, buffers in held if REPACKED in buffers}
 
-    weights: Counter[str] = Counter()
+    weights: dict[str, int] = defaultdict(int)  # a Counter adds up several times as slowly
     for index, device in (*enumerate(placement.devices), *placement.copies):
         if device is not None:
             tensor = model.tensors[index]
@@ -60,7 +60,7 @@ def _weights(plan: Plan, known: Figures | None) -> Counter[str]:
             if device == CPU and pinner and index not in unpinnable:
                 name = pinned
             weights[name] += sizes[device][index]
-    return weights
+    return Counter(weights)
 
 
 def _context(plan: Plan, known: Figures) -> Counter[str]:
@@ -70,8 +70,9 @@ def _context(plan: Plan, known: Figures) -> Counter[str]:
         context[buffer_of[home]] += size
     # What belongs to no layer, such as the MoE cache, stays where it was.
     loose = Counter({b.name: b.context for b in known.buffers if b not in known.companions})
+    buffer_of = {device.name: device.buffer for device in known.plan.machine.all}
     for home, size in zip(cache_homes(known.plan), known.layer_context, strict=False):
-        loose[known.plan.machine[home].buffer] -= size
+        loose[buffer_of[home]] -= size
     in_use = {CPU, *(device.buffer for device in plan.listed)}
     return context + Counter({name: size for name, size in loose.items() if name in in_use})
 

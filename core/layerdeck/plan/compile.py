@@ -63,7 +63,8 @@ def _rules(plan: Plan, cpu_experts: int) -> tuple[Override, ...]:
 
 
 def _overrides(plan: Plan) -> tuple[Override, ...]:
-    if not needed_pins(plan, 0):
+    wanted, unruled = place(plan), place(replace(plan, cpu_experts=0, pins=()))
+    if wanted.devices == unruled.devices and not needed_pins(plan, 0):
         return () if plan.pipelining or len(plan.devices) < 2 else (NO_PIPELINING,)
     if not plan.pins:
         return cpu_experts_rules(plan.cpu_experts)

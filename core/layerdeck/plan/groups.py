@@ -1,8 +1,8 @@
 """Selections of tensors, and the groups that a lane shows as cards."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from layerdeck.base.units import format_ranges, plural
 from layerdeck.model.model import Model, Tensor
@@ -60,12 +60,24 @@ def select_role(model: Model, role: Role) -> Selection:
     return Selection(selection.tensors, slots)
 
 
-def _role_names(model: Model, tensors: Collection[Tensor]) -> list[str]:
-    roles = {tensor.role for tensor in tensors}
-    experts = {tensor.role for tensor in model.tensors if tensor.is_expert}
-    if experts and experts <= roles:
-        return ["Experts", *(r.value for r in Role if r in roles and r not in EXPERT_ROLES)]
-    return [role.value for role in Role if role in roles]
+@lru_cache(8)
+def _by_role(model: Model) -> dict[Role, tuple[int, ...]]:
+    """The tensor indices of each role that the model has."""
+    found = {role: tuple(t.index for t in model.tensors if t.role is role) for role in Role}
+    return {role: indices for role, indices in found.items() if indices}
+
+
+@lru_cache(8)
+def _expert_roles(model: Model) -> frozenset[Role]:
+    return frozenset(tensor.role for tensor in model.tensors if tensor.is_expert)
+
+
+def _role_names(model: Model, indices: frozenset[int]) -> list[str]:
+    roles = [role for role, members in _by_role(model).items() if not indices.isdisjoint(members)]
+    experts = _expert_roles(model)
+    if experts and experts.issubset(roles):
+        return ["Experts", *(r.value for r in roles if r not in EXPERT_ROLES)]
+    return [role.value for role in roles]
 
 
 def _numbered(noun: str, layers: Iterable[int]) -> str:
@@ -84,7 +96,7 @@ def describe(model: Model, selection: Selection) -> str:
     if len(rest) == 1 and rest[0].layer is not None:
         parts.append(rest[0].name)
     elif rest:
-        names = _role_names(model, rest)
+        names = _role_names(model, of_tensors(rest).tensors)
         noun = " + ".join(names) if len(names) <= 2 else plural(len(rest), "tensor")
         parts.append(_numbered(noun, (t.layer for t in rest if t.layer is not None)))
     return ", ".join(parts) or ("Output" if selection else "nothing")
@@ -101,44 +113,56 @@ class Group:
     is_home: bool = False
 
 
+@lru_cache(256)
+def _role_group(model: Model, indices: tuple[int, ...]) -> Group:
+    """Most cards outlast an edit, so they are remembered."""
+    tensors = [model.tensors[index] for index in indices]
+    selection = Selection(frozenset(indices))
+    noun = " + ".join(_role_names(model, selection.tensors))
+    title = _numbered(noun, {tensor.layer for tensor in tensors if tensor.layer is not None})
+    return Group(title, selection, sum([tensor.nbytes for tensor in tensors]))
+
+
+def _expert_parts(model: Model, held: dict[Role, tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """The layers whose experts are all here make one part, and each role's other ones another."""
+    tensors, experts = model.tensors, [held[role] for role in EXPERT_ROLES if held.get(role)]
+    if not experts or len(experts) != len(_expert_roles(model)):
+        return experts
+    whole = set.intersection(*({tensors[n].layer for n in part} for part in experts))
+    together = tuple([n for part in experts for n in part if tensors[n].layer in whole])
+    return [together, *(tuple(n for n in p if tensors[n].layer not in whole) for p in experts)]
+
+
+def _lane(plan: Plan, name: str, pinned: frozenset[int]) -> list[Group]:
+    model, placement = plan.model, place(plan)
+    devices, cards = placement.devices, []
+    if layers := [n for n, home in enumerate(plan.homes[:-1]) if home == name]:
+        at_home = [t for n in layers for t in model.layers[n] if devices[t.index] == name]
+        selection = Selection(frozenset([t.index for t in at_home]), frozenset(layers))
+        size = sum([tensor.nbytes for tensor in at_home])
+        cards.append(Group(_layers_title(layers), selection, size, is_home=True))
+    held = {
+        role: tuple([index for index in indices if devices[index] == name])
+        for role, indices in _by_role(model).items()
+    }
+    output = held.pop(Role.OUTPUT, ())
+    others = [indices for role, indices in held.items() if role not in EXPERT_ROLES]
+    for indices in filter(None, (*_expert_parts(model, held), *others)):
+        group = _role_group(model, indices)
+        cards.append(group if pinned.isdisjoint(indices) else replace(group, pinned=True))
+    tied = model.tied_embedding if placement.output == name else None
+    if output or tied:
+        slots = frozenset([model.layer_count] if placement.output == name else [])
+        size = sum(model.tensors[index].nbytes for index in output) + (tied.nbytes if tied else 0)
+        title, selection = (
+            "Output (tied)" if tied else "Output",
+            Selection(frozenset(output), slots),
+        )
+        cards.append(Group(title, selection, size, not pinned.isdisjoint(output)))
+    return cards
+
+
 def lane_groups(plan: Plan) -> dict[str, list[Group]]:
     """For each device, its layers first, then what it holds of each role."""
-    model, placement = plan.model, place(plan)
-    held: dict[str, dict[Role, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
-    at_home: dict[str, list[Tensor]] = defaultdict(list)
-    for tensor, device in zip(model.tensors, placement.devices, strict=True):
-        if device is not None:
-            held[device][tensor.role].append(tensor)
-            if tensor.layer is not None and plan.homes[tensor.layer] == device:
-                at_home[device].append(tensor)
-
-    def card(title: str, tensors: list[Tensor], slots: Iterable[int] = ()) -> Group:
-        selection = Selection(of_tensors(tensors).tensors, frozenset(slots))
-        pinned = any(tensor.name in plan.pinned for tensor in tensors)
-        return Group(title, selection, sum(tensor.nbytes for tensor in tensors), pinned)
-
-    lanes: dict[str, list[Group]] = {}
-    expert_roles = len({tensor.role for tensor in model.tensors if tensor.is_expert})
-    for name in (device.name for device in plan.machine.all):
-        cards = lanes[name] = []
-        if layers := [n for n, home in enumerate(plan.homes[:-1]) if home == name]:
-            home = card(_layers_title(layers), at_home[name], layers)
-            cards.append(Group(home.title, home.selection, home.nbytes, is_home=True))
-        roles = held[name]
-        experts = [roles[role] for role in EXPERT_ROLES if roles[role]]
-        whole = set.intersection(*({t.layer for t in part} for part in experts or [[]]))
-        whole = whole if len(experts) == expert_roles else set()
-        parts = [[t for part in experts for t in part if t.layer in whole]]
-        parts += [[t for t in part if t.layer not in whole] for part in experts]
-        parts += [roles[r] for r in Role if r not in (*EXPERT_ROLES, Role.OUTPUT) and roles[r]]
-        for tensors in filter(None, parts):
-            noun = " + ".join(_role_names(model, tensors))
-            layers = [tensor.layer for tensor in tensors if tensor.layer is not None]
-            cards.append(card(_numbered(noun, layers), tensors))
-        tied = model.tied_embedding if placement.output == name else None
-        if roles[Role.OUTPUT] or tied:
-            slots = [model.layer_count] if placement.output == name else []
-            output = card("Output (tied)" if tied else "Output", roles[Role.OUTPUT], slots)
-            size = output.nbytes + (tied.nbytes if tied else 0)
-            cards.append(Group(output.title, output.selection, size, output.pinned))
-    return lanes
+    pinned = frozenset([plan.model.by_name[name].index for name in plan.pinned])
+    return {device.name: _lane(plan, device.name, pinned) for device in plan.machine.all}

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from os.path import commonprefix
 
 from layerdeck.base.units import runs
@@ -61,19 +62,21 @@ def _factor(options: list[str]) -> str:
     return head + _either(middles) + tail
 
 
-def _stems_pattern(stems: Collection[str], present: Collection[str]) -> str:
-    others = set(present) - set(stems)
+@lru_cache(512)
+def _stems_pattern(stems: frozenset[str], present: frozenset[str]) -> str:
+    others = present - stems
     if not others:
         return ""
     candidates = [_factor(sorted({_shortest_start(stem, others) for stem in stems}))]
     for idiom in (".*_exps", ".*_shexp"):
-        if {stem for stem in present if re.match(idiom, stem)} == set(stems):
+        if {stem for stem in present if re.match(idiom, stem)} == stems:
             candidates.append(idiom)
     return min(candidates, key=len)
 
 
-def _block_pattern(model: Model, layers: Collection[int], stems: Collection[str]) -> str:
-    present = {tensor.stem for layer in layers for tensor in model.layers[layer]}
+@lru_cache(512)  # an edit leaves most of a plan's patterns as they were
+def _block_pattern(model: Model, layers: frozenset[int], stems: frozenset[str]) -> str:
+    present = frozenset([tensor.stem for layer in layers for tensor in model.layers[layer]])
     every = len(layers) == model.layer_count and len(layers) > 10
     beyond = any(t.layer is None and t.name.startswith("blk.") for t in model.tensors if every)
     numbers = "[0-9]+" if every and not beyond else numbers_pattern(layers)
@@ -94,9 +97,11 @@ def _block_patterns(model: Model, tensors: Collection[Tensor]) -> list[str]:
     for layer, stems in sorted(stems_by_layer.items()):
         whole = len(stems) == len(model.layers[layer])
         columns[frozenset(() if whole else stems)].append(layer)
-    by_row = [_block_pattern(model, layers, stems) for layers, stems in rows.items()]
+    by_row = [_block_pattern(model, layers, frozenset(stems)) for layers, stems in rows.items()]
     by_column = [
-        _block_pattern(model, layers, stems) if stems else rf"{numbers_pattern(layers)}\."
+        _block_pattern(model, frozenset(layers), stems)
+        if stems
+        else rf"{numbers_pattern(layers)}\."
         for stems, layers in columns.items()
     ]
     return min(by_row, by_column, key=lambda patterns: len("|".join(patterns)))

@@ -1,10 +1,11 @@
 """Work off the GUI thread, with its results delivered on it."""
 
+import gc
 import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from PySide6.QtCore import QObject, Qt, Signal
@@ -19,12 +20,19 @@ def _nothing(_value: object) -> None:
     """For work whose result nobody needs."""
 
 
+@cache
+def _exempt_imports_from_collection() -> None:
+    """A full collection stops every thread, and would spend most of its time on the modules."""
+    gc.freeze()
+
+
 class Tasks(QObject):
     failed = Signal(str)  # for errors that the caller has no handler for
     _posted = Signal(object)
 
     def __init__(self) -> None:
         super().__init__()
+        _exempt_imports_from_collection()
         self._closed = False
         self._threads: list[threading.Thread] = []
         self.pending = 0

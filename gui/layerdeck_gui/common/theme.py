@@ -1,20 +1,23 @@
 """Light and dark colours. One colour stands for one device everywhere."""
 
 import tomllib
-from functools import cache
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, lru_cache
 from importlib import resources
 from string import Template
 from typing import Any
 
 import qtawesome
-from PySide6.QtCore import QObject, Qt, Signal
-from PySide6.QtGui import QColor, QFont, QFontDatabase, QIcon, QPalette
+from PySide6.QtCore import QObject, QSize, Qt, QTimer, Signal
+from PySide6.QtGui import QColor, QFont, QFontDatabase, QIcon, QPalette, QPixmap
 from PySide6.QtWidgets import QApplication
 
 from layerdeck.hardware.machine import Machine
 
 RESOURCES = resources.files("layerdeck_resources")
 MODES = ("system", "light", "dark")
+_STEP_PAUSE_MS = 5
 _Role = QPalette.ColorRole
 _PALETTE = {
     "window": (_Role.Window,),
@@ -33,16 +36,37 @@ def _colours(name: str) -> dict[str, Any]:
     return tomllib.loads((RESOURCES / "themes" / f"{name}.toml").read_text(encoding="utf-8"))
 
 
+def _sheet(name: str) -> str:
+    sheet = (RESOURCES / "themes" / "widgets.qss").read_text(encoding="utf-8")
+    return Template(sheet).substitute(_colours(name))
+
+
 @cache
 def _icon(name: str, colour: str) -> QIcon:
     icon: QIcon = qtawesome.icon(f"mdi6.{name}", color=colour)
     return icon
 
 
+@cache
+def _picture(name: str, colour: str, size: int, scale: float) -> QPixmap:
+    return _icon(name, colour).pixmap(QSize(size, size), scale)
+
+
+@lru_cache(256)
+def _blended(own: int, other: int, share: float) -> int:
+    pairs = zip(own.to_bytes(4), other.to_bytes(4), strict=True)
+    return int.from_bytes(round(first + (second - first) * share) for first, second in pairs)
+
+
 def blend(colour: QColor, other: QColor, share: float) -> QColor:
     """The colour with a share of the other mixed in."""
-    pairs = zip(colour.getRgb(), other.getRgb(), strict=True)  # type: ignore[call-overload]
-    return QColor(*(round(own + (mixed - own) * share) for own, mixed in pairs))
+    return QColor.fromRgba(_blended(colour.rgba(), other.rgba(), share))
+
+
+@cache
+def _rgba(spelling: str) -> int:
+    """Qt takes several times as long to make a colour from its name."""
+    return QColor(spelling).rgba()
 
 
 def small_font() -> QFont:
@@ -64,6 +88,9 @@ class Theme(QObject):
     def __init__(self, mode: str = "system") -> None:
         super().__init__()
         self.mode, self.name = mode, ""
+        self._steps: Iterator[None] = iter(())
+        self._stepper = QTimer(self, singleShot=True, interval=_STEP_PAUSE_MS)
+        self._stepper.timeout.connect(self._step)
         QApplication.styleHints().colorSchemeChanged.connect(self._apply)
         self._apply()
 
@@ -77,7 +104,7 @@ class Theme(QObject):
         application = QApplication.instance()
         if name == self.name or not isinstance(application, QApplication):
             return
-        self.name = name
+        first, self.name = not self.name, name
         palette = QPalette(self["surface"], self["window"])
         for key, roles in _PALETTE.items():
             for role in roles:
@@ -85,16 +112,40 @@ class Theme(QObject):
         for role in _PALETTE["text"]:
             palette.setColor(QPalette.ColorGroup.Disabled, role, self["muted"])
         application.setPalette(palette)
-        sheet = (RESOURCES / "themes" / "widgets.qss").read_text(encoding="utf-8")
-        application.setStyleSheet(Template(sheet).substitute(_colours(name)))
+        if first:
+            application.setStyleSheet("")
+            application.setStyleSheet(_sheet(name))
+        else:
+            self._steps = self._restyle(application)
+            self._stepper.start()
         self.changed.emit()
 
+    def _restyle(self, application: QApplication) -> Iterator[None]:
+        """Qt takes ten times as long to replace a sheet as to set one where there is none.
+
+        Input is served between the steps, and the windows keep their last picture meanwhile.
+        """
+        for window in application.topLevelWidgets():
+            if window.isVisible():
+                window.setUpdatesEnabled(False)
+        application.setStyleSheet("")
+        yield
+        application.setStyleSheet(_sheet(self.name))
+        yield
+        for window in application.topLevelWidgets():
+            window.setUpdatesEnabled(True)
+
+    def _step(self) -> None:
+        with suppress(StopIteration):
+            next(self._steps)
+            self._stepper.start()
+
     def __getitem__(self, key: str) -> QColor:
-        return QColor(_colours(self.name)[key])
+        return QColor.fromRgba(_rgba(_colours(self.name)[key]))
 
     def nth(self, position: int) -> QColor:
         cpu, *others = _colours(self.name)["devices"]
-        return QColor(others[(position - 1) % len(others)] if position else cpu)
+        return QColor.fromRgba(_rgba(others[(position - 1) % len(others)] if position else cpu))
 
     def device(self, machine: Machine, name: str | None) -> QColor:
         names = [device.name for device in machine.all]
@@ -108,3 +159,7 @@ class Theme(QObject):
 
     def icon(self, name: str, colour: str = "muted") -> QIcon:
         return _icon(name, _colours(self.name)[colour])
+
+    def picture(self, name: str, colour: str, size: int, scale: float) -> QPixmap:
+        """An icon is drawn anew each time, by Python; this is drawn once."""
+        return _picture(name, _colours(self.name)[colour], size, scale)

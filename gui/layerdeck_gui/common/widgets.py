@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from PySide6.QtCore import QSize, Qt
-from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtGui import QGuiApplication, QIcon, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
     QFrame,
@@ -69,7 +69,7 @@ class ElidedLabel(Label):
     def __init__(self, text: str = "", tone: str = "", right: bool = False) -> None:
         self._text = ""
         super().__init__(text, tone)
-        self._side = Qt.AlignmentFlag.AlignRight if right else Qt.AlignmentFlag.AlignLeft
+        self._right = right
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
 
     def setText(self, text: str) -> None:
@@ -90,8 +90,12 @@ class ElidedLabel(Label):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         line = " ".join(self._text[:400].splitlines())
-        shown = self.fontMetrics().elidedText(line, Qt.TextElideMode.ElideRight, self.width())
-        QPainter(self).drawText(self.rect(), self._side | Qt.AlignmentFlag.AlignVCenter, shown)
+        metrics, room = self.fontMetrics(), self.width()
+        if (width := metrics.horizontalAdvance(line)) > room:
+            line = metrics.elidedText(line, Qt.TextElideMode.ElideRight, room)
+            width = metrics.horizontalAdvance(line)
+        baseline = (self.height() - metrics.height()) // 2 + metrics.ascent()
+        QPainter(self).drawText((room - width) * self._right, baseline, line)
 
 
 class Button(QPushButton):
@@ -119,7 +123,9 @@ class Button(QPushButton):
         if self._icon:
             theme, name = self._icon
             colours = {"primary": "on_accent", "link": "accent"}
-            self.setIcon(theme.icon(name, colours.get(self.property("look"), "muted")))
+            colour, size = colours.get(self.property("look"), "muted"), self.iconSize().height()
+            sharpest = max(screen.devicePixelRatio() for screen in QGuiApplication.screens())
+            self.setIcon(QIcon(theme.picture(name, colour, size, sharpest)))
 
 
 def _fill(layout: QBoxLayout, parts: Sequence[Part], margin: int, spacing: int) -> None:

@@ -56,15 +56,19 @@ class Header(QWidget):
         )
         names = column(self.title, self.facts, spacing=0)
         self.setLayout(row((names, 1), self.progress, self.certainty, self.buttons, spacing=10))
+        document.model_changed.connect(self._show_model)
         document.figures_changed.connect(self._show)
         running.state_changed.connect(self._show_state)
         running.progressed.connect(lambda fraction: self.progress.setValue(int(fraction * 1000)))
         self._show_state()
 
+    def _show_model(self) -> None:
+        model = self._document.plan.model
+        self.title.setText(model.name)
+        self.facts.setText("  ·  ".join(model_facts(model)))
+
     def _show(self) -> None:
         plan = self._document.plan
-        self.title.setText(plan.model.name)
-        self.facts.setText("  ·  ".join(model_facts(plan.model)))
         self.machine.setText(menu_text(plan.machine.name[:24] or "Machine"))
         word = "live" if self._running.runs(plan) else self._document.figures.certainty.value
         sure = word != "instant"

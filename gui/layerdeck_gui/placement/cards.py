@@ -1,7 +1,18 @@
 """The cards in a lane: one for each group of tensors that the device holds."""
 
+from typing import NamedTuple
+
 from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRectF, QSize, Qt
-from PySide6.QtGui import QColor, QContextMenuEvent, QKeyEvent, QMouseEvent, QPainter, QPen
+from PySide6.QtGui import (
+    QColor,
+    QContextMenuEvent,
+    QKeyEvent,
+    QMouseEvent,
+    QPainter,
+    QPen,
+    QPixmap,
+    QPixmapCache,
+)
 from PySide6.QtWidgets import QListWidget, QStyledItemDelegate, QStyleOptionViewItem
 
 from layerdeck.base.units import format_size
@@ -12,6 +23,7 @@ from layerdeck_gui.document import Document
 from layerdeck_gui.placement.drag import Dragger, show_move_menu
 
 _PADDING, _ICON = 7, 15
+_KEPT_SIZES = 256
 Index = QModelIndex | QPersistentModelIndex
 
 
@@ -39,16 +51,18 @@ class Cards(QListWidget):
     def show_groups(self, groups: list[Group], colour: QColor) -> None:
         if (groups, colour) == (self.groups, self.colour):
             return
-        self.groups, self.colour = groups, colour
+        before, self.groups, self.colour = self.groups, groups, colour
         while self.count() > len(groups):
             self.takeItem(self.count() - 1)
         self.addItems([""] * (len(groups) - self.count()))
+        self.model().blockSignals(True)  # one new layout will do for all of the cards
         for position, group in enumerate(groups):
-            what = "with their KV cache" if group.is_home else "pinned" if group.pinned else ""
-            self.item(position).setText(group.title)
-            self.item(position).setToolTip(
-                tip(f"{group.title}, {format_size(group.nbytes)} {what}")
-            )
+            if position >= len(before) or group != before[position]:
+                what = "with their KV cache" if group.is_home else "pinned" if group.pinned else ""
+                item = self.item(position)
+                item.setText(group.title)
+                item.setToolTip(tip(f"{group.title}, {format_size(group.nbytes)} {what}"))
+        self.model().blockSignals(False)
         self.scheduleDelayedItemsLayout()
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
@@ -80,47 +94,80 @@ class Cards(QListWidget):
         show_move_menu(self, self.document, event.globalPos())
 
 
+class _Face(NamedTuple):
+    """All that a card says."""
+
+    title: str
+    nbytes: int
+    pinned: bool
+    is_home: bool
+
+
 class _CardDelegate(QStyledItemDelegate):
+    """Most cards outlast an edit, so their sizes and pictures are remembered."""
+
     def __init__(self, cards: Cards) -> None:
         super().__init__(cards)
         self._cards = cards
+        self._sizes: dict[_Face, tuple[int, int]] = {}
 
     def _group(self, index: Index) -> Group | None:
-        groups = self._cards.groups
-        return groups[index.row()] if index.row() < len(groups) else None
+        groups, position = self._cards.groups, index.row()
+        return groups[position] if position < len(groups) else None
 
     def sizeHint(self, option: QStyleOptionViewItem, index: Index) -> QSize:
-        group, metrics = self._group(index), self._cards.fontMetrics()
+        group = self._group(index)
         if group is None:
             return QSize()
-        width = metrics.horizontalAdvance(f"{group.title}  {format_size(group.nbytes)}")
-        width += 2 * _PADDING + 5 + _ICON * (group.pinned or group.is_home)
-        return QSize(min(width, self._cards.width() - 14), metrics.height() + 10)
+        face = _Face(group.title, group.nbytes, group.pinned, group.is_home)
+        if face not in self._sizes:
+            if len(self._sizes) >= _KEPT_SIZES:
+                self._sizes.clear()
+            metrics = self._cards.fontMetrics()
+            width = metrics.horizontalAdvance(f"{face.title}  {format_size(face.nbytes)}")
+            width += 2 * _PADDING + 5 + _ICON * (face.pinned or face.is_home)
+            self._sizes[face] = width, metrics.height() + 10
+        width, height = self._sizes[face]
+        return QSize(min(width, self._cards.width() - 14), height)
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
-        cards, theme, group = self._cards, self._cards.theme, self._group(index)
+        cards, group, box = self._cards, self._group(index), option.rect
         if group is None:
             return
-        box = QRectF(option.rect).adjusted(0.5, 0.5, -3.5, -3.5)
+        face = _Face(group.title, group.nbytes, group.pinned, group.is_home)
         selected = group.selection <= cards.document.selection
-        painter.save()
+        scale = cards.devicePixelRatioF()
+        key = repr((face, selected, cards.colour.rgba(), cards.theme.name, box.width(), scale))
+        picture = QPixmap()
+        if not QPixmapCache.find(key, picture):
+            picture = QPixmap(box.size() * scale)
+            picture.setDevicePixelRatio(scale)
+            picture.fill(cards.theme["surface"])
+            with QPainter(picture) as drawing:
+                inside = QRectF(0.5, 0.5, box.width() - 4, box.height() - 4)
+                self._draw(drawing, inside, face, selected)
+            QPixmapCache.insert(key, picture)
+        painter.drawPixmap(box.topLeft(), picture)
+
+    def _draw(self, painter: QPainter, box: QRectF, face: _Face, selected: bool) -> None:
+        cards, theme = self._cards, self._cards.theme
         painter.setFont(cards.font())
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        painter.setBrush(blend(cards.colour, theme["surface"], 0.55 if group.is_home else 0.82))
+        painter.setBrush(blend(cards.colour, theme["surface"], 0.55 if face.is_home else 0.82))
         painter.setPen(QPen(theme["text"] if selected else cards.colour, 1.5 if selected else 1))
         painter.drawRoundedRect(box, 5, 5)
         box.adjust(_PADDING, 0, -_PADDING, 0)
-        if group.pinned or group.is_home:
-            mark = QRectF(box.x() - 2, box.y(), _ICON - 1, box.height()).toRect()
-            theme.icon("pin" if group.pinned else "layers-outline", "text").paint(painter, mark)
+        if face.pinned or face.is_home:
+            name = "pin" if face.pinned else "layers-outline"
+            mark = theme.picture(name, "text", _ICON - 1, cards.devicePixelRatioF())
+            painter.drawPixmap(int(box.x() - 1.5), round(box.center().y() - _ICON / 2), mark)
             box.adjust(_ICON, 0, 0, 0)
-        size, middle = format_size(group.nbytes), Qt.AlignmentFlag.AlignVCenter
-        room = box.width() - painter.fontMetrics().horizontalAdvance(f" {size}")
-        title = painter.fontMetrics().elidedText(
-            group.title, Qt.TextElideMode.ElideRight, int(room)
-        )
+        size, metrics = format_size(face.nbytes), painter.fontMetrics()
+        title, size_left = face.title, int(box.right()) - metrics.horizontalAdvance(size)
+        if metrics.horizontalAdvance(title) > (room := size_left - int(box.left()) - 3):
+            title = metrics.elidedText(title, Qt.TextElideMode.ElideRight, room)
+        baseline = round(box.center().y() + (metrics.ascent() - metrics.descent()) / 2)
         painter.setPen(theme["text"])
-        painter.drawText(box, middle, title)
+        painter.drawText(round(box.left()), baseline, title)
         painter.setPen(blend(theme["muted"], theme["text"], 0.3))
-        painter.drawText(box, middle | Qt.AlignmentFlag.AlignRight, size)
-        painter.restore()
+        painter.drawText(size_left, baseline, size)

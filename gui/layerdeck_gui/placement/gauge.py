@@ -1,6 +1,6 @@
 """One device's memory as a stacked bar, with an NPU's chunks beneath it."""
 
-from PySide6.QtCore import QRectF, Qt
+from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QBrush, QColor, QPainter, QPainterPath, QPaintEvent, QPen, QResizeEvent
 from PySide6.QtWidgets import QWidget
 
@@ -21,6 +21,7 @@ class Gauge(QWidget):
         self.usage: Usage | None = None
         self.chunks: list[tuple[str, int]] = []
         self._colour = QColor()
+        self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)  # spares the lane behind it
 
     def show_usage(self, usage: Usage, buffers: list[Buffer], colour: QColor) -> None:
         chunks = [("weights", size) for buffer in buffers for size in buffer.chunks or ()]
@@ -60,9 +61,10 @@ class Gauge(QWidget):
         ]
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        if self.usage is None:
-            return
         with QPainter(self) as painter:
+            painter.fillRect(event.rect(), self._theme["surface"])
+            if self.usage is None:
+                return
             painter.setFont(small_font())
             slices = self._slices()
             self._paint_bar(painter, self.usage, slices)
@@ -113,13 +115,15 @@ class Gauge(QWidget):
         # Where room is short, the smallest slices are left to the tooltip.
         while (places := self._legend_places(painter, top, shown)) is None:
             shown.remove(min(shown, key=lambda piece: piece[1]))
+        metrics = painter.fontMetrics()
+        to_baseline = (_LINE + metrics.ascent() - metrics.descent()) // 2
         for (title, size, brush), box in zip(shown, places, strict=True):
             painter.setPen(QPen(self._theme["border"]))
             painter.setBrush(brush)
             painter.drawRect(QRectF(box.left(), box.top() + 3, 8, 8))
             painter.setPen(self._theme["muted"])
-            text = f"{title} {format_size(size)}"
-            painter.drawText(box.translated(11, 0), Qt.AlignmentFlag.AlignVCenter, text)
+            baseline = QPointF(box.left() + 11, box.top() + to_baseline)
+            painter.drawText(baseline, f"{title} {format_size(size)}")
 
     def _legend_places(
         self, painter: QPainter, top: int, slices: list[tuple[str, int, QBrush]]

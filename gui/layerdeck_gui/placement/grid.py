@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from PySide6.QtCore import QPointF, QRectF
@@ -41,6 +42,11 @@ class Grid:
         output = select_role(model, Role.OUTPUT)
         cells[Spot(self.columns, 0)] = sorted(output.tensors) or rest
         self.cells = {spot: tuple(indices) for spot, indices in cells.items()}
+        self.role_rows = [
+            [self.cells.get(Spot(column, row), ()) for column in range(self.columns)]
+            for row in range(1, self.rows)
+        ]
+        self.row_members = [frozenset().union(*cells) for cells in self.role_rows]
 
     def canonical(self, spot: Spot) -> Spot:
         return spot if 0 <= spot.column < self.columns else Spot(spot.column, 0)
@@ -68,15 +74,15 @@ class Geometry:
     height: int
     titles_width: int
 
-    @property
+    @cached_property
     def left(self) -> float:
         return self.titles_width + _SIDE_WIDTH + _GAP
 
-    @property
+    @cached_property
     def step(self) -> float:
         return (self.width - self.left - _SIDE_WIDTH - _GAP - 1) / max(self.grid.columns, 1)
 
-    @property
+    @cached_property
     def row_height(self) -> float:
         return (self.height - HEADER_HEIGHT) / self.grid.rows
 
@@ -85,11 +91,10 @@ class Geometry:
         if not 0 <= first < self.grid.columns:
             x = self.titles_width if first < 0 else self.width - _SIDE_WIDTH - 1
             return QRectF(x, HEADER_HEIGHT, _SIDE_WIDTH, self.height - HEADER_HEIGHT - 2)
-        left, right = (
-            round(self.left + first * self.step),
-            round(self.left + (last + 1) * self.step),
-        )
-        top, bottom = (round(HEADER_HEIGHT + n * self.row_height) for n in (row, row + 1))
+        left = round(self.left + first * self.step)
+        right = round(self.left + (last + 1) * self.step)
+        top = round(HEADER_HEIGHT + row * self.row_height)
+        bottom = round(HEADER_HEIGHT + (row + 1) * self.row_height)
         return QRectF(left, top, max(right - left - 1, 1), bottom - top - 2)
 
     def spot(self, point: QPointF) -> Spot:

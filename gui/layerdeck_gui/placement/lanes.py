@@ -1,7 +1,7 @@
 """A lane for each device: its gauge, its cards, and during a drag what a drop would do."""
 
-from PySide6.QtCore import QPoint, QRectF, Qt, Signal
-from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
+from PySide6.QtCore import QMargins, QPoint, QRectF, Qt, Signal
+from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QRegion
 from PySide6.QtWidgets import QMenu, QWidget
 
 from layerdeck.base.errors import InputError
@@ -30,6 +30,7 @@ from layerdeck_gui.placement.drag import Dragger
 from layerdeck_gui.placement.gauge import Gauge
 
 _ORIGINS = {Origin.VIRTUAL: "virtual", Origin.REMOTE: "remote"}
+_RIM = QMargins(9, 4, 9, 4)  # holds the outline of a drop target, and none of the lane's widgets
 
 
 class Lane(Card):
@@ -90,7 +91,7 @@ class Lane(Card):
     def mark(self, droppable: bool, target: bool) -> None:
         if (droppable, target) != (self._droppable, self._target):
             self._droppable, self._target = droppable, target
-            self.update()
+            self.update(QRegion(self.rect()) - QRegion(self.rect() - _RIM))
 
     def paintEvent(self, event: QPaintEvent) -> None:
         super().paintEvent(event)

@@ -1,6 +1,6 @@
 """The layer map: a column for each layer, a row for each role. Select a box and drag it."""
 
-from PySide6.QtCore import QEvent, QPoint, QSize, Qt
+from PySide6.QtCore import QEvent, QPoint, QRectF, QSize, Qt
 from PySide6.QtGui import (
     QContextMenuEvent,
     QFontMetrics,
@@ -22,7 +22,7 @@ from layerdeck_gui.common.widgets import tip
 from layerdeck_gui.document import Document
 from layerdeck_gui.placement.drag import Dragger, show_move_menu
 from layerdeck_gui.placement.grid import HEADER_HEIGHT, Geometry, Grid, Spot
-from layerdeck_gui.placement.map_painter import MapPainter, bars
+from layerdeck_gui.placement.map_painter import Bar, MapPainter, bars
 
 _ARROWS = {
     Qt.Key.Key_Left: (-1, 0),
@@ -43,6 +43,10 @@ class LayerMap(QWidget):
         self._sweep = ""  # what the pressed mouse selects: cells, layers or rows
         self._before = Selection()
         self._keyboard = False
+        self._bars: list[Bar] = []
+        self._colours: object = None
+        self._titles_width = 0
+        self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)  # spares the card behind it
         self.setAccessibleName("Layer map")
         self.setAccessibleDescription("Arrows move, Shift extends, and Ctrl+1 to 9 move to a lane.")
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
@@ -52,11 +56,31 @@ class LayerMap(QWidget):
             signal.connect(self._repaint)
 
     def _repaint(self) -> None:
-        self.update()
+        """Only the bars that changed, unless all colours did."""
+        if self.grid is None:
+            return
+        plan, before = self._document.plan, self._bars
+        self._bars = bars(self.grid, plan, self._document.selection)
+        colours = (self._theme.name, plan.machine.names, self._fades())
+        if colours != self._colours:
+            self._colours = colours
+            self.update()
+            return
+        geometry, changed = self._geometry(), QRectF()
+        for bar in set(before) ^ set(self._bars):
+            changed |= geometry.rect(bar.first, bar.last, bar.row)
+        if not changed.isEmpty():
+            self.update(changed.toAlignedRect().adjusted(-2, -2, 2, 2))
+
+    def _fades(self) -> bool:
+        return any(bar.look.selected for bar in self._bars)
 
     def _rebuild(self) -> None:
         self.grid = Grid(self._document.plan.model)
         self._anchor = self._cursor = Spot(0, 0)
+        self._bars, self._colours = [], None
+        widest = max(map(QFontMetrics(small_font()).horizontalAdvance, self.grid.titles))
+        self._titles_width = widest + 10
         self.setMinimumHeight(HEADER_HEIGHT + 13 * max(self.grid.rows, 5))
         self.updateGeometry()
 
@@ -65,8 +89,7 @@ class LayerMap(QWidget):
 
     def _geometry(self) -> Geometry:
         assert self.grid
-        widest = max(map(QFontMetrics(small_font()).horizontalAdvance, self.grid.titles))
-        return Geometry(self.grid, self.width(), self.height(), widest + 10)
+        return Geometry(self.grid, self.width(), self.height(), self._titles_width)
 
     def span(self) -> tuple[float, float]:
         """Where the layers' columns begin and end, for the slider to line up with."""
@@ -79,14 +102,15 @@ class LayerMap(QWidget):
         return self._geometry().rect(column, column, row).center().toPoint()
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        if self.grid is None:
-            return
-        plan, geometry = self._document.plan, self._geometry()
         with QPainter(self) as painter:
+            painter.fillRect(event.rect(), self._theme["surface"])
+            if self.grid is None:
+                return
+            geometry, exposed = self._geometry(), QRectF(event.rect())
             painter.setFont(small_font())
-            drawing = MapPainter(painter, geometry, self._theme, plan)
-            drawing.axes()
-            drawing.cells(bars(self.grid, plan, self._document.selection))
+            drawing = MapPainter(painter, geometry, self._theme, self._document.plan)
+            drawing.axes(exposed)
+            drawing.cells(self._bars, exposed, self._fades())
             if self._keyboard and self.hasFocus():
                 painter.setPen(QPen(self._theme["accent"], 2))
                 painter.drawRect(geometry.rect(self._cursor.column, *self._cursor))
@@ -106,7 +130,9 @@ class LayerMap(QWidget):
         geometry, point, keys = self._geometry(), event.position(), event.modifiers()
         spot, selection = geometry.spot(point), self._document.selection
         on_titles, on_numbers = point.x() < geometry.titles_width, point.y() < HEADER_HEIGHT
-        self._keyboard = False
+        if self._keyboard:
+            self._keyboard = False
+            self.update()
         if not (keys or on_titles or on_numbers) and self.grid.is_selected(spot, selection):
             alone = self.grid.box(spot, spot)
             origin = event.globalPosition().toPoint()

@@ -1,6 +1,6 @@
 """The Tensors tab: filter, sort, select and drag rows."""
 
-from PySide6.QtCore import QItemSelection, QItemSelectionModel, QRectF, Qt
+from PySide6.QtCore import QItemSelection, QItemSelectionModel, QPoint, QRectF, Qt
 from PySide6.QtGui import QContextMenuEvent, QMouseEvent, QPainter, QShowEvent
 from PySide6.QtWidgets import (
     QCheckBox,
@@ -17,6 +17,7 @@ from layerdeck.base.units import format_size, plural
 from layerdeck.model.model import Tensor
 from layerdeck.plan.ecma import find_matches
 from layerdeck.plan.groups import Selection, of_tensors
+from layerdeck.plan.placement import place
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import ElidedLabel, column, named, row, search_box
 from layerdeck_gui.document import Document
@@ -129,10 +130,22 @@ class TensorsTab(QWidget):
         self._follow_selection()
 
     def _show_plan(self) -> None:
-        self.model.plan = self._document.plan
-        left, view = self.tree.columnViewportPosition(SHARE), self.tree.viewport()
-        width = self.tree.columnWidth(SHARE) + self.tree.columnWidth(DEVICE)
-        view.update(left, 0, width, view.height())
+        """Repaint the rows on show that the edit touched, and only where they tell of devices."""
+        before, plan = self.model.plan, self._document.plan
+        self.model.plan = plan
+        view, tree = self.tree.viewport(), self.tree
+        if before is None or (before.model, before.machine) != (plan.model, plan.machine):
+            view.update()
+            return
+        old, new, top = place(before).devices, place(plan).devices, 0
+        repinned = before.pinned.keys() ^ plan.pinned.keys()
+        left = tree.columnViewportPosition(SHARE)
+        width = tree.columnWidth(SHARE) + tree.columnWidth(DEVICE)
+        while top < view.height() and (index := tree.indexAt(QPoint(0, top))).isValid():
+            box, tensors = tree.visualRect(index), self.model.node(index).tensors
+            if any(old[t.index] != new[t.index] or t.name in repinned for t in tensors):
+                view.update(left, box.top(), width, box.height())
+            top = max(box.bottom(), top) + 1
 
     def _publish_selection(self) -> None:
         if self._syncing:
@@ -157,7 +170,8 @@ class TensorsTab(QWidget):
         if self._syncing or not self.isVisible():
             return
         found = QItemSelection()
-        self._collect(self.model.root, self._document.selection, found)
+        if self._document.selection:
+            self._collect(self.model.root, self._document.selection, found)
         self._syncing = True
         self.tree.selectionModel().select(found, QItemSelectionModel.SelectionFlag.ClearAndSelect)
         self._syncing = False

@@ -11,7 +11,7 @@ import llama_cpp
 
 from layerdeck.base.errors import EngineError, InputError
 from layerdeck.engine.messages import Allocation, DryRunReport, DryRunRequest
-from layerdeck.engine.native import measure, parameters, shortcuts
+from layerdeck.engine.native import measure, parameters, shortcuts, tuning
 from layerdeck.engine.native.devices import cpu_device
 from layerdeck.engine.native.log import Log
 from layerdeck.engine.native.shortcuts import GraphFacts, SteeringLog
@@ -170,6 +170,7 @@ def _may_refuse_rows(request: DryRunRequest) -> bool:
 
 
 def dry_run(request: DryRunRequest) -> DryRunReport:
+    tuning.keep_freed_memory()
     with Log(lambda *_: None).listening():
         cpu_device()
     devices = [_virtual(device, request.spec.env) for device in request.devices]

@@ -2,24 +2,33 @@
 
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
-from layerdeck.engine.native import devices
-from layerdeck.engine.native.dry_run import dry_run
-from layerdeck.engine.native.session import Session
+from layerdeck.engine.native import tuning
 
 
 def jobs(
     emit: Callable[[str, Any], None], interrupted: threading.Event
 ) -> dict[str, Callable[..., Any]]:
-    session = Session(emit, interrupted)
+    tuning.import_bindings_alone()
+    from layerdeck.engine.native import devices
+    from layerdeck.engine.native.dry_run import dry_run
+
+    @cache
+    def session() -> Any:
+        tuning.import_whole_package()
+        from layerdeck.engine.native.session import Session
+
+        return Session(emit, interrupted)
+
+    def in_session(name: str) -> Callable[..., Any]:
+        return lambda *arguments: getattr(session(), name)(*arguments)
+
     return {
         "engine_info": devices.engine_info,
         "describe_rpc": devices.describe_rpc,
         "serve_cpu": devices.serve_cpu,
         "dry_run": dry_run,
-        "load": session.load,
-        "status": session.status,
-        "chat": session.chat,
-        "time": session.time,
+        **{name: in_session(name) for name in ("load", "status", "chat", "time")},
     }

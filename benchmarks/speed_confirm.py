@@ -1,0 +1,63 @@
+"""Confirmed figures for a fitted plan that the worker hasn't seen, against llama-fit-params."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+
+from accuracy_fitter import fitter_figures
+from layerdeck.base.units import GIB
+from layerdeck.engine.loopback import LoopbackServers
+from layerdeck.hardware.machine import Device, Origin, described, parse_device
+from layerdeck.memory.confirmed import Sizer
+from layerdeck.model.shards import open_file
+from layerdeck.plan.edits import new_plan
+from layerdeck.plan.plan import Plan
+from layerdeck.plan.settings import Settings
+from layerdeck.tune.goals import fit
+from speed_figure import Figure, Inputs, milliseconds
+
+_ROUNDS = 5
+_SETTINGS = Settings(context=16384, slots=1)
+
+
+def _after_an_edit(plan: Plan) -> float:
+    """A new worker sizes the plan as it was before the edit, and then, timed, the plan itself."""
+    with Sizer() as sizer:
+        before = replace(plan, cpu_experts=0, pins=())
+        sizer.confirm(before if before != plan else replace(plan, cpu_experts=1))
+        started = time.perf_counter()
+        sizer.confirm(plan)
+        return time.perf_counter() - started
+
+
+def _fitter(plan: Plan, inputs: Inputs) -> float:
+    started = time.perf_counter()
+    fitter_figures(plan, inputs.programs)
+    return time.perf_counter() - started
+
+
+def figures(inputs: Inputs) -> Iterator[Figure]:
+    ratios = []
+    with closing(LoopbackServers()) as servers:
+        # The one kind of card that llama-fit-params can be given on a machine without any.
+        (endpoint,) = servers.serve(1, threads=1)
+        card = Device("RPC0", 24 * GIB, origin=Origin.REMOTE, endpoint=endpoint)
+        machine = described([parse_device("CPU=1024GiB"), card])
+        for name, path in inputs.skeletons.items():
+            with Sizer() as sizer:
+                plan = fit(sizer, new_plan(open_file(path), machine, _SETTINGS)).figures.plan
+            rounds = [(_after_an_edit(plan), _fitter(plan, inputs)) for _ in range(_ROUNDS)]
+            ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+            ratios.append(theirs / ours)
+            yield Figure(
+                f"Confirm a fitted plan, {name}",
+                milliseconds(ours),
+                f"llama-fit-params {milliseconds(theirs)}",
+                f"{ratios[-1]:.1f} times as fast",
+                "4 times",
+                ratios[-1] >= 4,
+            )
+    mean = statistics.geometric_mean(ratios)
+    yield Figure("Confirm, geometric mean", "", "", f"{mean:.1f} times", "10 times", mean >= 10)
