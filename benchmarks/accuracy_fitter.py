@@ -13,7 +13,7 @@ from common import print_row, print_table, random_plan, write_skeleton
 from layerdeck.base.errors import EngineError
 from layerdeck.base.units import GIB, MIB
 from layerdeck.engine.loopback import LoopbackServers
-from layerdeck.engine.processes import foreign_environment
+from layerdeck.engine.processes import child_environment
 from layerdeck.formats.arguments import model_group, plan_arguments
 from layerdeck.hardware.machine import Device, Origin, described
 from layerdeck.memory.confirmed import Sizer
@@ -47,7 +47,7 @@ def fitter_command(plan: Plan, programs: Path) -> list[str]:
 def fitter_figures(plan: Plan, programs: Path) -> WholeMib:
     done = subprocess.run(
         fitter_command(plan, programs),
-        env=foreign_environment(),
+        env=child_environment(),
         capture_output=True,
         text=True,
         timeout=300,

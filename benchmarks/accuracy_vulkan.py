@@ -7,7 +7,7 @@ from pathlib import Path
 from common import print_row, print_table
 from layerdeck.base.errors import EngineError
 from layerdeck.base.units import GIB, MIB
-from layerdeck.engine.processes import foreign_environment, free_port
+from layerdeck.engine.processes import child_environment, free_port
 from layerdeck.formats.arguments import server_arguments
 from layerdeck.formats.dialect import dialect_from_help
 from layerdeck.formats.loadlog import read_log
@@ -38,7 +38,7 @@ def vulkan_plan(model: Path, flags: str) -> Plan:
 def real_load(plan: Plan, programs: Path) -> tuple[Buffer, ...]:
     """The buffers that the server logs. Its first Vulkan device is listed twice."""
     server = str(programs / "llama-server")
-    env = foreign_environment({"GGML_VK_VISIBLE_DEVICES": "0,0"})
+    env = child_environment({"GGML_VK_VISIBLE_DEVICES": "0,0"})
     usage = subprocess.run([server, "--help"], env=env, capture_output=True, text=True).stdout
     words = server_arguments(plan, dialect_from_help(usage)).words
     command = [server, *words, "--port", str(free_port()), "--no-warmup", "-lv", "4"]

@@ -17,7 +17,7 @@ from accuracy_fitter import fitter_figures
 from common import hardware, print_row, print_table, write_skeleton
 from layerdeck.base.units import GIB, MIB
 from layerdeck.engine.loopback import LoopbackServers
-from layerdeck.engine.processes import foreign_environment
+from layerdeck.engine.processes import child_environment
 from layerdeck.formats.arguments import model_group, plan_arguments
 from layerdeck.formats.parse import parse_flags
 from layerdeck.hardware.machine import CPU, Device, Machine, Origin
@@ -68,7 +68,7 @@ def starting_plan(model: Model, endpoints: Sequence[str]) -> Plan:
 
 def run_fitter(programs: Path, *words: str) -> str:
     command = [str(programs / "llama-fit-params"), *words]
-    env = foreign_environment()
+    env = child_environment()
     return subprocess.run(
         command, env=env, capture_output=True, text=True, timeout=300, check=True
     ).stdout

@@ -22,13 +22,18 @@ VENV = ROOT / ".venv"
 STATE = VENV / "layerdeck-launcher.json"
 OLDEST_PYTHON = (3, 11)
 ENGINE = "llama-cpp-python"
-# Each back end's CMake flag, and the program that shows its toolkit is there.
+# Each back end's CMake flags, and the program that shows its toolkit is there.
 BACKENDS = {
     "cpu": ("-DGGML_METAL=OFF", ""),
     "cuda": ("-DGGML_CUDA=ON", "nvcc"),
     "vulkan": ("-DGGML_VULKAN=ON", "glslc"),
     "metal": ("-DGGML_METAL=ON", "xcrun"),
     "rocm": ("-DGGML_HIP=ON", "hipcc"),
+    # One plug-in for each CPU generation, of which the engine picks the best at its start.
+    "portable": (
+        "-DGGML_NATIVE=OFF -DGGML_BACKEND_DL=ON -DGGML_CPU_ALL_VARIANTS=ON -DLLAVA_BUILD=OFF",
+        "",
+    ),
 }
 # Packages, spelled for apt-get, dnf, pacman and zypper.
 COMPILER = ("build-essential", "gcc-c++", "base-devel", "gcc-c++")
@@ -60,15 +65,26 @@ def succeeds(command: Sequence[str | Path], env: Mapping[str, str] | None = None
     return done.returncode == 0
 
 
-def program(name: str) -> Path:
-    return VENV / "Scripts" / f"{name}.exe" if sys.platform == "win32" else VENV / "bin" / name
-
-
-def pip(failure: str, *arguments: str | Path, env: Mapping[str, str] | None = None) -> None:
-    if not succeeds(
-        [program("python"), "-m", "pip", "--disable-pip-version-check", *arguments], env
-    ):
+def require(
+    failure: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None
+) -> None:
+    if not succeeds(command, env):
         raise SetupError(f"{failure}; the cause is above.")
+
+
+def program(name: str, venv: Path | None = None) -> Path:
+    venv = venv or VENV
+    return venv / "Scripts" / f"{name}.exe" if sys.platform == "win32" else venv / "bin" / name
+
+
+def pip(
+    failure: str,
+    *arguments: str | Path,
+    env: Mapping[str, str] | None = None,
+    venv: Path | None = None,
+) -> None:
+    python = program("python", venv)
+    require(failure, [python, "-m", "pip", "--disable-pip-version-check", *arguments], env)
 
 
 def user_cache() -> Path:
@@ -98,7 +114,7 @@ def build_environment(backend: str) -> dict[str, str]:
     return {**jobs, **os.environ, "CMAKE_ARGS": " ".join(flags).strip()}
 
 
-def engine_wheel(backend: str) -> Path:
+def engine_wheel(backend: str, venv: Path | None = None) -> Path:
     if wheel := cached_wheel(backend):
         return wheel
     folder, toolkit = wheel_folder(backend), BACKENDS[backend][1]
@@ -114,6 +130,7 @@ def engine_wheel(backend: str) -> Path:
             *("wheel", "--no-deps", "--no-cache-dir", "--no-binary", ENGINE),
             *("--wheel-dir", scratch, f"{ENGINE}=={pinned_engine()}"),
             env=build_environment(backend),
+            venv=venv,
         )
         built = next(Path(scratch).glob("*.whl"))
         return built.replace(folder / built.name)  # whole or not at all
@@ -183,10 +200,9 @@ def read_state() -> dict[str, str]:
     return state if isinstance(state, dict) else {}
 
 
-def make_venv(moved: bool) -> None:
-    say(f"Making {VENV}")
-    if not succeeds([sys.executable, "-m", "venv", *["--clear"] * moved, VENV]):
-        raise SetupError(f"{VENV} couldn't be made; the cause is above.")
+def make_venv(venv: Path, clear: bool) -> None:
+    say(f"Making {venv}")
+    require(f"{venv} couldn't be made", [sys.executable, "-m", "venv", *["--clear"] * clear, venv])
 
 
 def prepare(backend: str | None, command: str) -> None:
@@ -197,7 +213,7 @@ def prepare(backend: str | None, command: str) -> None:
     # A venv holds absolute paths, to itself and to the Python that made it.
     moved = bool(state) and (state.get("root") != str(ROOT) or not program("python").exists())
     if moved or not program("pip").exists():
-        make_venv(moved)
+        make_venv(VENV, clear=moved)
         state = {}
     engine = {"root": str(ROOT), "backend": backend, "engine": pinned_engine()}
     if not engine.items() <= state.items():

@@ -12,7 +12,7 @@ from tests.support.round_trip import assert_round_trip
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import MIB
 from layerdeck.engine.loopback import LoopbackServers
-from layerdeck.engine.processes import foreign_environment, free_port
+from layerdeck.engine.processes import child_environment, free_port
 from layerdeck.engine.programs import read_dialect
 from layerdeck.formats import preset
 from layerdeck.formats.loadlog import read_log
@@ -125,7 +125,7 @@ def _check_real_load(sizer, plan, folder, tmp_path, parts, **env):
     exported = preset.write(plan, read_dialect(server))
     assert exported.losses == []
     ini.write_text(exported.text)
-    env = foreign_environment() | env | {"LLAMA_CACHE": str(tmp_path)}
+    env = child_environment() | env | {"LLAMA_CACHE": str(tmp_path)}
     log = _load_through_router(server, ini, preset.read(exported.text)[0].title, env)
     real, planned = (
         {(b.name, part): getattr(b, part) for b in buffers for part in parts if getattr(b, part)}

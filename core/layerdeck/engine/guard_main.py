@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import psutil
 
-from layerdeck.engine.processes import foreign_environment, no_console
+from layerdeck.engine.processes import no_console
 
 _GRACE_SECONDS = 3
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -35,12 +35,13 @@ def _end_with_pipe(pid: int) -> None:
 
 def main(*command: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform == "win32":  # a bundle's folder of DLLs would be inherited
+        ctypes.windll.kernel32.SetDllDirectoryW(None)
     child = subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
         stdout=1,
         stderr=1,
-        env=foreign_environment(),
         preexec_fn=_die_with_parent if sys.platform == "linux" else None,
         **no_console(),
     )
@@ -48,6 +49,8 @@ def main(*command: str) -> None:
     watcher.start()
     code = child.wait()
     watcher.join(0.2 if code else 2 * _GRACE_SECONDS)
+    if sys.platform == "win32":  # no signals there, and all 32 bits tell the cause
+        os._exit(ctypes.c_int32(code).value)
     os._exit(128 - code if code < 0 else min(code, 127))
 
 

@@ -19,6 +19,12 @@ _TUNING_VARIABLE = re.compile(
     r"|HSA_OVERRIDE_GFX_VERSION|ONEAPI_DEVICE_SELECTOR|OMP_NUM_THREADS|OMP_WAIT_POLICY)"
 )
 _FATAL = re.compile(r"GGML_ASSERT|\.(?:cpp|cu|c|h):[0-9]+: |what\(\)|out of memory|error", re.I)
+_WRONG_CPU = "it was built for CPU features that this computer lacks"
+_KNOWN_ENDS = {  # a signal, then Windows's status codes
+    -4: _WRONG_CPU,
+    0xC000001D: _WRONG_CPU,
+    0xC0000135: "a DLL that it needs was not found, such as the CUDA runtime",
+}
 
 
 def is_tuning_variable(name: str) -> bool:
@@ -29,16 +35,6 @@ def child_environment(plan_env: Mapping[str, str] | None = None) -> dict[str, st
     env = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_ARG_")}
     env["GGML_NO_BACKTRACE"] = "1"  # an abort would otherwise start a debugger
     return env | {n: v for n, v in (plan_env or {}).items() if is_tuning_variable(n)}
-
-
-def foreign_environment(plan_env: Mapping[str, str] | None = None) -> dict[str, str]:
-    """For somebody else's program, which must not get a bundle's libraries."""
-    env = child_environment(plan_env)
-    if getattr(sys, "frozen", False):
-        env.pop("LD_LIBRARY_PATH", None)
-        if original := env.get("LD_LIBRARY_PATH_ORIG"):
-            env["LD_LIBRARY_PATH"] = original
-    return env
 
 
 def helper_command(module: str, *arguments: str) -> list[str]:
@@ -74,8 +70,7 @@ def describe_exit(who: str, code: int, last_lines: Iterable[str]) -> str:
         return f"{who} was killed, most likely because the system ran out of memory."
     reason = next((line for line in last_lines if _FATAL.search(line)), "")
     reason = re.sub(r"^\S*[/\\](?=[\w.-]+:[0-9]+: )", "", reason.strip())[:300].rstrip(".")
-    if code == -4 or code == 0xC000001D:
-        reason = "it was built for CPU features that this computer lacks"
+    reason = _KNOWN_ENDS.get(code, reason)
     names = {-member.value: member.name for member in signal.Signals}
     how = f"crashed ({names[code]})" if code in names else f"stopped (exit status {code})"
     if "ggml-rpc" in reason:

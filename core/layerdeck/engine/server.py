@@ -117,7 +117,7 @@ class ServerRunner(Runner):
             with suppress(subprocess.TimeoutExpired):
                 code = self._guard.wait(patience)
                 self._reader.join(2)
-                code = 128 - code if code > 128 else code  # the guard's spelling of a signal
+                code = 128 - code if 128 < code < 256 else code  # how the guard spells a signal
                 raise EngineError(
                     processes.describe_exit("llama-server", code, list(self._last_words))
                 )

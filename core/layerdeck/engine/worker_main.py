@@ -35,6 +35,8 @@ def main(scratch: str = "") -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is the parent's to handle
     source, sink = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # native code prints, and must not do so into the replies
+    # On Windows a DLL inspects standard input as it loads, which would wait on our pending read.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sending = threading.Lock()
 
     def emit(kind: str, value: Any) -> None:

@@ -1,6 +1,7 @@
 """Samples a running model: its buffers, its cache, and what the system sees of it."""
 
 import os
+import sys
 import time
 from collections import deque
 from contextlib import suppress
@@ -43,7 +44,7 @@ class Monitor:
             processes
             and self._runner.buffers
             and started >= self._next_walk
-            and hasattr(psutil.Process, "memory_maps")
+            and sys.platform == "linux"  # macOS has no such list, and Windows gives mapped sizes
         ):
             with suppress(psutil.Error, OSError):
                 maps = processes[0].memory_maps()

@@ -24,7 +24,8 @@ def _libraries() -> list[ctypes.CDLL]:
     # symbols are found through libllama. Windows doesn't look into a DLL's dependencies.
     handles = [llama_cpp.llama_cpp._lib]
     if sys.platform == "win32":
-        handles += [ctypes.CDLL(str(path)) for path in sorted(LIBRARY_FOLDER.glob("*ggml*.dll"))]
+        paths = (*LIBRARY_FOLDER.glob("*ggml.dll"), *LIBRARY_FOLDER.glob("*ggml-base.dll"))
+        handles += [ctypes.CDLL(str(path)) for path in paths]
     return handles
 
 
@@ -79,6 +80,16 @@ def device_memory(device: int) -> tuple[int, int]:
     return free.value, total.value
 
 
+def _load_plug_ins() -> None:
+    """A bundle has them beside libllama; pip puts the CPU's in `bin`, beside the package."""
+    for folder in (LIBRARY_FOLDER, LIBRARY_FOLDER.parent.parent / "bin"):
+        if any(folder.glob("*ggml-cpu*")):
+            function("ggml_backend_load_all_from_path", None, c_char_p)(os.fsencode(folder))
+            break
+    if not device_by_type(CPU_DEVICE):  # llama.cpp would go on to try the current folder
+        raise EngineError("The engine has no back end that runs on this CPU.")
+
+
 @cache
 def start() -> None:
     """Start the engine, once it is known to have the internal layouts that we rely on."""
@@ -88,7 +99,7 @@ def start() -> None:
             f"{PINNED_VERSION}."
         )
     if not device_by_type(CPU_DEVICE):  # a build whose back ends are plug-ins
-        function("ggml_backend_load_all_from_path", None, c_char_p)(os.fsencode(LIBRARY_FOLDER))
+        _load_plug_ins()
     llama_cpp.llama_backend_init()
     version = c_int.from_address(device_registry(device_by_type(CPU_DEVICE))).value
     if version != BACKEND_API_VERSION:

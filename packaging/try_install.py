@@ -1,0 +1,76 @@
+#!/usr/bin/env python3
+"""Tries an installed Layerdeck, or a bundle, as a user would: with no Python on the PATH."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+_PATIENCE_SECONDS = 300
+_WINDOW_SECONDS = 8
+_SAMPLE = ("sample:gpt-oss-120b", "--device", "CUDA0=12GiB", "--device", "CPU=64GiB")
+
+
+class Installation:
+    def __init__(self, folder: Path, home: str) -> None:
+        self._folder = folder / "Contents" / "MacOS" if folder.suffix == ".app" else folder
+        self._home = home
+        kept = ("SYSTEMROOT", "TEMP", "TMPDIR", "USERNAME", "DISPLAY", "XAUTHORITY")
+        self._env = {name: os.environ[name] for name in kept if name in os.environ}
+        self._env |= dict.fromkeys(("HOME", "USERPROFILE", "LAYERDECK_HOME", "PATH"), home)
+        self._env["LANG"] = "C.UTF-8"
+        if sys.platform == "linux" and "DISPLAY" not in self._env:
+            self._env["QT_QPA_PLATFORM"] = "offscreen"
+
+    def _run(self, name: str, seconds: int, *words: str) -> subprocess.CompletedProcess[bytes]:
+        command = [str(self._folder / name), *words]
+        return subprocess.run(
+            command, capture_output=True, env=self._env, cwd=self._home, timeout=seconds
+        )
+
+    def ask(self, *words: str) -> Any:
+        done = self._run("layerdeck", _PATIENCE_SECONDS, *words, "--json")
+        if done.returncode:
+            said = (done.stderr or done.stdout).decode(errors="replace")
+            sys.exit(f"FAILED  layerdeck {' '.join(words)}\n{said}")
+        return json.loads(done.stdout)
+
+    def window_stays_open(self) -> bool:
+        try:
+            done = self._run("layerdeck-gui", _WINDOW_SECONDS, _SAMPLE[0])
+        except subprocess.TimeoutExpired as still_open:
+            return b"Traceback" not in (still_open.stderr or b"")
+        print(done.stderr.decode(errors="replace"), file=sys.stderr)
+        return False
+
+
+def check(what: str, holds: object) -> None:
+    if not holds:
+        sys.exit(f"FAILED  {what}")
+    print(f"ok      {what}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="a bundle, or a venv's folder of programs")
+    parser.add_argument("--model", type=os.path.abspath, help="run this, not the tiny sample")
+    parser.add_argument("--server", type=os.path.abspath, help="also run on this llama-server")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
+        layerdeck = Installation(options.folder.absolute(), home)
+        check("plan", any(b["compute"] for b in layerdeck.ask("plan", *_SAMPLE)["buffers"]))
+        check("fit", all(d["fits"] for d in layerdeck.ask("fit", *_SAMPLE)["devices"]))
+        run = ("run", options.model or "sample:tiny", "--prompt", "Hello", "--max-tokens", "12")
+        servers = [("--server", options.server)] if options.server else []
+        for way in ((), ("--loopback", "2"), *servers):
+            text = layerdeck.ask(*run, *way)["text"]
+            check(f"{' '.join(('run', *way))}: {text!a}", text)
+        check("window", layerdeck.window_stays_open())
+
+
+if __name__ == "__main__":
+    main()
