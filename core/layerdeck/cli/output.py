@@ -62,7 +62,7 @@ def print_figures(figures: Figures, notes: Iterable[Note]) -> None:
                 name + " (virtual)" * usage.device.virtual,
                 format_ranges(n for n, home in enumerate(plan.homes[:-1]) if home == name) or "-",
                 *map(format_size, (usage.used, usage.device.reserve, usage.device.capacity)),
-                "yes" if usage.fits else "no",
+                "no" if not usage.fits else "unknown" if figures.problem else "yes",
             )
             for name, usage in figures.usage.items()
         ),

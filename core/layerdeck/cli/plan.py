@@ -34,7 +34,7 @@ def show(figures: Figures, first: list[Note], as_json: bool, **extra: Any) -> No
 
 
 @click.command(
-    epilog="\b\nExample: layerdeck plan sample:gpt-oss-20b --device CUDA0=8GiB -- -c 16384 -ncmoe 12",
+    epilog="\b\nExample: layerdeck plan sample:gpt-oss-20b --device CUDA0=8GiB -- -ncmoe 20",
 )
 @with_request
 @fitter_option
