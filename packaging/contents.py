@@ -44,6 +44,11 @@ def _is_unused(entry: Entry) -> bool:
     return bool(_UNUSED_QT.match(PurePath(entry[0]).as_posix()))
 
 
+def _is_spare_copy(entry: Entry) -> bool:
+    """PyInstaller puts ggml in the top folder too. Only macOS looks for it there."""
+    return sys.platform != "darwin" and bool(re.fullmatch(r"(lib)?ggml[\w.-]*", entry[0]))
+
+
 def trim(binaries: list[Entry], datas: list[Entry]) -> tuple[list[Entry], list[Entry]]:
     """Without the unused parts of Qt, and on Linux without the libraries that only they need."""
     dropped: set[str] = set()
@@ -55,4 +60,4 @@ def trim(binaries: list[Entry], datas: list[Entry]) -> tuple[list[Entry], list[E
     def kept(entries: list[Entry]) -> list[Entry]:
         return [e for e in entries if not _is_unused(e) and PurePath(e[0]).name not in dropped]
 
-    return kept(binaries), kept(datas)
+    return [b for b in kept(binaries) if not _is_spare_copy(b)], kept(datas)
