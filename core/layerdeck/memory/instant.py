@@ -1,6 +1,6 @@
 """Instant figures: weights by arithmetic, context and compute from the last dry run."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from functools import lru_cache
 
 from layerdeck.hardware import backends, hexagon
@@ -51,16 +51,19 @@ def _weights(plan: Plan, known: Figures | None) -> Counter[str]:
         held = known.tensor_buffers.items()
         repackable = {model.by_name[name].type for name, buffers in held if REPACKED in buffers}
 
-    weights: dict[str, int] = defaultdict(int)  # a Counter adds up several times as slowly
-    for index, device in (*enumerate(placement.devices), *placement.copies):
-        if device is not None:
-            tensor = model.tensors[index]
-            repacked = repackable and device == CPU and tensor.type in repackable
-            name = REPACKED if repacked and tensor.role is not Role.EMBEDDINGS else names[device]
-            if device == CPU and pinner and index not in unpinnable:
-                name = pinned
-            weights[name] += sizes[device][index]
-    return Counter(weights)
+    weights: Counter[str] = Counter()
+    copies = ((device, [index]) for index, device in placement.copies)
+    for device, indices in (*placement.held.items(), *copies):
+        if device == CPU and pinner:
+            weights[pinned] += sum([sizes[CPU][n] for n in indices if n not in unpinnable])
+            indices = [index for index in indices if index in unpinnable]
+        if device == CPU and repackable:
+            for tensor in map(model.tensors.__getitem__, indices):
+                repacked = tensor.type in repackable and tensor.role is not Role.EMBEDDINGS
+                weights[REPACKED if repacked else names[CPU]] += sizes[CPU][tensor.index]
+        else:
+            weights[names[device]] += sum(map(sizes[device].__getitem__, indices))
+    return +weights
 
 
 def _context(plan: Plan, known: Figures) -> Counter[str]:

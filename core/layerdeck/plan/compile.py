@@ -3,6 +3,8 @@
 from collections import defaultdict
 from dataclasses import replace
 from functools import lru_cache
+from itertools import compress, count
+from operator import ne
 
 from layerdeck.hardware import backends, hexagon
 from layerdeck.hardware.machine import CPU
@@ -21,20 +23,10 @@ def needed_pins(plan: Plan, cpu_experts: int) -> dict[str, str]:
     wanted = place(plan)
     base = place(replace(plan, cpu_experts=cpu_experts, pins=()))
     copied = {index for index, _ in (*wanted.copies, *base.copies)}
-    return {
-        tensor.name: device
-        for tensor, device, default in zip(
-            plan.model.tensors, wanted.devices, base.devices, strict=True
-        )
-        if device is not None
-        and (
-            device != default
-            or (
-                tensor.index in copied
-                and wanted.holders(tensor.index) != base.holders(tensor.index)
-            )
-        )
-    }
+    differing = compress(count(), map(ne, wanted.devices, base.devices))
+    changed = {*differing, *(n for n in copied if wanted.holders(n) != base.holders(n))}
+    tensors = plan.model.tensors
+    return {tensors[n].name: device for n in sorted(changed) if (device := wanted.devices[n])}
 
 
 def largest_slider(plan: Plan) -> int:
@@ -63,8 +55,7 @@ def _rules(plan: Plan, cpu_experts: int) -> tuple[Override, ...]:
 
 
 def _overrides(plan: Plan) -> tuple[Override, ...]:
-    wanted, unruled = place(plan), place(replace(plan, cpu_experts=0, pins=()))
-    if wanted.devices == unruled.devices and not needed_pins(plan, 0):
+    if not needed_pins(plan, 0):
         return () if plan.pipelining or len(plan.devices) < 2 else (NO_PIPELINING,)
     if not plan.pins:
         return cpu_experts_rules(plan.cpu_experts)

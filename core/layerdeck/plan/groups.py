@@ -141,10 +141,8 @@ def _lane(plan: Plan, name: str, pinned: frozenset[int]) -> list[Group]:
         selection = Selection(frozenset([t.index for t in at_home]), frozenset(layers))
         size = sum([tensor.nbytes for tensor in at_home])
         cards.append(Group(_layers_title(layers), selection, size, is_home=True))
-    held = {
-        role: tuple([index for index in indices if devices[index] == name])
-        for role, indices in _by_role(model).items()
-    }
+    is_here = frozenset(placement.held.get(name, ())).__contains__
+    held = {role: tuple(filter(is_here, indices)) for role, indices in _by_role(model).items()}
     output = held.pop(Role.OUTPUT, ())
     others = [indices for role, indices in held.items() if role not in EXPERT_ROLES]
     for indices in filter(None, (*_expert_parts(model, held), *others)):

@@ -1,7 +1,8 @@
 """Where a plan's tensors really go, by the engine's rules."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from layerdeck.base.units import GIB
 from layerdeck.hardware import backends
@@ -20,6 +21,13 @@ class Placement:
     devices: tuple[str | None, ...]  # by tensor index; None for an unused tensor
     copies: tuple[tuple[int, str], ...]  # (tensor index, device) of every further copy
     output: str  # the device of the output weights
+
+    @cached_property
+    def held(self) -> dict[str, list[int]]:
+        """The tensor indices on each device, without further copies."""
+        devices = self.devices
+        names = filter(None, dict.fromkeys(devices))
+        return {name: [n for n, device in enumerate(devices) if device == name] for name in names}
 
     def holders(self, index: int) -> set[str | None]:
         return {self.devices[index], *(device for copy, device in self.copies if copy == index)}
@@ -51,30 +59,51 @@ def lazy_tensor(plan: Plan) -> Tensor | None:
     return tensor if mode == "on" or (mappable and tensor.nbytes > _LAZY_FROM) else None
 
 
+class _Layout(NamedTuple):
+    """A model's tensor indices, sorted out so that placing them takes no test for each."""
+
+    slots: tuple[int, ...]  # the block of each tensor; 0 outside the blocks
+    experts: tuple[tuple[int, ...], ...]  # for each block
+    outside: tuple[Tensor, ...]
+    unused: tuple[int, ...]
+
+
+@lru_cache(8)
+def _layout(model: Model) -> _Layout:
+    return _Layout(
+        tuple(tensor.layer or 0 for tensor in model.tensors),
+        tuple(tuple(t.index for t in layer if t.is_expert) for layer in model.layers),
+        tuple(t for t in model.tensors if t.layer is None and not t.unused),
+        tuple(tensor.index for tensor in model.tensors if tensor.unused),
+    )
+
+
 @lru_cache(64)
 def place(plan: Plan) -> Placement:
     model, homes, pinned = plan.model, plan.homes, plan.pinned
     backend_of = {CPU: backends.CPU} | {device.name: device.backend for device in plan.listed}
     refusals = {name: refused(model, backend) for name, backend in backend_of.items()}
     outside = {Anchor.INPUT: CPU, Anchor.OUTPUT: homes[-1]}
-    devices: list[str | None] = []
+    layout = _layout(model)
+    # From the weakest claim to the strongest: the home, the slider, then the pins.
+    devices: list[str | None] = [homes[slot] for slot in layout.slots]
     copies: list[tuple[int, str]] = []
-    for tensor in model.tensors:
-        if tensor.unused:
-            devices.append(None)
-        elif tensor.name in pinned:
-            devices.append(pinned[tensor.name])
-        elif tensor.layer is None:
-            home = outside.get(tensor.anchor, homes[0])
-            devices.append(CPU if tensor.index in refusals[home] else home)
-            if tensor.anchor is Anchor.EVERY_LAYER:
-                others = dict.fromkeys(homes[: model.used_layer_count])
-                copies += [(tensor.index, other) for other in others if other != home]
-        elif tensor.is_expert and tensor.layer < plan.cpu_experts:
-            devices.append(CPU)
-        else:
-            home = homes[tensor.layer]
-            devices.append(CPU if tensor.index in refusals[home] else home)
+    for tensor in layout.outside:
+        devices[tensor.index] = home = outside.get(tensor.anchor, homes[0])
+        if tensor.anchor is Anchor.EVERY_LAYER and tensor.name not in pinned:
+            others = dict.fromkeys(homes[: model.used_layer_count])
+            copies += [(tensor.index, other) for other in others if other != home]
+    for name, indices in refusals.items():
+        for index in indices:
+            if devices[index] == name:
+                devices[index] = CPU
+    for experts in layout.experts[: plan.cpu_experts]:
+        for index in experts:
+            devices[index] = CPU
+    for name, device in pinned.items():
+        devices[model.by_name[name].index] = device
+    for index in layout.unused:
+        devices[index] = None
     if lazy := lazy_tensor(plan):
         devices[lazy.index] = CPU
 

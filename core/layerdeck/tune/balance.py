@@ -2,10 +2,13 @@
 
 from bisect import bisect_right
 from dataclasses import replace
+from functools import lru_cache
 from itertools import accumulate
 
+from layerdeck.hardware.backends import Backend
 from layerdeck.memory.figures import Figures
 from layerdeck.memory.instant import stored_sizes
+from layerdeck.model.model import Model, Tensor
 from layerdeck.model.roles import Anchor
 from layerdeck.plan.edits import drop_idle_devices
 from layerdeck.plan.plan import Plan
@@ -13,21 +16,40 @@ from layerdeck.plan.plan import Plan
 _HALVINGS = 20
 
 
+@lru_cache(16)
+def _layer_sizes(model: Model, backend: Backend) -> list[tuple[int, int]]:
+    """For each block, all that is loaded of it, and the experts among that."""
+    sizes = stored_sizes(model, backend)
+    loaded = ([tensor for tensor in layer if not tensor.unused] for layer in model.layers)
+    return [
+        (sum(sizes[t.index] for t in layer), sum(sizes[t.index] for t in layer if t.is_expert))
+        for layer in loaded
+    ]
+
+
+@lru_cache(8)
+def _output_tensors(model: Model) -> list[Tensor]:
+    outside = (tensor for tensor in model.tensors if tensor.layer is None and not tensor.unused)
+    return [t for t in outside if t.anchor is Anchor.OUTPUT or t is model.tied_embedding]
+
+
 def _slot_sizes(plan: Plan, name: str, known: Figures | None) -> tuple[list[int], int]:
     """What each slot would bring to a device, and what the device holds whatever its slots."""
-    model, sizes = plan.model, stored_sizes(plan.model, plan.machine[name].backend)
+    model, backend = plan.model, plan.machine[name].backend
+    sizes = stored_sizes(model, backend)
     slots = [0] * plan.slot_count
     if known and plan.settings.kv_offload:
         slots[: len(known.layer_context)] = known.layer_context
     fixed = known.usage[name].compute if known and name in known.usage else 0
-    for tensor in model.tensors:
-        if tensor.unused or tensor.name in plan.pinned:
-            fixed += sizes[tensor.index] * (plan.pinned.get(tensor.name) == name)
-        elif tensor.layer is not None:
-            if not (tensor.is_expert and tensor.layer < plan.cpu_experts):
-                slots[tensor.layer] += sizes[tensor.index]
-        elif tensor.anchor is Anchor.OUTPUT or tensor is model.tied_embedding:
-            slots[-1] += sizes[tensor.index]
+    for layer, (whole, experts) in enumerate(_layer_sizes(model, backend)):
+        slots[layer] += whole - experts * (layer < plan.cpu_experts)
+    slots[-1] += sum(sizes[t.index] for t in _output_tensors(model) if t.name not in plan.pinned)
+    for pin, device in plan.pinned.items():
+        tensor = model.by_name[pin]
+        fixed += sizes[tensor.index] * (device == name)
+        if tensor.layer is not None and not tensor.unused:
+            on_slider = tensor.is_expert and tensor.layer < plan.cpu_experts
+            slots[tensor.layer] -= 0 if on_slider else sizes[tensor.index]
     return slots, fixed
 
 

@@ -68,8 +68,11 @@ def _crossings(plan: Plan) -> float:
         held: Collection[str | None] = {placement.output}
         if slot < plan.model.layer_count:
             held = {placement.devices[tensor.index] for tensor in plan.model.layers[slot]}
-        seconds += sum(2 * max(cost[home], cost[away]) for away in held if away and away != home)
-        seconds += max(cost[home], cost[previous]) * (home != previous)
+        for away in held:
+            if away and away != home:
+                seconds += 2 * max(cost[home], cost[away])
+        if home != previous:
+            seconds += max(cost[home], cost[previous])
         previous = home
     return seconds
 

@@ -9,8 +9,9 @@ from layerdeck.hardware.machine import Machine
 from layerdeck.memory.live import Sample
 from layerdeck_gui.charts.chart import Chart, Series
 from layerdeck_gui.common.theme import Theme
-from layerdeck_gui.running import Running
+from layerdeck_gui.running import Running, State
 
+_SAMPLES_A_REDRAW = 2
 Reading = tuple[str, Callable[[Sample], int | None], QColor, str]
 
 
@@ -18,7 +19,14 @@ class Timeline(Chart):
     def __init__(self, running: Running, theme: Theme, title: str) -> None:
         self._running = running
         super().__init__(theme, title, "seconds")
-        running.sampled.connect(self.refresh)
+        self._samples_seen = 0
+        running.sampled.connect(self._follow)
+
+    def _follow(self) -> None:
+        """A redraw takes time from the engine, so a reply gets fewer of them."""
+        self._samples_seen += 1
+        if self._running.state is not State.REPLYING or self._samples_seen % _SAMPLES_A_REDRAW == 0:
+            self.refresh()
 
     def readings(self, latest: Sample, machine: Machine) -> list[Reading]:
         raise NotImplementedError
@@ -35,6 +43,8 @@ class Timeline(Chart):
                 series.append(
                     Series(name, [x for x, _ in points], [y for _, y in points], colour, style)
                 )
+        # An automatic range is found while painting, which then has to be done again.
+        self.plot.setXRange(samples[0].seconds, max(samples[-1].seconds, 1), padding=0.02)
         self.show_series(series)
 
 

@@ -34,6 +34,8 @@ class Banner(Card):
 
     def say(self, level: str, text: str, offers: Sequence[Offer] = ()) -> None:
         """An empty text takes the last message away."""
+        if not text and self.isHidden() and not self.label.text():
+            return
         clear(self._offers)
         self._icon.setPixmap(self._theme.icon(*LEVEL_ICONS[level]).pixmap(18, 18))
         self.label.setText(text if len(text) < _LONGEST else text[:_LONGEST] + "…")

@@ -33,6 +33,7 @@ class Cards(QListWidget):
         self.document, self.theme, self._dragger = document, theme, dragger
         self.groups: list[Group] = []
         self.colour = QColor()
+        self._selection = document.selection
         self.setFlow(QListWidget.Flow.LeftToRight)
         self.setWrapping(True)
         self.setFont(small_font())
@@ -40,30 +41,46 @@ class Cards(QListWidget):
         self.setSelectionMode(QListWidget.SelectionMode.NoSelection)
         self.setVerticalScrollMode(QListWidget.ScrollMode.ScrollPerPixel)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.setItemDelegate(_CardDelegate(self))
+        self._delegate = _CardDelegate(self)
+        self.setItemDelegate(self._delegate)
         self.setMinimumHeight(26)
         self.viewport().setCursor(Qt.CursorShape.OpenHandCursor)
         document.selection_changed.connect(self._repaint)
 
     def _repaint(self) -> None:
-        self.viewport().update()
+        selection = self.document.selection
+        for position, group in enumerate(self.groups):
+            if (group.selection <= selection) != (group.selection <= self._selection):
+                self.viewport().update(self.visualItemRect(self.item(position)))
+        self._selection = selection
 
     def show_groups(self, groups: list[Group], colour: QColor) -> None:
+        self._repaint()  # a new model drops the selection without a word
         if (groups, colour) == (self.groups, self.colour):
             return
-        before, self.groups, self.colour = self.groups, groups, colour
+        before, recoloured = self.groups, colour != self.colour
+        self.groups, self.colour = groups, colour
         while self.count() > len(groups):
             self.takeItem(self.count() - 1)
         self.addItems([""] * (len(groups) - self.count()))
-        self.model().blockSignals(True)  # one new layout will do for all of the cards
-        for position, group in enumerate(groups):
-            if position >= len(before) or group != before[position]:
-                what = "with their KV cache" if group.is_home else "pinned" if group.pinned else ""
-                item = self.item(position)
-                item.setText(group.title)
-                item.setToolTip(tip(f"{group.title}, {format_size(group.nbytes)} {what}"))
+        changed = [n for n, group in enumerate(groups) if n >= len(before) or group != before[n]]
+        self.model().blockSignals(True)  # or each card would ask for a new layout
+        for position in changed:
+            group, item = groups[position], self.item(position)
+            what = "with their KV cache" if group.is_home else "pinned" if group.pinned else ""
+            item.setText(group.title)
+            item.setToolTip(tip(f"{group.title}, {format_size(group.nbytes)} {what}"))
         self.model().blockSignals(False)
-        self.scheduleDelayedItemsLayout()
+        size = self._delegate.natural_size
+        if (
+            recoloured
+            or len(before) != len(groups)
+            or any(size(before[n]) != size(groups[n]) for n in changed)
+        ):
+            self.doItemsLayout()  # at once, or the window would be painted twice
+        else:
+            for position in changed:
+                self.viewport().update(self.visualItemRect(self.item(position)))
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         position = self.indexAt(event.position().toPoint()).row()
@@ -115,10 +132,7 @@ class _CardDelegate(QStyledItemDelegate):
         groups, position = self._cards.groups, index.row()
         return groups[position] if position < len(groups) else None
 
-    def sizeHint(self, option: QStyleOptionViewItem, index: Index) -> QSize:
-        group = self._group(index)
-        if group is None:
-            return QSize()
+    def natural_size(self, group: Group) -> tuple[int, int]:
         face = _Face(group.title, group.nbytes, group.pinned, group.is_home)
         if face not in self._sizes:
             if len(self._sizes) >= _KEPT_SIZES:
@@ -127,7 +141,13 @@ class _CardDelegate(QStyledItemDelegate):
             width = metrics.horizontalAdvance(f"{face.title}  {format_size(face.nbytes)}")
             width += 2 * _PADDING + 5 + _ICON * (face.pinned or face.is_home)
             self._sizes[face] = width, metrics.height() + 10
-        width, height = self._sizes[face]
+        return self._sizes[face]
+
+    def sizeHint(self, option: QStyleOptionViewItem, index: Index) -> QSize:
+        group = self._group(index)
+        if group is None:
+            return QSize()
+        width, height = self.natural_size(group)
         return QSize(min(width, self._cards.width() - 14), height)
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:

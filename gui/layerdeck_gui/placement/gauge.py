@@ -21,7 +21,14 @@ class Gauge(QWidget):
         self.usage: Usage | None = None
         self.chunks: list[tuple[str, int]] = []
         self._colour = QColor()
+        self._shown: list[tuple[str, int, QBrush]] = []
         self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)  # spares the lane behind it
+        theme.changed.connect(self._recolour)
+
+    def _recolour(self) -> None:
+        if self.usage:
+            self._shown = self._slices()
+            self.update()
 
     def show_usage(self, usage: Usage, buffers: list[Buffer], colour: QColor) -> None:
         chunks = [("weights", size) for buffer in buffers for size in buffer.chunks or ()]
@@ -30,7 +37,8 @@ class Gauge(QWidget):
             return
         self.usage, self.chunks, self._colour = usage, chunks, colour
         self._fit_height()
-        lines = [f"{title}: {size:,} bytes" for title, size, _ in self._slices() if size]
+        self._shown = self._slices()
+        lines = [f"{title}: {size:,} bytes" for title, size, _ in self._shown if size]
         lines += [f"Buffer {buffer.name}: {format_size(buffer.total)}" for buffer in buffers]
         lines += [f"{_TITLES[part]} chunk: {format_size(size)}" for part, size in chunks[:24]]
         self.setToolTip(tip("\n".join(lines)))
@@ -66,7 +74,7 @@ class Gauge(QWidget):
             if self.usage is None:
                 return
             painter.setFont(small_font())
-            slices = self._slices()
+            slices = self._shown
             self._paint_bar(painter, self.usage, slices)
             top = _BAR + 4
             if self.usage.device.kind == "npu":

@@ -95,6 +95,8 @@ class Lane(Card):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         super().paintEvent(event)
+        if (self.rect() - _RIM).contains(event.rect()):
+            return
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             if self._droppable:

@@ -1,5 +1,6 @@
 """The Chat tab. Replies are shown as plain text, whatever they hold."""
 
+from PySide6.QtCore import QTimer
 from PySide6.QtGui import QFont, QTextCharFormat, QTextCursor
 from PySide6.QtWidgets import QApplication, QDoubleSpinBox, QPlainTextEdit, QSpinBox, QWidget
 
@@ -9,6 +10,7 @@ from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Button, ElidedLabel, column, line_edit, named, row
 from layerdeck_gui.running import Running, State
 
+_WRITE_EVERY_MS = 120  # a repaint for every token takes time from the engine
 _PLACEHOLDERS = {
     State.IDLE: "Press Run to load the plan, then chat here.",
     State.LOADING: "Loading…",
@@ -41,11 +43,15 @@ class ChatTab(QWidget):
         )
         self.input.returnPressed.connect(self._send)
         running.state_changed.connect(self._show_state)
-        running.wrote.connect(self._write)
+        self._unwritten: list[str] = []
+        self._writer = QTimer(self, singleShot=True, interval=_WRITE_EVERY_MS)
+        self._writer.timeout.connect(self._catch_up)
+        running.wrote.connect(self._queue)
         running.replied.connect(self._finish)
         self._show_state()
 
     def _show_state(self) -> None:
+        self._catch_up()
         state = self._running.state
         if state is State.LOADING:
             self._clear()
@@ -66,6 +72,17 @@ class ChatTab(QWidget):
             self.messages = []
             self.transcript.clear()
             self.speed.setText("")
+
+    def _queue(self, text: str) -> None:
+        self._unwritten.append(text)
+        if not self._writer.isActive():
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        text, self._unwritten = "".join(self._unwritten), []
+        if text:
+            self._write(text)
+            self._writer.start()
 
     def _write(self, text: str, bold: bool = False) -> None:
         bar = self.transcript.verticalScrollBar()
