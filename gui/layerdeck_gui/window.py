@@ -9,14 +9,14 @@ from layerdeck_gui.common.tasks import Tasks
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import column, holding
 from layerdeck_gui.document import Document
-from layerdeck_gui.downloading import Downloading
-from layerdeck_gui.exchange import Exchange
-from layerdeck_gui.files import Files
-from layerdeck_gui.fitting import Fitting
-from layerdeck_gui.launching import Launcher
+from layerdeck_gui.flows.downloading import Downloading
+from layerdeck_gui.flows.exchange import Exchange
+from layerdeck_gui.flows.files import Files
+from layerdeck_gui.flows.fitting import Fitting
+from layerdeck_gui.flows.launching import Launcher
+from layerdeck_gui.flows.machines import Machines
 from layerdeck_gui.library.panel import LibraryPanel
 from layerdeck_gui.library.sidebar import LIBRARY_WIDTH, Sidebar
-from layerdeck_gui.machines import Machines
 from layerdeck_gui.menus import Menus
 from layerdeck_gui.panels.banner import Banner
 from layerdeck_gui.panels.start import StartPage

@@ -28,10 +28,10 @@ from layerdeck_gui.common.widgets import (
     search_box,
 )
 from layerdeck_gui.document import Document
-from layerdeck_gui.files import Files
+from layerdeck_gui.flows.files import Files
+from layerdeck_gui.flows.machines import Machines
 from layerdeck_gui.library.details import Details
 from layerdeck_gui.library.rows import RowPainter, Rows
-from layerdeck_gui.machines import Machines
 
 _EMPTY = (
     "No models yet.\n\nAdd the folder that holds your GGUF files, or find one on Hugging Face.\n\n"

@@ -21,7 +21,7 @@ from layerdeck.plan.plan import Plan
 from layerdeck.plan.remap import with_model
 from layerdeck_gui.common.tasks import Latest
 from layerdeck_gui.document import Document
-from layerdeck_gui.machines import Machines
+from layerdeck_gui.flows.machines import Machines
 
 _RECENT = 10
 

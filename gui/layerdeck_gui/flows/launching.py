@@ -11,8 +11,8 @@ from layerdeck.library.hub_names import is_hub_source
 from layerdeck.model import samples
 from layerdeck.plan.plan import Plan
 from layerdeck_gui.document import Document
-from layerdeck_gui.files import Files
-from layerdeck_gui.machines import Machines
+from layerdeck_gui.flows.files import Files
+from layerdeck_gui.flows.machines import Machines
 from layerdeck_gui.panels.banner import Banner, Offer
 from layerdeck_gui.running import Running, State
 

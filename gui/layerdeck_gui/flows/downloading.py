@@ -11,8 +11,8 @@ from layerdeck.base.units import format_size
 from layerdeck.library.hub_names import is_hub_source, parse_address
 from layerdeck_gui.common.widgets import Button, ElidedLabel, holding, named, row
 from layerdeck_gui.document import Document
-from layerdeck_gui.files import Files
-from layerdeck_gui.machines import Machines
+from layerdeck_gui.flows.files import Files
+from layerdeck_gui.flows.machines import Machines
 from layerdeck_gui.panels.banner import Banner
 
 _REFRESH_MS, _STEPS = 200, 1000

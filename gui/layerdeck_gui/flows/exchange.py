@@ -14,8 +14,8 @@ from layerdeck.plan.rules import inspect_rules
 from layerdeck_gui.dialogs.export import ExportDialog
 from layerdeck_gui.dialogs.paste import PasteDialog
 from layerdeck_gui.document import Document
-from layerdeck_gui.files import Files
-from layerdeck_gui.machines import Machines
+from layerdeck_gui.flows.files import Files
+from layerdeck_gui.flows.machines import Machines
 from layerdeck_gui.workspace import Workspace
 
 
