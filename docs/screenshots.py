@@ -9,9 +9,7 @@ from pathlib import Path
 from PySide6.QtWidgets import QApplication
 
 from layerdeck.hardware import catalogue
-from layerdeck.model.roles import Role
 from layerdeck.plan.edits import set_cpu_experts
-from layerdeck.plan.groups import select
 from layerdeck_gui.running import State
 from layerdeck_gui.window import Window
 
@@ -46,10 +44,10 @@ def planning(window: Window) -> None:
     window.files.open("sample:Qwen3-235B")
     wait(window)
     add_cards(window, "RTX 3060")
-    document = window.document
-    document.move(select(document.plan.model, range(88, 94)), "CUDA1")
-    document.edit(set_cpu_experts(document.plan, 79), "Slide")
-    document.move(select(document.plan.model, [78], [Role.EXPERT_DOWN]), "CUDA1")
+    window.fitting.fit()
+    wait(window)
+    window.workspace.show_tab("Memory")
+    wait(window, seconds=1)
     save(window, "window")
 
 
@@ -72,6 +70,8 @@ def main() -> None:
     IMAGES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="layerdeck-") as home:
         os.environ["LAYERDECK_HOME"] = home
+        # The library would otherwise list this computer's own models.
+        os.environ |= dict.fromkeys(("HOME", "USERPROFILE", "HF_HOME"), home)
         window = Window()
         window.showNormal()
         window.resize(1440, 860)

@@ -11,6 +11,7 @@ from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import Settings
 
 _CONTEXT = 16384
+_DDR5_GB_PER_SECOND = 89.6  # two channels at 5600 MT/s
 _RAM_SIZES = (64, 128, 192, 256, 512, 768)
 
 
@@ -19,7 +20,10 @@ def sample_machine(model: Model) -> Machine:
     if model.source == samples.PREFIX + samples.TINY:
         return with_loopback_devices(Machine(host(), name="Loopback demo"), 2, GIB // 16)
     gib = next((size for size in _RAM_SIZES if size * GIB > model.nbytes), _RAM_SIZES[-1])
-    machine = Machine(Device(CPU, gib * GIB, f"{gib} GiB of RAM"), name="Sample machine")
+    machine = Machine(
+        Device(CPU, gib * GIB, f"{gib} GiB of DDR5", bandwidth=_DDR5_GB_PER_SECOND),
+        name="Sample machine",
+    )
     card = catalogue.look_up("RTX 3090")
     assert card
     return machine.with_device(card.device(machine))

@@ -17,7 +17,8 @@ _DEVICE_EFFICIENCY, _HOST_EFFICIENCY = 0.7, 0.65
 _UNKNOWN_GPU = 500 * GIGA
 _UNKNOWN_GPU_OVER_HOST, _SHARED_OVER_HOST = 3.0, 1.4
 _PROBE_BYTES = 512 * MIB
-_KEY = "host_bandwidth"
+_KEY, _WHEN_KEY = "host_bandwidth", "host_bandwidth_measured"
+_KEPT_SECONDS = 7 * 24 * 3600
 _measured: list[float] = []
 
 
@@ -41,13 +42,15 @@ def measure_host_bandwidth() -> float:
 
 
 def host_bandwidth() -> float:
-    """This computer's, measured once and then remembered."""
+    """This computer's. It is measured again each week, so a busy moment doesn't stick."""
     if not _measured:
         stored: float = preferences.get(_KEY, 0.0)
-        _measured.append(stored if 0 < stored < 1e14 else measure_host_bandwidth())
-        if _measured[0] != stored:
-            with suppress(InputError):
-                preferences.set(_KEY, _measured[0])
+        age = time.time() - preferences.get(_WHEN_KEY, 0.0)
+        fresh = 0 < stored < 1e14 and 0 <= age < _KEPT_SECONDS
+        _measured.append(stored if fresh else measure_host_bandwidth())
+        if not fresh:
+            with suppress(InputError), preferences.changing() as content:
+                content |= {_KEY: _measured[0], _WHEN_KEY: time.time()}
     return _measured[0]
 
 

@@ -22,6 +22,7 @@ from layerdeck.base.units import GIB
 from layerdeck_gui.common.theme import Theme, small_font
 from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, holding, row, tip
 
+_SMOOTH_POINTS = 130  # smoothing a long history costs time that a running model needs
 _STYLES = {
     "solid": (Qt.PenStyle.SolidLine, "━"),
     "dash": (Qt.PenStyle.DashLine, "╍"),
@@ -140,6 +141,7 @@ class Chart(QWidget):
                 pen=pg.mkPen(line.colour, width=2, style=_STYLES[line.style][0]),
                 symbol="o" if line.style == "points" else None,
                 symbolSize=7,
+                antialias=len(line.xs) < _SMOOTH_POINTS,
                 symbolBrush=line.colour,
                 symbolPen=None,
             )
