@@ -1,5 +1,19 @@
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PySide6.QtGui import QDropEvent
+from PySide6.QtWidgets import (
+    QAbstractButton,
+    QAbstractItemView,
+    QAbstractSpinBox,
+    QComboBox,
+    QLineEdit,
+    QMenuBar,
+    QSlider,
+    QTabBar,
+)
 
+from layerdeck.hardware.machine import Device, Origin, described
+from layerdeck.plan.edits import new_plan
+from layerdeck.plan.file import save_plan
 from layerdeck_gui.tabs.tensor_model import SIZE
 
 
@@ -71,3 +85,49 @@ def test_a_virtual_device_gets_a_lane(demo):
     assert "virtual" in lane.about.text()
     demo.confirmed()
     assert [part for part, _ in lane.gauge.chunks] == ["weights", "context"]
+
+
+def test_a_plan_from_another_computer_is_moved_here_on_request(app, tiny, tmp_path):
+    card = Device("SYCL7", 8 << 30, "Somebody else's card", Origin.DETECTED)
+    save_plan(new_plan(tiny, described([card])), tmp_path / "theirs.toml")
+    app.open(tmp_path / "theirs.toml")
+    assert app.plan.devices == ("SYCL7",)
+    app.press("Move it to this one")
+    assert "What was on SYCL7 is now on" in app.message
+
+
+def test_every_control_has_a_name_for_screen_readers(demo):
+    kinds = (QAbstractButton, QAbstractItemView, QComboBox, QAbstractSpinBox, QLineEdit, QSlider)
+    controls = [widget for kind in kinds for widget in demo.window.findChildren(kind)]
+    ours = [
+        w
+        for w in controls
+        if not isinstance(w.parent(), (*kinds, QTabBar, QMenuBar)) and not w.window().parent()
+    ]
+    unnamed = [
+        w for w in ours if not (w.accessibleName() or (isinstance(w, QAbstractButton) and w.text()))
+    ]
+    assert len(ours) > 50 and unnamed == []
+
+
+def test_charts_save_as_png_and_csv(demo, tmp_path):
+    demo.space.show_tab("Memory")
+    for name in ("buffers.png", "buffers.csv"):
+        demo.space.buffers.save(tmp_path / name)
+    assert (tmp_path / "buffers.png").read_bytes().startswith(b"\x89PNG")
+    first = demo.document.figures.buffers[0]
+    row = f"{first.name},planned,{first.weights},{first.context},{first.compute}"
+    assert (tmp_path / "buffers.csv").read_text().splitlines()[1] == row
+
+
+def test_a_dropped_file_opens_and_the_theme_and_recent_files_come_back(launch, tiny_path):
+    app, dropped = launch(), QMimeData()
+    dropped.setUrls([QUrl.fromLocalFile(str(tiny_path))])
+    keys = (Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier)
+    app.window.dropEvent(QDropEvent(QPointF(), Qt.DropAction.CopyAction, dropped, *keys))
+    app.until(lambda: app.document.is_open)
+    app.window.theme.set_mode("dark")
+    app.idle()
+    app.window.close()
+    again = launch()
+    assert (again.window.theme.name, again.window.files.recent()) == ("dark", [str(tiny_path)])

@@ -3,7 +3,11 @@
 import pytest
 
 from layerdeck.base.units import format_size
+from layerdeck.hardware.machine import described
 from layerdeck.memory.notes import notes_for
+from layerdeck.model.samples import open_sample
+from layerdeck.plan.edits import new_plan
+from layerdeck.plan.settings import Settings
 from support.planning import planned
 
 ONE, TWO = "CUDA0=24G", "CUDA0=24G CUDA1=24G"
@@ -58,7 +62,7 @@ def test_a_fix_removes_its_note(sizer, model, devices, flags, mbuf, words):
 )
 def test_notes_whose_remedy_is_fit(sizer, devices, flags, words):
     (note,) = matching(sizer, planned("gpt-oss-20b", devices, flags), words)
-    assert note.asks_for_fit
+    assert (note.fix_label, note.fix) == ("Fit", None)
 
 
 def test_over_capacity_says_by_how_much(sizer):
@@ -73,3 +77,12 @@ def test_a_sound_plan_has_no_notes(sizer):
 
 def test_a_type_that_falls_to_the_cpu_is_named(sizer):
     assert matching(sizer, planned("Llama-3.1", "CANN0=24G"), "CANN0 can't run Q4_K, Q6_K")
+
+
+def test_unequal_cache_types_on_a_latent_cache_have_a_fix(sizer):
+    plan = new_plan(
+        open_sample("DeepSeek-V3"), described([]), Settings(context=512, cache_k="q8_0")
+    )
+    note = notes_for(sizer.best_effort(plan))[0]
+    assert "different K (q8_0) and V (f16)" in note.text
+    assert not sizer.best_effort(note.fix(plan)).problem

@@ -13,10 +13,5 @@ Level = Literal["error", "warning", "info"]
 class Note:
     level: Level
     text: str
-    fix_label: str = ""
+    fix_label: str = ""  # with no `fix`, the remedy is Fit, which takes too long to be an edit
     fix: Callable[[Plan], Plan] | None = field(default=None, compare=False)
-
-    @property
-    def asks_for_fit(self) -> bool:
-        """Its remedy is the search for a placement, which takes too long to be an edit."""
-        return bool(self.fix_label) and self.fix is None

@@ -172,5 +172,7 @@ def notes_for(figures: Figures) -> list[Note]:
     notes = [note for check in checks for note in check(figures)]
     if figures.problem:
         missing = "weights only" if not figures.layer_context else "not confirmed"
-        notes.insert(0, Note("error", f"{figures.problem} The figures are {missing}."))
+        one_type = partial(change_settings, cache_v=figures.plan.settings.cache_k)
+        fix = ("Give V the same type", one_type) if "different K" in figures.problem else ()
+        notes.insert(0, Note("error", f"{figures.problem} The figures are {missing}.", *fix))
     return sorted(notes, key=lambda note: _ORDER[note.level])

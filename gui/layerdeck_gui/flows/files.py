@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QFileDialog, QWidget
 from layerdeck.base.errors import InputError
 from layerdeck.base.storage import stamp
 from layerdeck.base.store import preferences
+from layerdeck.hardware.machine import Machine
 from layerdeck.library.drafts import Drafts
 from layerdeck.library.saved_plans import record_plan
 from layerdeck.library.sources import is_plan_file, open_model, open_plan
@@ -33,6 +34,7 @@ class _Opened(NamedTuple):
     unsaved: bool = False
     draft: Path | None = None
     stamp: bytes | None = None
+    here: Machine | None = None  # this computer, if the plan was made on another
 
 
 def _not_kept(problem: str) -> str:
@@ -74,7 +76,9 @@ class Files(QObject):
             plan, changes = open_plan(path)
             if self.drafts.holds(path):
                 return _Opened(plan, changes, unsaved=True, draft=path)
-            return _Opened(plan, changes, path, stamp=seen)
+            return _Opened(
+                plan, changes, path, stamp=seen, here=self._machines.in_place_of(plan.machine)
+            )
         model = open_model(source)
         is_demo = source.startswith(samples.PREFIX) and (model.files or not self._machines.chosen)
         machine = sample_machine(model) if is_demo else self._machines.current()
@@ -87,6 +91,11 @@ class Files(QObject):
         self._stamp = opened.stamp
         self._document.open(opened.plan, opened.path, opened.unsaved)
         self._document.said.emit("info", " ".join(opened.changes))
+        if opened.here:
+            text = " ".join((*opened.changes, "This plan was made for another computer's devices."))
+            self.asked.emit(
+                text, [("Move it to this one", partial(self._machines.use, opened.here))]
+            )
         if opened.path:
             self._record(opened.plan, opened.path)
         if not opened.unsaved:

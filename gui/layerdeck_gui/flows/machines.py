@@ -14,7 +14,7 @@ from layerdeck.engine.programs import (
     remember_server,
     reserves_all_logits,
 )
-from layerdeck.hardware.machine import Machine, with_loopback_devices
+from layerdeck.hardware.machine import Machine, Origin, with_loopback_devices
 from layerdeck.hardware.profiles import load_profile, profile_names
 from layerdeck_gui.common.widgets import menu_text
 from layerdeck_gui.dialogs.device import DeviceDialog
@@ -56,6 +56,14 @@ class Machines:
             worker = self._document.sizer.dry_runner.worker()
             self._detected = detect_machine(worker.call("engine_info"))
         return self._detected
+
+    def in_place_of(self, machine: Machine) -> Machine | None:
+        """This computer, if it lacks a device that was detected for that machine. Slow."""
+        theirs = {(d.name, d.description) for d in machine.devices if d.origin is Origin.DETECTED}
+        if not theirs:
+            return None
+        here = self._detected or self.detect()
+        return None if theirs <= {(d.name, d.description) for d in here.devices} else here
 
     def runnable(self) -> Machine:
         """This computer with only the devices that Run can drive. Slow."""
