@@ -13,6 +13,7 @@ from typing import Any
 _PATIENCE_SECONDS = 300
 _WINDOW_SECONDS = 8
 _SAMPLE = ("sample:gpt-oss-120b", "--device", "CUDA0=12GiB", "--device", "CPU=64GiB")
+_MODEST = ("--", "-c", "512", "-t", "1")  # a build machine is small and busy
 
 
 class Installation:
@@ -32,11 +33,11 @@ class Installation:
             command, capture_output=True, env=self._env, cwd=self._home, timeout=seconds
         )
 
-    def ask(self, *words: str) -> Any:
-        done = self._run("layerdeck", _PATIENCE_SECONDS, *words, "--json")
+    def ask(self, command: str, *words: str) -> Any:
+        done = self._run("layerdeck", _PATIENCE_SECONDS, command, "--json", *words)
         if done.returncode:
             said = (done.stderr or done.stdout).decode(errors="replace")
-            sys.exit(f"FAILED  layerdeck {' '.join(words)}\n{said}")
+            sys.exit(f"FAILED  layerdeck {command} {' '.join(words)}\n{said}")
         return json.loads(done.stdout)
 
     def window_stays_open(self) -> bool:
@@ -67,7 +68,7 @@ def main() -> None:
         run = ("run", options.model or "sample:tiny", "--prompt", "Hello", "--max-tokens", "12")
         servers = [("--server", options.server)] if options.server else []
         for way in ((), ("--loopback", "2"), *servers):
-            text = layerdeck.ask(*run, *way)["text"]
+            text = layerdeck.ask(*run, *way, *_MODEST)["text"]
             check(f"{' '.join(('run', *way))}: {text!a}", text)
         check("window", layerdeck.window_stays_open())
 

@@ -61,7 +61,7 @@ def bare_debian(launch, monkeypatch):
 
 def test_help_needs_the_standard_library_alone():
     command = [sys.executable, "-I", "-S", SCRIPT, "--help"]
-    assert "cpu,cuda,vulkan,metal,rocm" in subprocess.check_output(command, text=True)
+    assert "cpu,cuda,vulkan,metal,rocm,portable" in subprocess.check_output(command, text=True)
 
 
 @pytest.mark.parametrize(
