@@ -102,7 +102,6 @@ def test_markup_in_a_reply_and_in_the_log_stays_text(demo):
     reply = f"{MARKUP} ![picture](zq.png) [link](zq)"
     demo.running.wrote.emit(reply)
     demo.running.logged.emit(reply)
-    demo.until(demo.space.chat.transcript.toPlainText)  # it is written a few times a second
     for view in (demo.space.chat.transcript, demo.space.log):
         assert view.toPlainText() == reply
         assert "<img" not in view.document().toHtml() and "<a " not in view.document().toHtml()
