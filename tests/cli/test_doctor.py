@@ -5,6 +5,7 @@ import sys
 
 from layerdeck.base.store import preferences
 from layerdeck.cli import execute
+from layerdeck.cli.doctor import _engine_remedy
 
 
 def findings(capsys):
@@ -39,3 +40,9 @@ def test_the_shell_can_complete_commands_and_formats(capsys):
         [sys.executable, "-m", "layerdeck"], env=env, capture_output=True, text=True
     )
     assert done.stdout.split() == ["plain,llama-swap", "plain,llama-bench"]
+
+
+def test_a_bundle_is_not_sent_to_pip(monkeypatch):
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    remedy = _engine_remedy()
+    assert "archive" in remedy and "pip" not in remedy

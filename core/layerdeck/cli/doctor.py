@@ -1,6 +1,7 @@
 """The doctor command, and shell completion."""
 
 import platform
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -25,10 +26,6 @@ from layerdeck.memory.notes import ambient_notes
 from layerdeck.model.samples import open_sample
 
 _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
-_REBUILD = (
-    f"Reinstall it: CMAKE_ARGS=-DGGML_RPC=ON pip install --force-reinstall --no-cache-dir "
-    f"--no-deps llama-cpp-python=={PINNED_VERSION}"
-)
 
 
 class Finding(NamedTuple):
@@ -43,15 +40,26 @@ def _listed(devices: list[FoundDevice]) -> str:
     return ", ".join(described) or "CPU only"
 
 
+def _engine_remedy() -> str:
+    if getattr(sys, "frozen", False):  # a bundle has no pip
+        return "Unpack the bundle's archive again, into an empty folder."
+    return (
+        "Reinstall it: CMAKE_ARGS=-DGGML_RPC=ON pip install --force-reinstall --no-cache-dir "
+        f"--no-deps llama-cpp-python=={PINNED_VERSION}"
+    )
+
+
 def _engine() -> Iterator[Finding]:
     try:
         info = engine_info()
     except LayerdeckError as error:
-        yield Finding("problem", "Engine", str(error), _REBUILD)
+        yield Finding("problem", "Engine", str(error), _engine_remedy())
         return
     yield Finding("ok", "Engine", f"llama-cpp-python {info.version}: {', '.join(info.backends)}")
     if "RPC" not in info.backends:
-        yield Finding("note", "RPC", "Built without it, so RPC devices can't run.", _REBUILD)
+        yield Finding(
+            "note", "RPC", "Built without it, so RPC devices can't run.", _engine_remedy()
+        )
     memory = f"{format_size(host().capacity)} of host memory free"
     yield Finding("ok", "Devices", f"{_listed(list(info.devices))}; {memory}")
     if not info.devices and (cards := nvidia_devices()):
