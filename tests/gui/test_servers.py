@@ -27,10 +27,10 @@ def connect(app, endpoint):
     return dialog
 
 
-def answers_with_measured_buffers(app, devices):
+def answers_with_measured_buffers(app, devices, cpu_experts=12):
     app.type_setting("context", "1024")
     app.drag_layers(12, 23, devices[1])
-    app.slide(0, 12)
+    app.slide(0, cpu_experts)
     planned = {buffer.device: buffer for buffer in app.confirmed().buffers}
     app.run()
     assert "Paris" in app.ask(QUESTION, 10)
@@ -50,8 +50,9 @@ def test_the_users_vulkan_build_gives_the_lanes_and_runs(
     app.window.machines.use_server(str(vulkan_programs))
     app.idle()
     assert list(app.space.lanes.lanes) == ["CPU", "Vulkan0", "Vulkan1"]
-    app.type_setting("micro_batch", "8")  # a software renderer takes minutes over larger batches
-    answers_with_measured_buffers(app, ["Vulkan0", "Vulkan1"])
+    # A software renderer takes minutes over larger batches or more experts.
+    app.type_setting("micro_batch", "8")
+    answers_with_measured_buffers(app, ["Vulkan0", "Vulkan1"], cpu_experts=23)
 
 
 def test_the_pinned_server_runs_on_two_rpc_hosts(app, trained_path, programs, servers):
