@@ -61,6 +61,7 @@ def running(window: Window) -> None:
     window.workspace.chat.input.setText("Say something, random weights.")
     window.workspace.chat.send.click()
     wait(window, seconds=2)
+    window.workspace.command.hide()  # it names a temporary folder
     save(window, "running")
 
 

@@ -82,6 +82,16 @@ def test_the_slider_marks_the_lowest_value_that_fits(app):
     assert not app.document.sizer.confirm(set_cpu_experts(app.plan, app.plan.cpu_experts - 1)).fits
 
 
+def test_the_mark_says_that_it_leaves_out_the_pins_of_a_fit(app):
+    app.open("sample:gpt-oss-120b")
+    lowest = app.space.slider.lowest
+    app.until(lambda: app.space.slider.slider.mark)
+    app.press("Fit")
+    app.until(lambda: app.plan.fitted_pins and "without Fit's pins" in lowest.text())
+    lowest.click()
+    assert (app.plan.pins, lowest.text()) == ((), f"▲ fits from {app.plan.cpu_experts}")
+
+
 def test_the_slider_explains_itself_on_a_dense_model(app):
     app.open("sample:Llama-3.1")
     assert not app.space.slider.slider.isEnabled()

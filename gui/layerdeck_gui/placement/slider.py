@@ -155,6 +155,8 @@ class ExpertSlider(QWidget):
             self._searched = None
             self._searching.cancel()
             self._show_mark(None, "")
+        elif self.slider.mark is not None:
+            self.lowest.setText(self._mark_text(self.slider.mark))
         if not model.is_moe:
             text = "A dense model has no experts; drag layers instead."
             self.moves.say(text, "muted")
@@ -180,8 +182,13 @@ class ExpertSlider(QWidget):
 
         self._searching.submit(search, self._found, lambda _: None)
 
+    def _mark_text(self, value: int) -> str:
+        """Fit's pins can make a plan fit below the mark, and moving the slider lets them go."""
+        alone = " without Fit's pins" if self._document.plan.fitted_pins else ""
+        return f"▲ fits from {value}{alone}"
+
     def _found(self, value: int | None) -> None:
-        self._show_mark(value, "no value fits" if value is None else f"▲ fits from {value}")
+        self._show_mark(value, "no value fits" if value is None else self._mark_text(value))
         self.marked.emit()
 
     def _show_mark(self, value: int | None, text: str) -> None:
