@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 import urllib.request
@@ -81,6 +82,17 @@ def test_a_guarded_program_never_outlives_its_owner(end):
         (guard.stdin.close if end == "close the pipe" else guard.kill)()
         assert guard.stdout.read() == b""  # the pipe ends only when the program has
         assert guard.wait() != 0
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a shell and signals")
+def test_a_wrapped_program_that_ignores_the_signal_is_killed():
+    stubborn = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN); " + SLEEPER[2]
+    wrapper = ["sh", "-c", '"$@"; true', "sh", sys.executable, "-c", stubborn]
+    command = helper_command("layerdeck.engine.guard_main", *wrapper)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as guard:
+        guard.stdout.readline()
+        guard.communicate(timeout=60)  # closes our pipe; the output ends when the program has
+        assert guard.returncode == 128 + signal.SIGTERM
 
 
 def test_an_older_servers_logits_are_counted(vulkan_programs, capsys):

@@ -21,16 +21,20 @@ def _die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, 9)
 
 
-def _end_with_pipe(pid: int) -> None:
+def _end_with_pipe(child: subprocess.Popen[bytes], ending: threading.Event) -> None:
     os.read(0, 1)
+    ending.set()
     with suppress(psutil.Error):
-        child = psutil.Process(pid)
-        family = [child, *child.children(recursive=True)]  # it may be a wrapper script
+        program = psutil.Process(child.pid)
+        descendants = program.children(recursive=True)  # it may be a wrapper script
         for end in (psutil.Process.terminate, psutil.Process.kill):
-            for process in family:
+            for process in (program, *descendants):
                 with suppress(psutil.Error):
                     end(process)
-            family = psutil.wait_procs(family, _GRACE_SECONDS)[1]
+            # Only Popen may reap the child: if psutil did, its exit status would read as 0.
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(_GRACE_SECONDS)
+                descendants = psutil.wait_procs(descendants, _GRACE_SECONDS)[1]
 
 
 def main(*command: str) -> None:
@@ -45,10 +49,12 @@ def main(*command: str) -> None:
         preexec_fn=_die_with_parent if sys.platform == "linux" else None,
         **no_console(),
     )
-    watcher = threading.Thread(target=_end_with_pipe, args=(child.pid,), daemon=True)
+    ending = threading.Event()
+    watcher = threading.Thread(target=_end_with_pipe, args=(child, ending), daemon=True)
     watcher.start()
     code = child.wait()
-    watcher.join(0.2 if code else 2 * _GRACE_SECONDS)
+    if ending.is_set():
+        watcher.join(2 * _GRACE_SECONDS)
     if sys.platform == "win32":  # no signals there, and all 32 bits tell the cause
         os._exit(ctypes.c_int32(code).value)
     os._exit(128 - code if code < 0 else min(code, 127))
