@@ -35,6 +35,14 @@ BACKENDS = {
         "",
     ),
 }
+# llama-server and llama-fit-params come from the same compile, and go beside the libraries that
+# they load. The server's web page and HTTPS would need downloads and OpenSSL, so they stay out.
+PROGRAMS = (
+    "-DLLAMA_BUILD_TOOLS=ON -DLLAMA_BUILD_SERVER=ON -DLLAMA_TOOLS_INSTALL=ON -DLLAVA_BUILD=OFF "
+    "-DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_OPENSSL=OFF "
+    "-DCMAKE_INSTALL_BINDIR=llama_cpp/lib -DCMAKE_INSTALL_LIBDIR=llama_cpp/lib "
+    f"-DCMAKE_INSTALL_RPATH={'@loader_path' if sys.platform == 'darwin' else '$ORIGIN'}"
+)
 # Packages, spelled for apt-get, dnf, pacman and zypper.
 COMPILER = ("build-essential", "gcc-c++", "base-devel", "gcc-c++")
 FONTS = ("fonts-dejavu-core", "dejavu-sans-fonts", "ttf-dejavu", "dejavu-fonts")
@@ -104,12 +112,26 @@ def wheel_folder(backend: str) -> Path:
     return user_cache() / "layerdeck" / "wheels" / backend
 
 
+def cmake_flags(backend: str) -> str:
+    flags = f"-DGGML_RPC=ON {BACKENDS[backend][0]}"
+    # The portable engine is for the bundle, which holds libraries only.
+    return flags if backend == "portable" else f"{flags} {PROGRAMS}"
+
+
+def flags_record(backend: str) -> Path:
+    """Says how the cached wheel was built, since a wheel's name doesn't."""
+    return wheel_folder(backend) / "cmake-flags.txt"
+
+
 def cached_wheel(backend: str) -> Path | None:
+    record = flags_record(backend)
+    if not record.is_file() or record.read_text(encoding="utf-8") != cmake_flags(backend):
+        return None
     return next(wheel_folder(backend).glob(f"llama_cpp_python-{pinned_engine()}-*.whl"), None)
 
 
 def build_environment(backend: str) -> dict[str, str]:
-    flags = (os.environ.get("CMAKE_ARGS", ""), "-DGGML_RPC=ON", BACKENDS[backend][0])
+    flags = (os.environ.get("CMAKE_ARGS", ""), cmake_flags(backend))
     jobs = {"CMAKE_BUILD_PARALLEL_LEVEL": str(os.cpu_count() or 1)}
     return {**jobs, **os.environ, "CMAKE_ARGS": " ".join(flags).strip()}
 
@@ -133,7 +155,11 @@ def engine_wheel(backend: str, venv: Path | None = None) -> Path:
             venv=venv,
         )
         built = next(Path(scratch).glob("*.whl"))
-        return built.replace(folder / built.name)  # whole or not at all
+        for outdated in folder.glob("*.whl"):
+            outdated.unlink()
+        wheel = built.replace(folder / built.name)  # whole or not at all
+    flags_record(backend).write_text(cmake_flags(backend), encoding="utf-8")
+    return wheel
 
 
 def has_compiler() -> bool:
@@ -202,7 +228,8 @@ def read_state() -> dict[str, str]:
 
 def make_venv(venv: Path, clear: bool) -> None:
     say(f"Making {venv}")
-    require(f"{venv} couldn't be made", [sys.executable, "-m", "venv", *["--clear"] * clear, venv])
+    options = ["--clear"] if clear else []
+    require(f"{venv} couldn't be made", [sys.executable, "-m", "venv", *options, venv])
 
 
 def prepare(backend: str | None, command: str) -> None:
@@ -215,7 +242,12 @@ def prepare(backend: str | None, command: str) -> None:
     if moved or not program("pip").exists():
         make_venv(VENV, clear=moved)
         state = {}
-    engine = {"root": str(ROOT), "backend": backend, "engine": pinned_engine()}
+    engine = {
+        "root": str(ROOT),
+        "backend": backend,
+        "engine": pinned_engine(),
+        "flags": cmake_flags(backend),
+    }
     if not engine.items() <= state.items():
         wheel = engine_wheel(backend)
         pip("The engine didn't install", "install", "--force-reinstall", "--no-deps", wheel)

@@ -97,6 +97,15 @@ def test_each_back_end_is_built_once_and_the_last_is_remembered(prepare, capsys)
     assert "--wheel-dir" not in back
 
 
+def test_the_compile_makes_the_programs_too_and_replaces_a_wheel_without_them(launch, prepare):
+    launch.PROGRAMS, programs = "", launch.PROGRAMS
+    assert "--wheel-dir" in prepare("cpu")
+    launch.PROGRAMS = programs
+    again = prepare("cpu")
+    assert "--wheel-dir" in again and "-DLLAMA_BUILD_SERVER=ON" in again
+    assert prepare("cpu") == ""
+
+
 def test_installs_follow_pyproject_and_the_need_for_test_tools(prepare, tmp_path):
     assert "[dev]" not in prepare()
     assert "[dev]" in prepare(command="test")
