@@ -12,11 +12,11 @@ from pathlib import Path
 from common import print_row, print_table, random_plan, write_skeleton
 from layerdeck.base.errors import EngineError
 from layerdeck.base.units import GIB, MIB
-from layerdeck.engine.loopback import LoopbackServers
-from layerdeck.engine.processes import child_environment
-from layerdeck.formats.arguments import model_group, plan_arguments
+from layerdeck.engine.process.children import child_environment
+from layerdeck.engine.runners.loopback import LoopbackServers
+from layerdeck.formats.llamacpp.arguments import model_group, plan_arguments
 from layerdeck.hardware.machine import Device, Origin, described
-from layerdeck.memory.confirmed import Sizer
+from layerdeck.memory.sizer import Sizer
 from layerdeck.model.model import Model
 from layerdeck.model.shards import open_file
 from layerdeck.plan.plan import Plan

@@ -10,10 +10,10 @@ from pathlib import Path
 from common import print_row, print_table
 from layerdeck.base.ggml_types import BY_NAME
 from layerdeck.base.units import GIB, MIB
-from layerdeck.formats.parse import parse_flags
+from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.buffers import device_of
 from layerdeck.hardware.machine import Device, described
-from layerdeck.memory.confirmed import Sizer, figures_from
+from layerdeck.memory.sizer import Sizer, figures_from
 from layerdeck.model.gguf import TensorInfo
 from layerdeck.model.samples import skeleton
 from layerdeck.model.shards import open_file

@@ -7,14 +7,14 @@ from pathlib import Path
 from common import print_row, print_table
 from layerdeck.base.errors import EngineError
 from layerdeck.base.units import GIB, MIB
-from layerdeck.engine.processes import child_environment, free_port
-from layerdeck.formats.arguments import server_arguments
-from layerdeck.formats.dialect import dialect_from_help
-from layerdeck.formats.loadlog import read_log
-from layerdeck.formats.parse import parse_flags
+from layerdeck.engine.process.children import child_environment, free_port
+from layerdeck.formats.llamacpp.arguments import server_arguments
+from layerdeck.formats.llamacpp.dialect import dialect_from_help
+from layerdeck.formats.llamacpp.load_log import read_log
+from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.buffers import PARTS, Buffer
 from layerdeck.hardware.machine import Device, described
-from layerdeck.memory.confirmed import Sizer
+from layerdeck.memory.sizer import Sizer
 from layerdeck.model.shards import open_file
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.resolve import resolve

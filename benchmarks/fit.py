@@ -16,12 +16,12 @@ from statistics import mean
 from accuracy_fitter import fitter_figures
 from common import hardware, print_row, print_table, write_skeleton
 from layerdeck.base.units import GIB, MIB
-from layerdeck.engine.loopback import LoopbackServers
-from layerdeck.engine.processes import child_environment
-from layerdeck.formats.arguments import model_group, plan_arguments
-from layerdeck.formats.parse import parse_flags
+from layerdeck.engine.process.children import child_environment
+from layerdeck.engine.runners.loopback import LoopbackServers
+from layerdeck.formats.llamacpp.arguments import model_group, plan_arguments
+from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.machine import CPU, Device, Machine, Origin
-from layerdeck.memory.confirmed import Sizer
+from layerdeck.memory.sizer import Sizer
 from layerdeck.model.model import Model
 from layerdeck.model.samples import skeleton, skeleton_names
 from layerdeck.model.shards import open_file
@@ -30,8 +30,8 @@ from layerdeck.plan.edits import change_settings, new_plan
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.resolve import resolve
 from layerdeck.plan.settings import Settings
-from layerdeck.tune.goals import fit
-from layerdeck.tune.speed import traffic
+from layerdeck.tune.fit.goals import fit
+from layerdeck.tune.speed.estimate import traffic
 
 SETTINGS = Settings(context=16384, slots=1, flash_attention="on")
 SIZES_MIB = (14000, 7000, 4000)

@@ -24,7 +24,7 @@ from layerdeck.base.units import MIB
 from layerdeck.hardware.machine import Machine
 from layerdeck.model import samples
 from layerdeck.plan.edits import set_cpu_experts
-from layerdeck_gui.running import State
+from layerdeck_gui.state.running import State
 from layerdeck_gui.window import Window
 
 WARM_CYCLES = 20

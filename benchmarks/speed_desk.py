@@ -10,7 +10,7 @@ from PySide6.QtGui import QMouseEvent
 from PySide6.QtWidgets import QApplication, QWidget
 
 from layerdeck_gui.app import _SWITCH_SECONDS
-from layerdeck_gui.running import State
+from layerdeck_gui.state.running import State
 from layerdeck_gui.window import Window
 from speed_figure import with_cards
 

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QApplication
 
 from layerdeck.hardware import catalogue
 from layerdeck.plan.edits import set_cpu_experts
-from layerdeck_gui.running import State
+from layerdeck_gui.state.running import State
 from layerdeck_gui.window import Window
 
 IMAGES = Path(__file__).parent / "images"

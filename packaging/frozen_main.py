@@ -6,9 +6,9 @@ import sys
 from collections.abc import MutableMapping, Sequence
 from pathlib import Path
 
-from layerdeck.engine.processes import HELPER_SWITCH
+from layerdeck.engine.process.children import HELPER_SWITCH
 
-HELPERS = tuple(f"layerdeck.engine.{name}_main" for name in ("worker", "guard", "template"))
+HELPERS = tuple(f"layerdeck.engine.process.{name}_main" for name in ("worker", "guard", "template"))
 
 
 def restore_environment(environ: MutableMapping[str, str]) -> None:

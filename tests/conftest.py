@@ -1,13 +1,15 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
-from layerdeck.memory.confirmed import Sizer
+from layerdeck.memory.sizer import Sizer
 from layerdeck.model.shards import open_file
 from layerdeck.model.tiny import write_tiny_model
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
+_BUILT_WITH_THE_ENGINE = Path(find_spec("llama_cpp").origin).parent / "lib"
 _MODEL_FOLDER_VARIABLES = (
     *("XDG_CACHE_HOME", "XDG_DATA_HOME", "LLAMA_CACHE"),
     *("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"),
@@ -60,7 +62,10 @@ def trained_path():
 @pytest.fixture(scope="session")
 def programs():
     """The folder of the pinned engine's own programs, built with RPC."""
-    return _optional_path("LAYERDECK_TEST_PROGRAMS")
+    folder = Path(os.environ.get("LAYERDECK_TEST_PROGRAMS") or _BUILT_WITH_THE_ENGINE)
+    if not any(folder.glob("llama-server*")):
+        pytest.fail(f"{folder} holds no llama-server; run the tests with packaging/launch.py")
+    return folder
 
 
 @pytest.fixture(scope="session")

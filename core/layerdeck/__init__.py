@@ -6,15 +6,17 @@ The names exported here are the public API. They load on first use: `Llama` brin
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from layerdeck.base.version import VERSION
+
 if TYPE_CHECKING:
     from layerdeck.base.errors import EngineError, InputError
     from layerdeck.engine.native.llama import Llama
     from layerdeck.library.sources import load_plan, open_model
-    from layerdeck.memory.confirmed import Sizer
+    from layerdeck.memory.sizer import Sizer
     from layerdeck.plan.file import save_plan
     from layerdeck.plan.plan import Plan
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "EngineError",
     "InputError",
@@ -31,7 +33,7 @@ _HOMES = {
     "InputError": "base.errors",
     "Llama": "engine.native.llama",
     "Plan": "plan.plan",
-    "Sizer": "memory.confirmed",
+    "Sizer": "memory.sizer",
     "load_plan": "library.sources",
     "open_model": "library.sources",
     "save_plan": "plan.file",

@@ -6,8 +6,8 @@ import sys
 import traceback
 from types import TracebackType
 
-from layerdeck import __version__
 from layerdeck.base.system_libraries import display_problem
+from layerdeck.base.version import VERSION
 
 _SWITCH_SECONDS = 0.0005  # background threads hand the interpreter back well within a frame
 
@@ -17,7 +17,7 @@ def main() -> None:
     parser.add_argument(
         "source", nargs="?", help="a GGUF file, sample:NAME, hf:OWNER/REPO:QUANT or a plan"
     )
-    parser.add_argument("--version", action="version", version=f"Layerdeck {__version__}")
+    parser.add_argument("--version", action="version", version=f"Layerdeck {VERSION}")
     source = parser.parse_args().source
     if problem := display_problem():  # Qt would abort instead of saying so
         sys.exit(f"layerdeck-gui: {problem}")

@@ -4,24 +4,24 @@ from PySide6.QtCore import QByteArray, QObject, QSettings, QSize, Qt
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QMainWindow, QSplitter, QStackedWidget
 
-from layerdeck.base.storage import data_dir
+from layerdeck.base.files import data_dir
 from layerdeck_gui.common.tasks import Tasks
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import column, holding
-from layerdeck_gui.document import Document
 from layerdeck_gui.flows.downloading import Downloading
 from layerdeck_gui.flows.exchange import Exchange
 from layerdeck_gui.flows.files import Files
 from layerdeck_gui.flows.fitting import Fitting
 from layerdeck_gui.flows.launching import Launcher
 from layerdeck_gui.flows.machines import Machines
+from layerdeck_gui.frame.banner import Banner
+from layerdeck_gui.frame.menus import Menus
+from layerdeck_gui.frame.start import StartPage
+from layerdeck_gui.frame.workspace import Workspace, splitter
 from layerdeck_gui.library.panel import LibraryPanel
 from layerdeck_gui.library.sidebar import LIBRARY_WIDTH, Sidebar
-from layerdeck_gui.menus import Menus
-from layerdeck_gui.panels.banner import Banner
-from layerdeck_gui.panels.start import StartPage
-from layerdeck_gui.running import Running
-from layerdeck_gui.workspace import Workspace, splitter
+from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.running import Running
 
 _LINKS_ON_START_PAGE = 4
 _ROOMY = QSize(1600, 980)

@@ -1,8 +1,8 @@
 import pytest
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.storage import decode_text, make_folder, write_atomically
-from layerdeck.base.store import Store
+from layerdeck.base.files import decode_text, make_folder, write_atomically
+from layerdeck.base.json_store import Store
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])

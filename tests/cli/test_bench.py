@@ -3,7 +3,7 @@ import json
 import pytest
 
 from layerdeck.cli import execute
-from layerdeck.tune import history
+from layerdeck.tune.bench import records
 
 
 @pytest.fixture
@@ -24,9 +24,9 @@ def test_a_sweep_is_printed_and_kept_and_its_best_plan_saved(bench, tiny, tmp_pa
     speeds = [result["generation"]["mean"] for result in report["results"]]
     assert speeds[report["best"]] == max(speeds) >= min(speeds) > 0
     assert saved.read_text() == report["results"][report["best"]]["plan"]
-    plans = [result.plan(tiny) for result in history.results_for(tiny)]
+    plans = [result.plan(tiny) for result in records.results_for(tiny)]
     assert [(plan.cpu_experts, plan.context) for plan in plans] == [(0, 1024), (2, 1024)]
-    assert history.calibration_for(plans[0]).runs == 2
+    assert records.calibration_for(plans[0]).runs == 2
 
 
 def test_one_plan_as_a_table(bench):

@@ -3,7 +3,7 @@ import os
 import subprocess
 import sys
 
-from layerdeck.base.store import preferences
+from layerdeck.base.json_store import preferences
 from layerdeck.cli import execute
 from layerdeck.cli.doctor import _engine_remedy
 

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from layerdeck.cli import execute
-from layerdeck.formats.export import FORMATS
+from layerdeck.formats.targets.registry import FORMATS
 
 MACHINE = ["--device", "CUDA0=24GiB", "--device", "CUDA1=12GiB", "--device", "CPU=64GiB"]
 SOURCE = ["sample:gpt-oss-20b", *MACHINE]

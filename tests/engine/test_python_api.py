@@ -10,9 +10,9 @@ import pytest
 
 import layerdeck
 from layerdeck.base.units import MIB
-from layerdeck.engine.loopback import LoopbackServers
 from layerdeck.engine.native.log import Log
-from layerdeck.formats.loadlog import LoadLog
+from layerdeck.engine.runners.loopback import LoopbackServers
+from layerdeck.formats.llamacpp.load_log import LoadLog
 from layerdeck.hardware.machine import Machine, host, with_loopback_devices
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import Settings

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from layerdeck.base.units import MIB
-from layerdeck.engine.embedded import EmbeddedRunner
+from layerdeck.engine.runners.embedded import EmbeddedRunner
 from layerdeck.hardware.buffers import PARTS
 from layerdeck.hardware.machine import CPU, Machine, host, with_loopback_devices
 from layerdeck.model.shards import open_file

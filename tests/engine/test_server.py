@@ -10,12 +10,12 @@ import pytest
 from layerdeck.base.errors import EngineError, InputError
 from layerdeck.base.units import MIB
 from layerdeck.cli import execute
-from layerdeck.engine.processes import helper_command
-from layerdeck.engine.programs import known_servers, read_dialect, remember_server
-from layerdeck.engine.server import ServerRunner
-from layerdeck.formats.parse import parse_flags
+from layerdeck.engine.builds.programs import known_servers, read_dialect, remember_server
+from layerdeck.engine.process.children import helper_command
+from layerdeck.engine.runners.server import ServerRunner
+from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.machine import Machine, host, with_loopback_devices
-from layerdeck.library.assemble import apply_flags
+from layerdeck.workflows.assemble import apply_flags
 
 HELLO = [{"role": "user", "content": "Hello"}]
 SLEEPER = [sys.executable, "-c", "print(flush=True); import time; time.sleep(120)"]
@@ -76,7 +76,7 @@ def test_a_program_that_is_not_llama_cpp_is_refused(tmp_path):
 def test_a_guarded_program_never_outlives_its_owner(end):
     if end == "kill the guard" and sys.platform != "linux":
         pytest.skip("only Linux has a parent-death signal")
-    command = helper_command("layerdeck.engine.guard_main", *SLEEPER)
+    command = helper_command("layerdeck.engine.process.guard_main", *SLEEPER)
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as guard:
         guard.stdout.readline()
         (guard.stdin.close if end == "close the pipe" else guard.kill)()
@@ -88,7 +88,7 @@ def test_a_guarded_program_never_outlives_its_owner(end):
 def test_a_wrapped_program_that_ignores_the_signal_is_killed():
     stubborn = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN); " + SLEEPER[2]
     wrapper = ["sh", "-c", '"$@"; true', "sh", sys.executable, "-c", stubborn]
-    command = helper_command("layerdeck.engine.guard_main", *wrapper)
+    command = helper_command("layerdeck.engine.process.guard_main", *wrapper)
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as guard:
         guard.stdout.readline()
         guard.communicate(timeout=60)  # closes our pipe; the output ends when the program has

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from layerdeck.base.errors import CancelledError, EngineError, InputError
-from layerdeck.engine.embedded import EmbeddedRunner
-from layerdeck.engine.processes import child_environment
+from layerdeck.engine.process.children import child_environment
+from layerdeck.engine.runners.embedded import EmbeddedRunner
 from layerdeck.hardware.machine import Device, Machine, host, with_loopback_devices
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import Settings

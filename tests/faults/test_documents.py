@@ -7,15 +7,15 @@ from pathlib import Path
 import pytest
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.storage import data_dir
-from layerdeck.base.store import preferences
+from layerdeck.base.files import data_dir
+from layerdeck.base.json_store import preferences
 from layerdeck.base.units import GIB, MIB
 from layerdeck.formats.importing import read_import
 from layerdeck.hardware.profiles import load_profile, save_profile
-from layerdeck.library.places import user_folders
+from layerdeck.library.local.places import user_folders
 from layerdeck.library.sources import load_plan
 from layerdeck.plan.file import save_plan
-from layerdeck.tune.history import results_for
+from layerdeck.tune.bench.records import results_for
 
 # Users have files like these, so they are never edited or written again. The speeds are made up.
 VERSION_1 = Path(__file__).parent / "data" / "version-1"

@@ -3,7 +3,7 @@
 import pytest
 
 from layerdeck.base.errors import InputError
-from layerdeck.plan.ecma import find_matches
+from layerdeck.plan.regex import find_matches
 
 NAMES = ["blk.0.attn_q.weight", "blk.12.ffn_up_exps.weight", "Ab]{1}", "bb", "é"]
 

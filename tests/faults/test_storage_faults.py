@@ -4,15 +4,15 @@ import sys
 
 import pytest
 
-from layerdeck.base.storage import data_dir
-from layerdeck.base.store import preferences
+from layerdeck.base.files import data_dir
+from layerdeck.base.json_store import preferences
 from layerdeck.hardware.machine import Machine, host
 from layerdeck.hardware.profiles import save_profile
-from layerdeck.library.drafts import Drafts
 from layerdeck.library.sources import load_plan
 from layerdeck.plan.edits import new_plan
 from layerdeck.plan.file import save_plan
-from layerdeck.tune import history
+from layerdeck.tune.bench import records
+from layerdeck.workflows.autosave import Drafts
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits and signals")
 START = """
@@ -20,23 +20,23 @@ import os, signal, sys
 from dataclasses import replace
 import filelock
 from layerdeck.base.errors import InputError
-from layerdeck.base.store import preferences
+from layerdeck.base.json_store import preferences
 from layerdeck.hardware.profiles import save_profile
-from layerdeck.library.drafts import Drafts
+from layerdeck.workflows.autosave import Drafts
 from layerdeck.library.sources import load_plan
 from layerdeck.plan.edits import set_cpu_experts
 from layerdeck.plan.file import save_plan
-from layerdeck.tune import history
+from layerdeck.tune.bench import records
 path = sys.argv[1]
 plan = set_cpu_experts(load_plan(path), 3)
-result = lambda: history.Result("", plan.model.fingerprint, "", error="x")
+result = lambda: records.Result("", plan.model.fingerprint, "", error="x")
 """
 EVERY_WRITE = """
 for write in (
     lambda: save_plan(plan, path),
     lambda: save_profile(replace(plan.machine, name="Mine")),
     lambda: preferences.set("key", "new"),
-    lambda: history.keep(result()),
+    lambda: records.keep(result()),
     Drafts().job(plan),
 ):
     try:
@@ -61,7 +61,7 @@ def saved(tiny):
     plan = new_plan(tiny, Machine(host(), name="Mine"))
     save_profile(plan.machine)
     preferences.set("key", "old")
-    history.keep(history.Result("", tiny.fingerprint, "", error="x"))
+    records.keep(records.Result("", tiny.fingerprint, "", error="x"))
     Drafts().job(plan)()
     save_plan(plan, data_dir() / "plan.toml")
     return data_dir() / "plan.toml"
@@ -117,10 +117,10 @@ def test_processes_that_write_at_once_lose_nothing(saved, tiny):
         "drafts = Drafts()\n"
         "for n in range(15):\n"
         "    preferences.remember('recent', f'{os.getpid()} {n}')\n"
-        "    history.keep(result()); drafts.job(plan)()"
+        "    records.keep(result()); drafts.job(plan)()"
     )
     children = [start(script, saved) for _ in range(3)]
     assert [child.communicate()[0] for child in children] == [""] * 3
     assert len(preferences.texts("recent")) == 45
-    assert len(history.results_for(tiny)) == 1 + 45
+    assert len(records.results_for(tiny)) == 1 + 45
     assert len(Drafts().found()) == 1 + 3

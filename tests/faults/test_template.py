@@ -3,8 +3,8 @@ import threading
 import pytest
 
 from layerdeck.base.errors import EngineError
-from layerdeck.engine import chat_template
-from layerdeck.engine.embedded import EmbeddedRunner
+from layerdeck.engine.process import chat_template
+from layerdeck.engine.runners.embedded import EmbeddedRunner
 from layerdeck.hardware.machine import Machine, host
 from layerdeck.model.shards import open_file
 from layerdeck.model.tiny import write_tiny_model

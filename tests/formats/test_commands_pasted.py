@@ -5,7 +5,7 @@ import random
 import pytest
 
 from layerdeck.base.errors import InputError
-from layerdeck.formats.commands import read_command
+from layerdeck.formats.commands.invocation import read_command
 from layerdeck.formats.importing import read_import
 from layerdeck.formats.shells import split_posix
 

@@ -5,7 +5,7 @@ from tests.support.configs import AWKWARD_PATHS, plan_at, seeded_plan
 from tests.support.round_trip import assert_round_trip
 
 from layerdeck.base.errors import InputError
-from layerdeck.formats import compose, yaml_text
+from layerdeck.formats.targets import compose, yaml_text
 from layerdeck.hardware.machine import described, parse_device
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import Settings

@@ -1,9 +1,9 @@
 import pytest
 
-from layerdeck.formats import ik
-from layerdeck.library.assemble import apply_flags
+from layerdeck.formats.targets import ik
 from layerdeck.plan.placement import place
 from layerdeck.plan.settings import Settings
+from layerdeck.workflows.assemble import apply_flags
 from support import exports
 from support.round_trip import assert_round_trip
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from layerdeck.base.errors import InputError
-from layerdeck.formats import koboldcpp
+from layerdeck.formats.targets import koboldcpp
 from layerdeck.plan.settings import Settings
 from support import exports
 from support.round_trip import assert_round_trip

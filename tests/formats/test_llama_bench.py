@@ -6,10 +6,11 @@ from dataclasses import replace
 import pytest
 
 from layerdeck.base.errors import InputError
-from layerdeck.engine.loopback import LoopbackServers
-from layerdeck.engine.programs import read_dialect
-from layerdeck.formats import llama_bench
-from layerdeck.formats.commands import read_command
+from layerdeck.engine.builds.programs import read_dialect
+from layerdeck.engine.runners.loopback import LoopbackServers
+from layerdeck.formats.commands.invocation import read_command
+from layerdeck.formats.llamacpp.bench_flags import bench_to_server
+from layerdeck.formats.targets import llama_bench
 from layerdeck.hardware.machine import with_loopback_devices
 from layerdeck.model.shards import open_file
 from layerdeck.plan.plan import Plan
@@ -65,7 +66,7 @@ def test_the_first_of_several_runs_is_read():
 @pytest.mark.parametrize("line", ["-p many", "-nkvo 2", "model.gguf"])
 def test_bad_arguments_are_refused(line):
     with pytest.raises(InputError):
-        llama_bench.bench_to_server(line.split(), [])
+        bench_to_server(line.split(), [])
 
 
 def check_real_load(sizer, plan, folder, **env):

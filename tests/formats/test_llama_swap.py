@@ -3,7 +3,7 @@ from tests.support.configs import AWKWARD_PATHS, plan_at, seeded_plan
 from tests.support.round_trip import assert_round_trip
 
 from layerdeck.base.errors import InputError
-from layerdeck.formats import llama_swap, yaml_text
+from layerdeck.formats.targets import llama_swap, yaml_text
 
 EXISTING = """\
 # my models

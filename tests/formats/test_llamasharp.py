@@ -3,7 +3,7 @@ import json
 import pytest
 
 from layerdeck.base.errors import InputError
-from layerdeck.formats import llamasharp
+from layerdeck.formats.targets import llamasharp
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import Settings
 from support import exports

@@ -11,15 +11,15 @@ from tests.support.round_trip import assert_round_trip
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import MIB
-from layerdeck.engine.loopback import LoopbackServers
-from layerdeck.engine.processes import child_environment, free_port
-from layerdeck.engine.programs import read_dialect
-from layerdeck.formats import preset
-from layerdeck.formats.loadlog import read_log
-from layerdeck.formats.parse import parse_flags
+from layerdeck.engine.builds.programs import read_dialect
+from layerdeck.engine.process.children import child_environment, free_port
+from layerdeck.engine.runners.loopback import LoopbackServers
+from layerdeck.formats.llamacpp.load_log import read_log
+from layerdeck.formats.llamacpp.parse import parse_flags
+from layerdeck.formats.targets import preset
 from layerdeck.hardware.machine import described, parse_device, with_loopback_devices
-from layerdeck.library.assemble import apply_flags
 from layerdeck.model.shards import open_file
+from layerdeck.workflows.assemble import apply_flags
 
 
 def only(text):

@@ -8,8 +8,8 @@ import pytest
 
 from layerdeck.base.errors import InputError
 from layerdeck.engine import PINNED_VERSION
-from layerdeck.engine.loopback import LoopbackServers
-from layerdeck.formats import python_script
+from layerdeck.engine.runners.loopback import LoopbackServers
+from layerdeck.formats.targets import python_script
 from layerdeck.hardware.machine import with_loopback_devices
 from layerdeck.plan.settings import Settings
 from support import exports

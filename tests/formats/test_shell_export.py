@@ -16,22 +16,22 @@ import pytest
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import MIB
-from layerdeck.engine.loopback import LoopbackServers
-from layerdeck.engine.processes import free_port
-from layerdeck.engine.programs import read_dialect
-from layerdeck.formats.arguments import server_arguments
-from layerdeck.formats.dialect import Dialect
+from layerdeck.engine.builds.programs import read_dialect
+from layerdeck.engine.process.children import free_port
+from layerdeck.engine.runners.loopback import LoopbackServers
 from layerdeck.formats.importing import read_import
-from layerdeck.formats.loadlog import read_log
-from layerdeck.formats.shell_export import one_line, to_args, to_bash, to_cmd, to_powershell
+from layerdeck.formats.llamacpp.arguments import server_arguments
+from layerdeck.formats.llamacpp.dialect import Dialect
+from layerdeck.formats.llamacpp.load_log import read_log
+from layerdeck.formats.targets.shell import one_line, to_args, to_bash, to_cmd, to_powershell
 from layerdeck.hardware.buffers import PARTS
 from layerdeck.hardware.machine import Machine, described, host, parse_device, with_loopback_devices
-from layerdeck.library.assemble import apply_flags
 from layerdeck.model.samples import open_sample
 from layerdeck.model.shards import open_file
 from layerdeck.plan.placement import place
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import Settings
+from layerdeck.workflows.assemble import apply_flags
 from support.plans import random_plan
 
 WRITERS = {
@@ -144,12 +144,12 @@ def load_with_bash(plan, folder):
 
 
 def split_plan(model, machine):
-    slots = model.layer_count + 1
+    stages = model.layer_count + 1
     return Plan(
         model,
         machine,
         machine.names,
-        (slots // 2, slots // 4),
+        (stages // 2, stages // 4),
         cpu_experts=model.layer_count // 2,
         pins=(("blk.0.attn_q.weight", machine.names[1]),),
         settings=Settings(context=1024, flash_attention="off", repack=False, slots=1, threads=1),

@@ -3,8 +3,8 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 
-from layerdeck.tune import history
-from layerdeck_gui.running import State
+from layerdeck.tune.bench import records
+from layerdeck_gui.state.running import State
 
 
 def start(app, sweep="This plan", values="", repeats=2):
@@ -54,7 +54,7 @@ def test_sweep_compare_apply_and_delete(demo):
     assert demo.plan.cpu_experts == values[0]
     demo.press("Delete", tab)
     demo.idle()
-    assert [r.value for r in history.results_for(before.model)] == values[1:]
+    assert [r.value for r in records.results_for(before.model)] == values[1:]
     demo.document.open(before)
     demo.idle()
     assert [r.value for r in tab.results] == values[1:]
@@ -76,7 +76,7 @@ def test_stopping_ends_its_processes(app, tiny_path, how):
     else:
         app.window.close()
     assert not any(map(psutil.pid_exists, pids))
-    assert history.results_for(app.plan.model) == []
+    assert records.results_for(app.plan.model) == []
 
 
 def test_a_plan_that_cannot_run_says_why(app):

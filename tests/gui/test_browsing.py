@@ -14,7 +14,7 @@ from PySide6.QtWidgets import (
 from layerdeck.hardware.machine import Device, Origin, described
 from layerdeck.plan.edits import new_plan
 from layerdeck.plan.file import save_plan
-from layerdeck_gui.tabs.tensor_model import SIZE
+from layerdeck_gui.place.tensor_model import SIZE
 
 
 def test_the_tree_filters_by_text_or_regex_and_sorts(app, qtmodeltester):

@@ -3,7 +3,7 @@ import socket
 import pytest
 from PySide6.QtWidgets import QApplication
 
-from layerdeck.formats.export import FORMATS
+from layerdeck.formats.targets.registry import FORMATS
 
 
 def paste(app, text):

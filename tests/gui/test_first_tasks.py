@@ -6,10 +6,10 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QFileDialog
 
 from layerdeck.base.units import GIB
-from layerdeck.formats.export import FORMATS
 from layerdeck.formats.importing import read_import
-from layerdeck.library.assemble import apply_flags
+from layerdeck.formats.targets.registry import FORMATS
 from layerdeck.plan.placement import place
+from layerdeck.workflows.assemble import apply_flags
 
 OVERFLOWING = """\
 $ ./llama-server -m ~/models/Qwen3-235B-A22B-Q4_K_M-00001-of-00003.gguf \\

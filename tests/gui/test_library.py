@@ -4,7 +4,7 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 
-from layerdeck.library import trash
+from layerdeck.library.local import trash
 from support.library import write_projector, write_small
 from support.skeletons import write_skeleton
 

@@ -19,7 +19,7 @@ from layerdeck.hardware.machine import described, parse_device
 from layerdeck.hardware.profiles import save_profile
 from layerdeck.model.tiny import write_tiny_model
 from layerdeck.model.writer import write_sparse
-from layerdeck.tune import history
+from layerdeck.tune.bench import records
 
 MARKUP = "<img src=zq.png><a href=zq>&amp;"
 
@@ -73,7 +73,7 @@ def test_markup_in_a_model_and_a_machine_stays_text(app, tiny, tmp_path):
     write_sparse(tmp_path / "model.gguf", app.plan.model.encoded, tensors)
     app.open(tmp_path / "model.gguf")
     model = app.plan.model
-    history.keep(history.Result("", model.fingerprint, MARKUP, error=MARKUP))
+    records.keep(records.Result("", model.fingerprint, MARKUP, error=MARKUP))
     model.name = MARKUP  # as its file could be called, except on Windows
     machine = described([replace(parse_device("CUDA0=8GiB"), description=MARKUP)])
     machine = replace(machine, name=MARKUP)

@@ -6,11 +6,11 @@ import time
 import psutil
 from PySide6.QtWidgets import QPushButton
 
-from layerdeck.base.storage import data_dir
-from layerdeck.library.drafts import Drafts
+from layerdeck.base.files import data_dir
 from layerdeck.library.sources import load_plan
 from layerdeck.model.tiny import write_tiny_model
-from layerdeck_gui.running import State
+from layerdeck.workflows.autosave import Drafts
+from layerdeck_gui.state.running import State
 from support.driver import PATIENCE
 
 # The real command, with one edit made as soon as the model is open.

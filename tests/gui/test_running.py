@@ -2,10 +2,10 @@ import psutil
 import pytest
 
 from layerdeck.base.units import MIB
-from layerdeck.engine.embedded import EmbeddedRunner
+from layerdeck.engine.runners.embedded import EmbeddedRunner
 from layerdeck.hardware.machine import Machine, described, parse_device
 from layerdeck.plan.edits import new_plan
-from layerdeck_gui.running import State
+from layerdeck_gui.state.running import State
 
 QUESTION = "What is the capital of France?"
 

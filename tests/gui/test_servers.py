@@ -3,9 +3,9 @@ import pytest
 from PySide6.QtWidgets import QLabel
 
 from layerdeck.base.units import MIB
-from layerdeck.engine.loopback import LoopbackServers
-from layerdeck.engine.processes import free_port
-from layerdeck_gui.running import State
+from layerdeck.engine.process.children import free_port
+from layerdeck.engine.runners.loopback import LoopbackServers
+from layerdeck_gui.state.running import State
 
 QUESTION = "What is the capital of France?"
 

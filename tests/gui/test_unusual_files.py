@@ -1,4 +1,4 @@
-from layerdeck.memory.notes import notes_for
+from layerdeck.memory.checks import notes_for
 from layerdeck_gui.dialogs.export import ExportDialog
 from support.unusual_files import UNUSUAL, write_unusual
 

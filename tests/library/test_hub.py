@@ -6,10 +6,10 @@ from huggingface_hub import try_to_load_from_cache
 
 from layerdeck.base.errors import CancelledError, InputError
 from layerdeck.cli import execute
-from layerdeck.library.hub import find_quant, list_quants
-from layerdeck.library.hub_cache import bytes_present, cache_folder
-from layerdeck.library.hub_download import download
-from layerdeck.library.hub_names import Address, choose, parse_address
+from layerdeck.library.hub.cache import bytes_present, cache_folder
+from layerdeck.library.hub.download import download
+from layerdeck.library.hub.names import Address, choose, parse_address
+from layerdeck.library.hub.quants import find_quant, list_quants
 from layerdeck.library.sources import open_model
 from layerdeck.model.samples import skeleton_names
 from layerdeck.model.shards import open_file

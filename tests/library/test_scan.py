@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.storage import cache_dir
+from layerdeck.base.files import cache_dir
 from layerdeck.hardware.machine import described, parse_device
-from layerdeck.library import header_cache, places
-from layerdeck.library.entries import Fit
-from layerdeck.library.scan import scan
+from layerdeck.library.local import header_cache, places
+from layerdeck.library.local.entries import Fit
+from layerdeck.library.local.scan import scan
+from layerdeck.library.local.trash import move_to_trash
 from layerdeck.library.sources import open_model
-from layerdeck.library.trash import move_to_trash
 from support.library import write_projector, write_small
 from support.skeletons import write_skeleton
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from layerdeck.engine.loopback import LoopbackServers
-from layerdeck.memory.confirmed import Sizer
+from layerdeck.engine.runners.loopback import LoopbackServers
+from layerdeck.memory.sizer import Sizer
 from layerdeck.model.shards import open_file
 from support.skeletons import write_skeleton
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from layerdeck.cli.report import tensor_devices
 from layerdeck.memory.instant import estimate
-from layerdeck.memory.report import tensor_devices
 from layerdeck.plan.placement import place
 from support.planning import by_name, planned
 

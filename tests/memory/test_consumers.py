@@ -4,9 +4,9 @@ import pytest
 
 from layerdeck.base.ggml_types import BY_NAME
 from layerdeck.base.units import MIB
+from layerdeck.cli.report import tensor_devices
 from layerdeck.memory.instant import estimate
 from layerdeck.memory.limits import context_curve, largest_context, lowest_fitting
-from layerdeck.memory.report import tensor_devices
 from layerdeck.model.gguf import TensorInfo
 from layerdeck.model.writer import encode_value, write_sparse
 from layerdeck.plan.edits import change_settings, set_cpu_experts

@@ -4,7 +4,7 @@ import pytest
 
 from layerdeck.base.units import format_size
 from layerdeck.hardware.machine import described
-from layerdeck.memory.notes import notes_for
+from layerdeck.memory.checks import notes_for
 from layerdeck.model.samples import open_sample
 from layerdeck.plan.edits import new_plan
 from layerdeck.plan.settings import Settings

@@ -2,11 +2,11 @@
 
 from layerdeck.base.ggml_types import BY_NAME
 from layerdeck.base.units import GIB, MIB
-from layerdeck.formats.dialect import Dialect
-from layerdeck.formats.export import FORMATS
-from layerdeck.memory.notes import notes_for
-from layerdeck.memory.npu_notes import keep_embeddings_on_cpu
-from layerdeck.memory.report import report
+from layerdeck.cli.report import report
+from layerdeck.formats.llamacpp.dialect import Dialect
+from layerdeck.formats.targets.registry import FORMATS
+from layerdeck.memory.checks import notes_for
+from layerdeck.memory.npu_checks import keep_embeddings_on_cpu
 from layerdeck.model.samples import Skeleton, skeleton
 from support.planning import by_name, planned
 

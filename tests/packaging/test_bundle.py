@@ -13,7 +13,7 @@ import bundle
 import frozen_main
 import notices
 from layerdeck import engine
-from layerdeck.engine.processes import HELPER_SWITCH
+from layerdeck.engine.process.children import HELPER_SWITCH
 
 LINUX = bundle.HERE / "linux"
 
@@ -58,7 +58,7 @@ def start(*words, **options):
 
 def test_the_switch_starts_a_helper_with_its_arguments():
     request = '["{{ word }}!", {"word": "hello"}]'
-    done = start(HELPER_SWITCH, "layerdeck.engine.template_main", "30", input=request)
+    done = start(HELPER_SWITCH, "layerdeck.engine.process.template_main", "30", input=request)
     assert "hello!" in done.stdout
     assert start("--version").stdout.strip() == f"Layerdeck {bundle.version()}"
 

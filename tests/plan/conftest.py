@@ -12,7 +12,7 @@ def machine():
 
 @pytest.fixture(scope="session")
 def moe():
-    """48 layers, so 49 slots."""
+    """48 layers, so 49 stages."""
     return open_sample("Qwen3-30B")
 
 

@@ -7,9 +7,9 @@ from layerdeck.model.roles import EXPERT_ROLES, Role
 from layerdeck.model.samples import open_sample, skeleton_names
 from layerdeck.plan.edits import change_settings, move, release_pins
 from layerdeck.plan.groups import lane_groups, select, select_role
-from layerdeck.plan.history import History
 from layerdeck.plan.placement import cache_homes, place, refused
 from layerdeck.plan.plan import Plan
+from layerdeck.plan.undo import History
 from support.plans import random_plan
 
 
@@ -57,11 +57,11 @@ def test_a_dropped_card_arrives_and_other_layers_stay(name, machine):
         card = rng.choice([card for lane in lane_groups(plan).values() for card in lane])
         target = rng.choice(machine.all)
         before, after = place(plan), place(move(plan, card.selection, target.name).plan)
-        slots = card.selection.whole_slots(model)
+        stages = card.selection.whole_stages(model)
         for tensor in model.tensors:
             if tensor.index in card.selection.tensors - refused(model, target.backend):
                 assert after.devices[tensor.index] == target.name, (card.title, tensor.name)
-            elif tensor.index not in card.selection.tensors and tensor.layer not in {None, *slots}:
+            elif tensor.index not in card.selection.tensors and tensor.layer not in {None, *stages}:
                 assert after.devices[tensor.index] == before.devices[tensor.index]
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from layerdeck.base.errors import InputError
 from layerdeck.model.samples import open_sample, skeleton_names
-from layerdeck.plan.ecma import check_pattern, find_matches
 from layerdeck.plan.patterns import escape, numbers_pattern, tensors_pattern
+from layerdeck.plan.regex import check_pattern, find_matches
 
 
 def test_numbers_pattern_matches_exactly_its_numbers():

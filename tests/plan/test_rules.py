@@ -1,6 +1,6 @@
 import pytest
 
-from layerdeck.formats.parse import parse_rules
+from layerdeck.formats.llamacpp.parse import parse_rules
 from layerdeck.model.samples import open_sample
 from layerdeck.plan.rules import inspect_rules
 from layerdeck.plan.spec import Override

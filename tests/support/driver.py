@@ -7,7 +7,7 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QDialog, QPushButton
 
 from layerdeck.plan.placement import place
-from layerdeck_gui.running import State
+from layerdeck_gui.state.running import State
 
 LEFT = Qt.MouseButton.LeftButton
 PATIENCE = int(os.environ.get("LAYERDECK_TEST_PATIENCE", 120)) * 1000

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from layerdeck.formats.loadlog import read_log
+from layerdeck.formats.llamacpp.load_log import read_log
 from layerdeck.hardware.machine import described, parse_device
 from layerdeck.model.shards import open_file
 from layerdeck.plan.plan import Plan

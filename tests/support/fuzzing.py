@@ -9,17 +9,16 @@ from random import Random
 from typing import Protocol
 
 from layerdeck.base.errors import InputError
+from layerdeck.base.files import decode_text
 from layerdeck.base.ggml_types import BY_ID, BY_NAME, GgmlType
-from layerdeck.base.storage import decode_text
 from layerdeck.cli.browse import inspect
-from layerdeck.formats.dialect import Dialect
-from layerdeck.formats.export import FORMATS
 from layerdeck.formats.importing import read_import
-from layerdeck.formats.loadlog import read_log
+from layerdeck.formats.llamacpp.dialect import Dialect
+from layerdeck.formats.llamacpp.load_log import read_log
+from layerdeck.formats.targets.registry import FORMATS
 from layerdeck.hardware.machine import described, parse_device
-from layerdeck.library.assemble import apply_flags
+from layerdeck.memory.checks import notes_for
 from layerdeck.memory.instant import estimate
-from layerdeck.memory.notes import notes_for
 from layerdeck.model.gguf import TensorInfo
 from layerdeck.model.shards import open_file
 from layerdeck.model.summary import model_facts
@@ -29,6 +28,7 @@ from layerdeck.plan.edits import new_plan, set_cpu_experts
 from layerdeck.plan.file import plan_from_text, plan_to_text
 from layerdeck.plan.groups import lane_groups
 from layerdeck.plan.plan import Plan
+from layerdeck.workflows.assemble import apply_flags
 from support.mutators import mutate_bytes, mutate_text
 from support.plans import random_plan
 

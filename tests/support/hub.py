@@ -118,7 +118,7 @@ def serving(monkeypatch, folder):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(folder / "hub-token"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr("layerdeck.library.hub_client._typed_tokens", {})
+    monkeypatch.setattr("layerdeck.library.hub.client._typed_tokens", {})
     try:
         yield hub
     finally:

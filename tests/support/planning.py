@@ -3,7 +3,7 @@
 import shlex
 from functools import cache
 
-from layerdeck.formats.parse import parse_flags
+from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.machine import described, parse_device
 from layerdeck.model.samples import open_sample
 from layerdeck.plan.plan import pairs

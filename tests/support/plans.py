@@ -11,10 +11,10 @@ from layerdeck.plan.plan import Plan, pairs
 from layerdeck.plan.settings import Settings
 
 
-def _shares(slots: int, count: int, rng: random.Random) -> tuple[int, ...]:
+def _shares(stages: int, count: int, rng: random.Random) -> tuple[int, ...]:
     if not count:
         return ()
-    offloaded = rng.choice((slots, slots, rng.randint(0, slots), rng.randint(0, slots)))
+    offloaded = rng.choice((stages, stages, rng.randint(0, stages), rng.randint(0, stages)))
     cuts = [
         rng.randint(0, offloaded) if rng.random() < 0.75 else rng.choice((0, offloaded))
         for _ in range(count - 1)

@@ -7,7 +7,7 @@ from layerdeck.hardware.machine import CPU, Device, Machine
 from layerdeck.memory.instant import estimate
 from layerdeck.model.samples import open_sample
 from layerdeck.plan.edits import new_plan
-from layerdeck.tune.balance import can_balance, slide
+from layerdeck.tune.fit.balance import can_balance, slide
 
 
 def on_cards(*gib):
@@ -24,7 +24,7 @@ def fullest(plan):
 def test_no_other_split_leaves_the_fullest_card_less_full(value):
     moved = slide(on_cards(24, 12), value)
     assert moved.cpu_experts == value
-    splits = ((n, moved.slot_count - n) for n in range(1, moved.slot_count))
+    splits = ((n, moved.stage_count - n) for n in range(1, moved.stage_count))
     assert fullest(moved) <= 1.001 * min(fullest(replace(moved, shares=s)) for s in splits)
 
 

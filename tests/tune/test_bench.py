@@ -6,18 +6,18 @@ import psutil
 import pytest
 
 from layerdeck.base.errors import InputError
-from layerdeck.engine.embedded import EmbeddedRunner
+from layerdeck.engine.runners.embedded import EmbeddedRunner
 from layerdeck.hardware.machine import Machine, described, host, parse_device, with_loopback_devices
 from layerdeck.memory.instant import estimate
 from layerdeck.plan.edits import change_settings, new_plan
 from layerdeck.plan.file import plan_to_text
 from layerdeck.plan.settings import Settings
-from layerdeck.tune import history
-from layerdeck.tune.balance import slide
-from layerdeck.tune.bench import Benchmark, Workload, best, parse_values, sweep_points
-from layerdeck.tune.compare import side_by_side
-from layerdeck.tune.history import Rate, Result
-from layerdeck.tune.speed import TokenTime
+from layerdeck.tune.bench import records
+from layerdeck.tune.bench.compare import side_by_side
+from layerdeck.tune.bench.measure import Benchmark, Workload, best, parse_values, sweep_points
+from layerdeck.tune.bench.records import Rate, Result
+from layerdeck.tune.fit.balance import slide
+from layerdeck.tune.speed.estimate import TokenTime
 
 SMALL = Workload(16, 4, 3)
 TIME = TokenTime(0.03, 0.02)
@@ -41,7 +41,7 @@ class Watched(EmbeddedRunner):
 
 
 def result_of(plan, speed=10.0, **changes):
-    made = Result(plan_to_text(plan), plan.model.fingerprint, history.setup_of(plan))
+    made = Result(plan_to_text(plan), plan.model.fingerprint, records.setup_of(plan))
     measured = {"prompt": Rate(100, 1), "generation": Rate(speed, 0.5), "predicted": TIME}
     return replace(made, **measured | changes)
 
@@ -140,34 +140,34 @@ def test_a_version_1_history_opens_and_damaged_entries_are_passed_over(plan):
     }
     damaged = [7, None, entry | {"generation": "fast"}, {"model": entry["model"], "id": []}]
     damaged.append(entry | {"generation": {"mean": float("nan"), "spread": 0}})
-    history.store.path.parent.mkdir(parents=True, exist_ok=True)
-    history.store.path.write_text(json.dumps({"version": 1, "results": [*damaged, entry]}))
-    (kept,) = history.results_for(plan.model)
+    records.store.path.parent.mkdir(parents=True, exist_ok=True)
+    records.store.path.write_text(json.dumps({"version": 1, "results": [*damaged, entry]}))
+    (kept,) = records.results_for(plan.model)
     assert (kept.generation, kept.plan(plan.model)) == (Rate(10, 0.5), plan)
-    assert history.calibration_for(plan).speed(TIME).likely == pytest.approx(10)
+    assert records.calibration_for(plan).speed(TIME).likely == pytest.approx(10)
 
     added = result_of(plan)
-    history.keep(added)
-    history.delete({"a"})
-    assert history.results_for(plan.model) == [added]
+    records.keep(added)
+    records.delete({"a"})
+    assert records.results_for(plan.model) == [added]
 
 
 def test_calibration_follows_devices_threads_and_runner_but_not_free_memory(plan):
-    history.keep(result_of(plan))
+    records.keep(result_of(plan))
     fuller = replace(plan, machine=Machine(replace(plan.machine.cpu, capacity=1 << 30)))
-    assert history.calibration_for(fuller).host == pytest.approx(2)
+    assert records.calibration_for(fuller).host == pytest.approx(2)
     other = replace(plan, machine=with_loopback_devices(plan.machine, 1))
-    assert not history.calibration_for(other).runs
-    assert not history.calibration_for(change_settings(plan, threads=2)).runs
-    assert not history.calibration_for(plan, "llama-server").runs
+    assert not records.calibration_for(other).runs
+    assert not records.calibration_for(change_settings(plan, threads=2)).runs
+    assert not records.calibration_for(plan, "llama-server").runs
 
 
 def test_replies_calibrate_but_are_bounded_and_not_listed(plan, monkeypatch):
-    monkeypatch.setattr(history, "KEPT_REPLIES", 2)
+    monkeypatch.setattr(records, "KEPT_REPLIES", 2)
     for speed in (99, 5, 5, 0):
-        history.record_reply(plan, TIME, speed)
-    assert history.calibration_for(plan).speed(TIME).likely == pytest.approx(5)
-    assert history.results_for(plan.model) == []
+        records.record_reply(plan, TIME, speed)
+    assert records.calibration_for(plan).speed(TIME).likely == pytest.approx(5)
+    assert records.results_for(plan.model) == []
 
 
 def test_a_comparison_lists_only_what_differs(plan):

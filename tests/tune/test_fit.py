@@ -12,8 +12,8 @@ from layerdeck.plan.edits import change_settings, new_plan
 from layerdeck.plan.placement import place
 from layerdeck.plan.plan import pairs
 from layerdeck.plan.settings import Settings
-from layerdeck.tune.goals import fit
-from layerdeck.tune.speed import prompt_seconds, traffic
+from layerdeck.tune.fit.goals import fit
+from layerdeck.tune.speed.estimate import prompt_seconds, traffic
 
 MOE, DENSE, TIED = "gpt-oss-20b-MXFP4", "Llama-3.1-8B-Instruct-Q4_K_M", "Llama-3.2-1B-Instruct-Q4_0"
 

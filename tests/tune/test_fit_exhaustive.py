@@ -14,9 +14,9 @@ from layerdeck.model.tiny import write_tiny_model
 from layerdeck.plan.edits import new_plan
 from layerdeck.plan.plan import pairs
 from layerdeck.plan.settings import Settings
-from layerdeck.tune.bandwidth import bandwidths
-from layerdeck.tune.goals import fit
-from layerdeck.tune.speed import bytes_per_token, token_time
+from layerdeck.tune.fit.goals import fit
+from layerdeck.tune.speed.bandwidth import bandwidths
+from layerdeck.tune.speed.estimate import bytes_per_token, token_time
 
 PROJECTIONS = ("gate", "up", "down")
 SETTINGS = Settings(context=256, micro_batch=2, slots=1, flash_attention="on")
@@ -34,8 +34,8 @@ def every_split(start):
     names = start.machine.names
     for count in range(len(names) + 1):
         for order in permutations(names, count):
-            for shares in product(range(start.slot_count + 1), repeat=count):
-                if sum(shares) <= start.slot_count:
+            for shares in product(range(start.stage_count + 1), repeat=count):
+                if sum(shares) <= start.stage_count:
                     yield replace(start, devices=order, shares=shares)
 
 

@@ -5,7 +5,7 @@ import pytest
 from layerdeck.base.units import GIB
 from layerdeck.hardware.machine import CPU, Device, Machine
 from layerdeck.plan.edits import new_plan
-from layerdeck.tune.speed import Calibration, calibrate, token_time, traffic
+from layerdeck.tune.speed.estimate import Calibration, calibrate, token_time, traffic
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import click
 
-from layerdeck import __version__
 from layerdeck.base.errors import InputError, LayerdeckError
+from layerdeck.base.version import VERSION
 from layerdeck.cli import bench, browse, doctor, download, export, fit, models, plan, run
 from layerdeck.cli.output import printable
 
@@ -24,7 +24,7 @@ Exit status: 0 done; 1 nothing fits, or the run failed; 2 bad input.
 
 
 @click.group(epilog=_EXAMPLES, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, message="Layerdeck %(version)s")
+@click.version_option(VERSION, message="Layerdeck %(version)s")
 def layerdeck() -> None:
     """Place the layers of a GGUF model on CPU, GPUs and NPUs, and see every buffer first."""
 

@@ -8,14 +8,21 @@ import click
 from layerdeck.base.errors import EngineError, InputError
 from layerdeck.cli.options import json_option, remarks, save_option, with_request
 from layerdeck.cli.output import print_json, print_notes, print_table, progress_bar
-from layerdeck.engine.runners import make_runner
-from layerdeck.library.assemble import Request, assemble
-from layerdeck.library.saved_plans import save_and_record
-from layerdeck.memory.confirmed import Sizer
-from layerdeck.memory.note import Note
-from layerdeck.tune import history
-from layerdeck.tune.bench import SWEEPS, Benchmark, Workload, best, parse_values, sweep_points
-from layerdeck.tune.history import Result
+from layerdeck.engine.runners.choose import make_runner
+from layerdeck.library.local.saved_plans import save_and_record
+from layerdeck.memory.notes import Note
+from layerdeck.memory.sizer import Sizer
+from layerdeck.tune.bench import records
+from layerdeck.tune.bench.measure import (
+    SWEEPS,
+    Benchmark,
+    Workload,
+    best,
+    parse_values,
+    sweep_points,
+)
+from layerdeck.tune.bench.records import Result
+from layerdeck.workflows.assemble import Request, assemble
 
 
 def _print_results(results: Sequence[Result], winner: Result | None) -> None:
@@ -91,14 +98,14 @@ def bench(
         for result in benchmark.run(advance):
             results.append(result)
             try:
-                history.keep(result)
+                records.keep(result)
             except InputError as error:
                 notes.append(Note("warning", f"A result was not kept. {error}"))
     winner = best(results)
     if as_json:
         print_json(
             {
-                "results": [history.to_record(result) for result in results],
+                "results": [records.to_record(result) for result in results],
                 "best": results.index(winner) if winner else None,
                 "notes": [{"level": note.level, "text": note.text} for note in notes],
             }

@@ -8,11 +8,11 @@ import click
 from layerdeck.base.units import format_count, format_size, plural
 from layerdeck.cli.options import FILE_NAME, json_option, with_machine
 from layerdeck.cli.output import print_json, print_table, printable
+from layerdeck.cli.report import device_record
+from layerdeck.engine.builds.programs import list_devices
 from layerdeck.engine.detect import detect_machine, machine_of
-from layerdeck.engine.programs import list_devices
 from layerdeck.hardware.machine import Machine
 from layerdeck.library.sources import open_model
-from layerdeck.memory.report import device_record
 from layerdeck.model.gguf import LongArray, Value
 from layerdeck.model.summary import format_value
 

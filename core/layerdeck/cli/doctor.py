@@ -8,22 +8,22 @@ from typing import NamedTuple
 import click
 from click.shell_completion import get_completion_class
 
-from layerdeck import __version__
 from layerdeck.base.errors import LayerdeckError
-from layerdeck.base.storage import data_dir, make_folder, write_atomically
+from layerdeck.base.files import data_dir, make_folder, write_atomically
 from layerdeck.base.system_libraries import library_advice, missing_libraries
 from layerdeck.base.units import format_size
+from layerdeck.base.version import VERSION
 from layerdeck.cli.options import json_option
 from layerdeck.cli.output import print_json, printable
 from layerdeck.engine import PINNED_VERSION
+from layerdeck.engine.builds.programs import known_servers, list_devices, read_dialect
 from layerdeck.engine.detect import engine_info, nvidia_devices
 from layerdeck.engine.messages import FoundDevice
-from layerdeck.engine.programs import known_servers, list_devices, read_dialect
 from layerdeck.hardware.machine import host
-from layerdeck.library.starting import sample_machine, starting_plan
-from layerdeck.memory.confirmed import Sizer
-from layerdeck.memory.notes import ambient_notes
+from layerdeck.memory.checks import ambient_notes
+from layerdeck.memory.sizer import Sizer
 from layerdeck.model.samples import open_sample
+from layerdeck.workflows.starting import sample_machine, starting_plan
 
 _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
 
@@ -109,7 +109,7 @@ def _system() -> Iterator[Finding]:
 @json_option
 def doctor(as_json: bool) -> int:
     """Check the engine, devices, llama-server builds and system libraries."""
-    about = f"{__version__}, Python {platform.python_version()}, {platform.platform()}"
+    about = f"{VERSION}, Python {platform.python_version()}, {platform.platform()}"
     findings = [Finding("ok", "Layerdeck", about), *_engine(), *_servers(), *_system()]
     if as_json:
         print_json([finding._asdict() for finding in findings])

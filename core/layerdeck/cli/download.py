@@ -3,7 +3,7 @@
 import click
 
 from layerdeck.cli.output import printable
-from layerdeck.library.hub_names import parse_address
+from layerdeck.library.hub.names import parse_address
 
 
 @click.command(epilog="\b\nExample: layerdeck download hf:unsloth/Qwen3-30B-A3B-GGUF:Q4_K_M")
@@ -14,9 +14,10 @@ def download(source: str) -> None:
     from rich import progress
     from rich.console import Console
 
-    from layerdeck.library import hub, hub_download
+    from layerdeck.library.hub import quants
+    from layerdeck.library.hub.download import download as fetch
 
-    quant = hub.find_quant(parse_address(source))
+    quant = quants.find_quant(parse_address(source))
     console = Console(stderr=True)
     with progress.Progress(
         progress.BarColumn(),
@@ -27,5 +28,5 @@ def download(source: str) -> None:
         disable=not console.is_terminal,
     ) as bar:
         task = bar.add_task("", total=quant.size)
-        path = hub_download.download(quant, lambda done: bar.update(task, completed=done))
+        path = fetch(quant, lambda done: bar.update(task, completed=done))
     click.echo(printable(str(path)))

@@ -6,12 +6,12 @@ import click
 
 from layerdeck.cli.options import FILE_NAME, remarks, with_request
 from layerdeck.cli.output import print_notes
-from layerdeck.engine.programs import read_dialect
-from layerdeck.formats.dialect import CURRENT
-from layerdeck.formats.export import FORMATS, export_for_file, save_export
-from layerdeck.library.assemble import Request, assemble
-from layerdeck.memory.note import Note
-from layerdeck.memory.notes import ambient_notes
+from layerdeck.engine.builds.programs import read_dialect
+from layerdeck.formats.llamacpp.dialect import CURRENT
+from layerdeck.formats.targets.registry import FORMATS, export_for_file, save_export
+from layerdeck.memory.checks import ambient_notes
+from layerdeck.memory.notes import Note
+from layerdeck.workflows.assemble import Request, assemble
 
 
 @click.command(epilog="\b\nExample: layerdeck export my-plan.toml --to bash")

@@ -6,17 +6,17 @@ import click
 
 from layerdeck.cli.options import json_option, remarks, save_option, with_request
 from layerdeck.cli.plan import fitter_option, show
-from layerdeck.engine.programs import reserves_all_logits
-from layerdeck.formats.arguments import plan_arguments
-from layerdeck.library.assemble import Assembled, Request, assemble
-from layerdeck.library.saved_plans import save_and_record
-from layerdeck.memory.confirmed import Sizer
-from layerdeck.memory.note import Note
+from layerdeck.engine.builds.programs import reserves_all_logits
+from layerdeck.formats.llamacpp.arguments import plan_arguments
+from layerdeck.library.local.saved_plans import save_and_record
+from layerdeck.memory.notes import Note
+from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan, pairs
 from layerdeck.plan.rules import inspect_rules
-from layerdeck.tune import goals
-from layerdeck.tune.history import calibration_for
-from layerdeck.tune.speed import token_time
+from layerdeck.tune.bench.records import calibration_for
+from layerdeck.tune.fit import goals
+from layerdeck.tune.speed.estimate import token_time
+from layerdeck.workflows.assemble import Assembled, Request, assemble
 
 
 def _with_typed_pins(assembled: Assembled) -> Plan:

@@ -7,13 +7,13 @@ import click
 from layerdeck.base.units import format_size
 from layerdeck.cli.options import json_option, with_machine
 from layerdeck.cli.output import print_json, print_notes, print_table
+from layerdeck.engine.builds.programs import list_devices
 from layerdeck.engine.detect import detect_machine, machine_of
-from layerdeck.engine.programs import list_devices
 from layerdeck.hardware.machine import Machine
-from layerdeck.library import places
-from layerdeck.library.entries import ORDERS, Entry
-from layerdeck.library.scan import scan
-from layerdeck.memory.note import Note
+from layerdeck.library.local import places
+from layerdeck.library.local.entries import ORDERS, Entry
+from layerdeck.library.local.scan import scan
+from layerdeck.memory.notes import Note
 
 
 def _record(entry: Entry, machine: Machine | None) -> dict[str, Any]:

@@ -9,17 +9,17 @@ from typing import Any
 import click
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.storage import MAX_TEXT_BYTES, decode_text, read_text
+from layerdeck.base.files import MAX_TEXT_BYTES, decode_text, read_text
 from layerdeck.base.units import parse_size
-from layerdeck.engine.programs import locate
+from layerdeck.engine.builds.programs import locate
 from layerdeck.formats.importing import read_import
-from layerdeck.formats.parse import parse_flags
+from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.machine import Machine, described, parse_device
 from layerdeck.hardware.profiles import load_profile
-from layerdeck.library.assemble import Assembled, Request
-from layerdeck.library.pasted import pick
-from layerdeck.memory.note import Note
+from layerdeck.memory.notes import Note
 from layerdeck.plan.plan import check_variable
+from layerdeck.workflows.assemble import Assembled, Request
+from layerdeck.workflows.importing import pick
 
 Command = Callable[..., Any]
 FILE_NAME = click.Path(readable=False)  # unchecked, but shells complete it

@@ -10,10 +10,10 @@ from typing import Any
 import click
 
 from layerdeck.base.units import format_ranges, format_size
-from layerdeck.formats.arguments import server_arguments
-from layerdeck.formats.shell_export import posix_command
+from layerdeck.formats.llamacpp.arguments import server_arguments
+from layerdeck.formats.targets.shell import posix_command
 from layerdeck.memory.figures import Figures
-from layerdeck.memory.note import Note
+from layerdeck.memory.notes import Note
 
 _COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")

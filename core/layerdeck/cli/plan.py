@@ -8,15 +8,15 @@ import click
 from layerdeck.base.errors import EngineError
 from layerdeck.cli.options import json_option, remarks, save_option, with_request
 from layerdeck.cli.output import print_figures, print_json
-from layerdeck.engine.programs import reserves_all_logits
-from layerdeck.library.assemble import Request, assemble
-from layerdeck.library.saved_plans import save_and_record
-from layerdeck.memory.confirmed import Sizer
+from layerdeck.cli.report import report
+from layerdeck.engine.builds.programs import reserves_all_logits
+from layerdeck.library.local.saved_plans import save_and_record
+from layerdeck.memory.checks import ambient_notes, notes_for
 from layerdeck.memory.figures import Figures
 from layerdeck.memory.instant import estimate
-from layerdeck.memory.note import Note
-from layerdeck.memory.notes import ambient_notes, notes_for
-from layerdeck.memory.report import report
+from layerdeck.memory.notes import Note
+from layerdeck.memory.sizer import Sizer
+from layerdeck.workflows.assemble import Request, assemble
 
 fitter_option = click.option(
     "--as-fitter",

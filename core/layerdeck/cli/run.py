@@ -5,10 +5,10 @@ import click
 from layerdeck.cli.options import json_option, remarks, with_request
 from layerdeck.cli.output import printable, progress_bar
 from layerdeck.cli.plan import show
-from layerdeck.engine.runner import ignore
-from layerdeck.engine.runners import make_runner
-from layerdeck.library.assemble import Request, assemble
+from layerdeck.engine.runners.base import ignore
+from layerdeck.engine.runners.choose import make_runner
 from layerdeck.memory.figures import Certainty, Figures, in_device_order
+from layerdeck.workflows.assemble import Request, assemble
 
 
 def _stream(piece: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import MIB
 from layerdeck.engine.messages import EngineInfo, FoundDevice
-from layerdeck.engine.worker import Worker
+from layerdeck.engine.process.worker import Worker
 from layerdeck.hardware import backends, catalogue, hexagon, nvml
 from layerdeck.hardware.machine import Device, Machine, Origin, host
 

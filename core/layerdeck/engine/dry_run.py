@@ -12,7 +12,7 @@ import psutil
 
 from layerdeck.base.errors import CancelledError, EngineError, InputError, os_reason
 from layerdeck.engine.messages import DryRunReport, DryRunRequest
-from layerdeck.engine.worker import Worker
+from layerdeck.engine.process.worker import Worker
 from layerdeck.hardware.machine import Device
 from layerdeck.model.model import Model
 from layerdeck.model.standin import write_standin

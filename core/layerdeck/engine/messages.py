@@ -44,7 +44,7 @@ class DryRunReport:
     allocations: list[Allocation]
     compute: dict[str, int]
     moe_cache: dict[str, int]
-    homes: list[str]  # of each slot
+    homes: list[str]  # of each stage
     flash_attention: bool
 
 

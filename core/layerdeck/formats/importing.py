@@ -3,33 +3,32 @@
 import json
 import re
 from dataclasses import replace
-from importlib import import_module
 
 from layerdeck.base.errors import InputError
-from layerdeck.formats.commands import read_command
-from layerdeck.formats.imported import Candidate
-from layerdeck.formats.loadlog import parse_line
-from layerdeck.formats.parse import Flags
-from layerdeck.formats.shells import pasted
+from layerdeck.formats.commands import scripts
+from layerdeck.formats.commands.invocation import read_command
+from layerdeck.formats.llamacpp.load_log import parse_line
+from layerdeck.formats.llamacpp.parse import Flags
 from layerdeck.formats.shells.guess import readers_for
+from layerdeck.formats.targets import (
+    compose,
+    ik,
+    koboldcpp,
+    llama_swap,
+    llamasharp,
+    preset,
+    python_script,
+)
+from layerdeck.formats.targets.results import Candidate
 
 _MOST_CHARACTERS = 4_000_000
-# Imported on first use, since their parsers would slow every start.
-_CONFIG_MODULES = (
-    "koboldcpp",
-    "llamasharp",
-    "python_script",
-    "llama_swap",
-    "compose",
-    "preset",
-    "ik",
-)
+_CONFIG_TARGETS = (koboldcpp, llamasharp, python_script, llama_swap, compose, preset, ik)
 _FENCE = re.compile(r"(?m)^[ \t>]{0,20}(?:```|~~~)[\w+-]*[ \t\r]*$")
 
 
 def _config(text: str) -> list[Candidate] | None:
-    for name in _CONFIG_MODULES:
-        found: list[Candidate] | None = import_module(f"layerdeck.formats.{name}").read(text)
+    for target in _CONFIG_TARGETS:
+        found: list[Candidate] | None = target.read(text)
         if found:
             return found
     return None
@@ -59,7 +58,7 @@ def _shell_readings(text: str) -> list[tuple[str, Flags]]:
     errors = []
     for shell, reader in readers_for(text).items():
         try:
-            found += [(shell, flags) for flags in pasted.read_script(reader(text))]
+            found += [(shell, flags) for flags in scripts.read_script(reader(text))]
         except InputError as error:
             errors.append(error)
     if errors and not found:
@@ -70,8 +69,8 @@ def _shell_readings(text: str) -> list[tuple[str, Flags]]:
 def _commands(text: str) -> list[Candidate]:
     plain = (
         _json_arguments(text)
-        or pasted.read_commands(pasted.router_commands(text))
-        or pasted.read_env_file(text)
+        or scripts.read_commands(scripts.router_commands(text))
+        or scripts.read_env_file(text)
     )
     found = _distinct([("", flags) for flags in plain] or _shell_readings(text))
     shells_differ = len({shell for shell, _ in found}) > 1

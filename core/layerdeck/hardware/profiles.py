@@ -3,9 +3,9 @@
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from layerdeck.base.document import dump_document, parse_document, refuse_newer
 from layerdeck.base.errors import InputError, os_reason
-from layerdeck.base.storage import data_dir, make_folder, read_text, write_atomically
+from layerdeck.base.files import data_dir, make_folder, read_text, write_atomically
+from layerdeck.base.toml_file import dump_document, parse_document, refuse_newer
 from layerdeck.hardware.machine import Machine
 from layerdeck.hardware.records import machine_record, read_machine
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from layerdeck.base.document import Table, as_count, as_number, as_size, as_text, parse_switch
 from layerdeck.base.errors import InputError
+from layerdeck.base.toml_file import Table, as_count, as_number, as_size, as_text, parse_switch
 from layerdeck.base.units import exact_size
 from layerdeck.hardware.backends import identify
 from layerdeck.hardware.machine import Device, Machine, Origin, check_endpoint, described

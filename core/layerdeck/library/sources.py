@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.storage import read_text
-from layerdeck.library.finding import library_name
-from layerdeck.library.hub_names import is_hub_source
+from layerdeck.base.files import read_text
+from layerdeck.library.hub.names import is_hub_source
+from layerdeck.library.local.finding import library_name
 from layerdeck.model import samples
 from layerdeck.model.model import Model
 from layerdeck.model.shards import open_file
@@ -26,7 +26,7 @@ def open_model(source: str | os.PathLike[str], folder: Path | None = None) -> Mo
     if text.startswith(samples.PREFIX):
         return samples.open_sample(text.removeprefix(samples.PREFIX))
     if is_hub_source(text):
-        from layerdeck.library.hub import open_hub_model  # its HTTP client is slow to import
+        from layerdeck.library.hub.quants import open_hub_model  # its HTTP client is slow to import
 
         return open_hub_model(text)
     path = (folder or Path()) / os.path.expanduser(text)  # noqa: PTH111

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from layerdeck.base.errors import EngineError, InputError
-from layerdeck.formats.flags import flag_value, group_flags
-from layerdeck.formats.parse import parse_flags
+from layerdeck.formats.llamacpp.flags import flag_value, group_flags
+from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.buffers import Buffer
 from layerdeck.hardware.machine import CPU
 from layerdeck.memory.instant import stored_sizes

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from layerdeck.memory.confirmed import Sizer
 from layerdeck.memory.figures import Figures
 from layerdeck.memory.instant import estimate
+from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from layerdeck.engine.runner import Runner
+from layerdeck.engine.runners.base import Runner
 from layerdeck.hardware import nvml
 from layerdeck.hardware.machine import CPU, Origin
 

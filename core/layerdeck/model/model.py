@@ -99,7 +99,7 @@ class Model:
 
     @cached_property
     def used_layer_count(self) -> int:
-        """Next-token-prediction blocks come last, take a slot each, and are not loaded."""
+        """Next-token-prediction blocks come last, are a stage each, and are not loaded."""
         return max(self.layer_count - self.number("nextn_predict_layers"), 0)
 
     @property

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from layerdeck.base.files import cache_dir, make_folder, write_atomically
 from layerdeck.base.ggml_types import BY_NAME
-from layerdeck.base.storage import cache_dir, make_folder, write_atomically
 from layerdeck.model.gguf import TensorInfo
 from layerdeck.model.writer import encode_model, encode_value
 

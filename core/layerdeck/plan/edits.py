@@ -57,7 +57,7 @@ def release_pins(plan: Plan, selection: Selection | None = None) -> Plan:
 
 def with_homes(plan: Plan, homes: Sequence[str]) -> Plan | None:
     """The plan with these homes, or None if llama.cpp's unbroken ranges can't express them."""
-    spans = [(device, len(list(slots))) for device, slots in groupby(homes)]
+    spans = [(device, len(list(stages))) for device, stages in groupby(homes)]
     spans = spans[1:] if spans[0][0] == CPU else spans
     shares = dict(spans)
     if CPU in shares or len(shares) < len(spans):
@@ -84,13 +84,13 @@ def drop_idle_devices(plan: Plan, before: Plan) -> Plan:
     return replace(plan, devices=devices, shares=shares)
 
 
-def _rehome(plan: Plan, slots: frozenset[int], device: str) -> Plan | None:
-    homes = [device if slot in slots else home for slot, home in enumerate(plan.homes)]
+def _rehome(plan: Plan, stages: frozenset[int], device: str) -> Plan | None:
+    homes = [device if stage in stages else home for stage, home in enumerate(plan.homes)]
     if moved := with_homes(plan, homes):
         return moved
     # The output and any unused blocks come last, and may have to follow the last layers.
     used = plan.model.used_layer_count
-    if used - 1 in slots:
+    if used - 1 in stages:
         return with_homes(plan, homes[:used] + [device] * (len(homes) - used))
     return None
 
@@ -117,27 +117,27 @@ def move(plan: Plan, selection: Selection, device: str) -> Move:
     """Drop a selection on a device: move homes where the ranges allow it, and pin the rest."""
     model = plan.model
     device = plan.machine[device].name
-    slots = selection.whole_slots(model)
-    rehomed = _rehome(plan, slots, device) if slots else plan
+    stages = selection.whole_stages(model)
+    rehomed = _rehome(plan, stages, device) if stages else plan
     tensors = selection.tensors
     remarks = []
     if rehomed is None:
-        if behind := [s for s in slots if s < model.layer_count and plan.homes[s] != device]:
+        if behind := [s for s in stages if s < model.layer_count and plan.homes[s] != device]:
             remarks.append(
                 f"The KV cache of layers {format_ranges(behind)} stayed behind: llama.cpp gives "
                 "each device one unbroken range of layers, with the CPU's first."
             )
-    elif model.layer_count not in slots and rehomed.homes[-1] != plan.homes[-1]:
+    elif model.layer_count not in stages and rehomed.homes[-1] != plan.homes[-1]:
         remarks.append("The output moved along, since it follows the last layer.")
     tied = model.tied_embedding
     # A tied output follows its home only if that moved and no pin holds it.
-    if tied and model.layer_count in slots and (rehomed is None or tied.name in plan.pinned):
+    if tied and model.layer_count in stages and (rehomed is None or tied.name in plan.pinned):
         tensors |= {tied.index}
     if (lazy := lazy_tensor(plan)) and lazy.index in tensors:
         tensors -= {lazy.index}
         remarks += [f"{lazy.name} is read from disk and stays on the CPU."] * (device != CPU)
     if tied and tied.index in tensors:
         remarks.append("The embeddings are tied to the output, so both copies moved.")
-    moved = _pin(rehomed or plan, tensors, device, slots if rehomed else frozenset())
+    moved = _pin(rehomed or plan, tensors, device, stages if rehomed else frozenset())
     label = f"Move {describe(model, selection)} to {device}"
     return Move(drop_idle_devices(moved, plan), label, " ".join(remarks))

@@ -7,7 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from layerdeck.base.document import (
+from layerdeck.base.errors import InputError
+from layerdeck.base.files import write_atomically
+from layerdeck.base.toml_file import (
     Table,
     as_count,
     as_text,
@@ -17,8 +19,6 @@ from layerdeck.base.document import (
     parse_switch,
     refuse_newer,
 )
-from layerdeck.base.errors import InputError
-from layerdeck.base.storage import write_atomically
 from layerdeck.base.units import format_ranges, parse_ranges
 from layerdeck.hardware.machine import CPU
 from layerdeck.hardware.records import as_device_name, machine_record, read_machine

@@ -16,28 +16,28 @@ class Selection:
     """What one drag carries."""
 
     tensors: frozenset[int] = frozenset()
-    slots: frozenset[int] = frozenset()  # homes, with their KV cache; the last slot is the output
+    stages: frozenset[int] = frozenset()  # homes, with their KV cache; the last stage is the output
 
     def __bool__(self) -> bool:
-        return bool(self.tensors or self.slots)
+        return bool(self.tensors or self.stages)
 
     def __or__(self, other: "Selection") -> "Selection":
-        return Selection(self.tensors | other.tensors, self.slots | other.slots)
+        return Selection(self.tensors | other.tensors, self.stages | other.stages)
 
     def __sub__(self, other: "Selection") -> "Selection":
-        return Selection(self.tensors - other.tensors, self.slots - other.slots)
+        return Selection(self.tensors - other.tensors, self.stages - other.stages)
 
     def __le__(self, other: "Selection") -> bool:
-        return self.tensors <= other.tensors and self.slots <= other.slots
+        return self.tensors <= other.tensors and self.stages <= other.stages
 
-    def whole_slots(self, model: Model) -> frozenset[int]:
-        """The slots that are selected themselves, or through all of their tensors."""
+    def whole_stages(self, model: Model) -> frozenset[int]:
+        """The stages that are selected themselves, or through all of their tensors."""
         output = [t for t in model.tensors if t.anchor is Anchor.OUTPUT]
         # A tied model's output has only its norm, which a user may well mean by itself.
         members = [*model.layers, () if model.tied_embedding else output]
-        return self.slots | {
-            slot
-            for slot, tensors in enumerate(members)
+        return self.stages | {
+            stage
+            for stage, tensors in enumerate(members)
             if tensors and all(tensor.index in self.tensors for tensor in tensors)
         }
 
@@ -48,16 +48,16 @@ def of_tensors(tensors: Iterable[Tensor]) -> Selection:
 
 def select(model: Model, layers: Iterable[int], roles: Collection[Role] | None = None) -> Selection:
     """A range of layers times some roles; without roles, the whole layers."""
-    slots = frozenset(layers)
-    tensors = (t for n in slots for t in model.layers[n] if roles is None or t.role in roles)
-    return Selection(of_tensors(tensors).tensors, slots if roles is None else frozenset())
+    stages = frozenset(layers)
+    tensors = (t for n in stages for t in model.layers[n] if roles is None or t.role in roles)
+    return Selection(of_tensors(tensors).tensors, stages if roles is None else frozenset())
 
 
 def select_role(model: Model, role: Role) -> Selection:
-    """Everything of one role. The output comes with its slot."""
+    """Everything of one role. The output comes with its stage."""
     selection = of_tensors(tensor for tensor in model.tensors if tensor.role is role)
-    slots = frozenset({model.layer_count} if role is Role.OUTPUT else ())
-    return Selection(selection.tensors, slots)
+    stages = frozenset({model.layer_count} if role is Role.OUTPUT else ())
+    return Selection(selection.tensors, stages)
 
 
 @lru_cache(8)
@@ -90,7 +90,7 @@ def _layers_title(layers: Collection[int]) -> str:
 
 def describe(model: Model, selection: Selection) -> str:
     """A few words for a selection: 'Experts 0-77', 'Layers 4-9', 'blk.3.attn_q.weight'."""
-    whole = {slot for slot in selection.whole_slots(model) if slot < model.layer_count}
+    whole = {stage for stage in selection.whole_stages(model) if stage < model.layer_count}
     rest = [t for t in map(model.tensors.__getitem__, selection.tensors) if t.layer not in whole]
     parts = [_layers_title(whole)] if whole else []
     if len(rest) == 1 and rest[0].layer is not None:
@@ -150,11 +150,11 @@ def _lane(plan: Plan, name: str, pinned: frozenset[int]) -> list[Group]:
         cards.append(group if pinned.isdisjoint(indices) else replace(group, pinned=True))
     tied = model.tied_embedding if placement.output == name else None
     if output or tied:
-        slots = frozenset([model.layer_count] if placement.output == name else [])
+        stages = frozenset([model.layer_count] if placement.output == name else [])
         size = sum(model.tensors[index].nbytes for index in output) + (tied.nbytes if tied else 0)
         title, selection = (
             "Output (tied)" if tied else "Output",
-            Selection(frozenset(output), slots),
+            Selection(frozenset(output), stages),
         )
         cards.append(Group(title, selection, size, not pinned.isdisjoint(output)))
     return cards

@@ -62,7 +62,7 @@ def lazy_tensor(plan: Plan) -> Tensor | None:
 class _Layout(NamedTuple):
     """A model's tensor indices, sorted out so that placing them takes no test for each."""
 
-    slots: tuple[int, ...]  # the block of each tensor; 0 outside the blocks
+    stages: tuple[int, ...]  # the block of each tensor; 0 outside the blocks
     experts: tuple[tuple[int, ...], ...]  # for each block
     outside: tuple[Tensor, ...]
     unused: tuple[int, ...]
@@ -86,7 +86,7 @@ def place(plan: Plan) -> Placement:
     outside = {Anchor.INPUT: CPU, Anchor.OUTPUT: homes[-1]}
     layout = _layout(model)
     # From the weakest claim to the strongest: the home, the slider, then the pins.
-    devices: list[str | None] = [homes[slot] for slot in layout.slots]
+    devices: list[str | None] = [homes[stage] for stage in layout.stages]
     copies: list[tuple[int, str]] = []
     for tensor in layout.outside:
         devices[tensor.index] = home = outside.get(tensor.anchor, homes[0])

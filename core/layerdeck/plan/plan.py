@@ -30,7 +30,7 @@ class Plan:
     model: Model
     machine: Machine
     devices: tuple[str, ...] = ()  # in use, in the engine's order
-    shares: tuple[int, ...] = ()  # slots at home on each; the first slots left over are the CPU's
+    shares: tuple[int, ...] = ()  # stages at home on each; the first stages left over are the CPU's
     cpu_experts: int = 0  # blocks 0 to N-1 keep their experts on the CPU
     pins: Pairs = ()  # (tensor, device), sorted
     pipelining: bool = True  # False where a rule that moves nothing has switched it off
@@ -48,8 +48,8 @@ class Plan:
             raise InputError(f"llama.cpp runs on at most {MAX_DEVICES} devices beside the CPU.")
         if len(self.shares) != len(self.devices) or min(self.shares, default=0) < 0:
             raise InputError("Each device in use needs a number of layers.")
-        if sum(self.shares) > self.slot_count:
-            raise InputError(f"The devices hold more than the {self.slot_count} layers there are.")
+        if sum(self.shares) > self.stage_count:
+            raise InputError(f"The devices hold more than the {self.stage_count} layers there are.")
         if not 0 <= self.cpu_experts <= self.model.layer_count:
             raise InputError(f"CPU expert layers must be from 0 to {self.model.layer_count}.")
         if self.split_mode not in SPLIT_MODES:
@@ -66,14 +66,19 @@ class Plan:
             object.__setattr__(self, "fitted_pins", tuple(p for p in self.pins if p in still))
 
     @property
-    def slot_count(self) -> int:
-        """Every block has a slot, and the output has the last."""
+    def stage_count(self) -> int:
+        """Each layer is one stage of the model, and the output is the last stage."""
         return self.model.layer_count + 1
+
+    @property
+    def slot_count(self) -> int:
+        """The same number, under the name that released programs use."""
+        return self.stage_count
 
     @cached_property
     def homes(self) -> tuple[str, ...]:
-        """The home device of each slot."""
-        homes = [CPU] * (self.slot_count - sum(self.shares))
+        """The home device of each stage."""
+        homes = [CPU] * (self.stage_count - sum(self.shares))
         for device, share in zip(self.devices, self.shares, strict=True):
             homes += [device] * share
         return tuple(homes)

@@ -8,7 +8,7 @@ from layerdeck.hardware.machine import CPU, Machine
 from layerdeck.model.model import Model
 from layerdeck.plan.edits import new_plan
 from layerdeck.plan.plan import Plan, pairs
-from layerdeck.plan.resolve import split_slots
+from layerdeck.plan.resolve import split_stages
 
 _FUSED, _SEPARATE = "ffn_gate_up_exps", ("ffn_gate_exps", "ffn_up_exps")
 
@@ -29,7 +29,7 @@ def place_on_model(
     model, changes = blank.model, []
     if layer_count != model.layer_count:
         scale = (model.layer_count + 1) / (layer_count + 1)
-        shares = split_slots(round(sum(shares) * scale), shares)
+        shares = split_stages(round(sum(shares) * scale), shares)
         slider = round(slider * model.layer_count / max(layer_count, 1))
         changes.append(
             f"The plan was made for {layer_count} layers and this model has {model.layer_count}, "

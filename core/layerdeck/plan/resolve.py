@@ -10,8 +10,8 @@ from layerdeck.base.errors import InputError
 from layerdeck.hardware.machine import CPU, Machine
 from layerdeck.model.model import Model
 from layerdeck.plan.compile import largest_slider, needed_pins
-from layerdeck.plan.ecma import find_matches
 from layerdeck.plan.plan import Plan, pairs
+from layerdeck.plan.regex import find_matches
 from layerdeck.plan.spec import MAX_OVERRIDES, LoadSpec, Override
 
 _LARGEST_SPLIT = 1e38  # about where float32 ends
@@ -21,8 +21,8 @@ def _float32(value: float) -> float:
     return float(struct.unpack("f", struct.pack("f", value))[0])
 
 
-def split_slots(count: int, weights: Sequence[float]) -> tuple[int, ...]:
-    """Share slots out as the engine does, in float32, since rounding decides the boundaries."""
+def split_stages(count: int, weights: Sequence[float]) -> tuple[int, ...]:
+    """Share stages out as the engine does, in float32, since rounding decides the boundaries."""
     if not sum(map(abs, weights)) < _LARGEST_SPLIT:  # also true of NaN
         raise InputError("The tensor split must be ordinary numbers, such as 3,1.")
     sums = list(accumulate(map(_float32, weights), lambda a, b: _float32(a + b)))
@@ -31,8 +31,8 @@ def split_slots(count: int, weights: Sequence[float]) -> tuple[int, ...]:
         for position, running in enumerate(sums)
     ]
     shares = [0] * len(weights)
-    for slot in range(count if weights else 0):
-        shares[bisect_right(bounds, _float32(slot / count))] += 1
+    for stage in range(count if weights else 0):
+        shares[bisect_right(bounds, _float32(stage / count))] += 1
     return tuple(shares)
 
 
@@ -88,8 +88,8 @@ def explain(plan: Plan, preferred_slider: int | None = None) -> Plan:
 
 def resolve(spec: LoadSpec, model: Model, machine: Machine) -> Plan:
     devices = _devices(spec, machine)
-    slots = model.layer_count + 1
-    count = slots if spec.n_gpu_layers < 0 else min(spec.n_gpu_layers, slots)
+    stages = model.layer_count + 1
+    count = stages if spec.n_gpu_layers < 0 else min(spec.n_gpu_layers, stages)
     weights = [*spec.tensor_split, *[0.0] * len(devices)][: len(devices)]
     if not any(weights):
         # A Hexagon session reports no memory, so the engine takes each for the size of the host.
@@ -98,7 +98,7 @@ def resolve(spec: LoadSpec, model: Model, machine: Machine) -> Plan:
         model,
         machine,
         devices,
-        split_slots(count, weights),
+        split_stages(count, weights),
         split_mode="layer" if spec.split_mode == "none" else spec.split_mode,
         settings=spec.settings,
         passthrough=spec.passthrough,

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, fields
 
-from layerdeck.base.document import FALSE_WORDS, TRUE_WORDS, as_count, as_text, parse_switch
 from layerdeck.base.errors import InputError
+from layerdeck.base.toml_file import FALSE_WORDS, TRUE_WORDS, as_count, as_text, parse_switch
 
 CACHE_TYPES = ("f16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl", "bf16", "f32", "f8_e4m3")
 CHOICES = {

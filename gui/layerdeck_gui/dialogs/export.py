@@ -14,16 +14,16 @@ from PySide6.QtWidgets import (
 
 from layerdeck.base.errors import InputError
 from layerdeck.engine import PINNED_VERSION
-from layerdeck.engine.programs import known_servers, read_dialect, remember_server
-from layerdeck.formats.dialect import CURRENT, Dialect
-from layerdeck.formats.export import FORMATS, export_for_file, save_export
-from layerdeck.formats.exported import Exported
-from layerdeck.memory.sharing import for_sharing
+from layerdeck.engine.builds.programs import known_servers, read_dialect, remember_server
+from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
+from layerdeck.formats.targets.registry import FORMATS, export_for_file, save_export
+from layerdeck.formats.targets.results import Exported
+from layerdeck.workflows.sharing import for_sharing
 from layerdeck_gui.common.tasks import Latest
 from layerdeck_gui.common.theme import fixed_font
 from layerdeck_gui.common.widgets import Button, Label, column, named, row
 from layerdeck_gui.dialogs.base import Dialog
-from layerdeck_gui.document import Document
+from layerdeck_gui.state.document import Document
 
 _LOSSES_SHOWN = 6
 

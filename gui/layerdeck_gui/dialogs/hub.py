@@ -9,14 +9,14 @@ from PySide6.QtWidgets import QLineEdit, QTreeWidgetItem, QWidget
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import format_size
 from layerdeck.hardware.machine import Machine
-from layerdeck.library.hub import Quant, list_quants, open_quant
-from layerdeck.library.hub_client import use_token
-from layerdeck.library.hub_names import parse_address
-from layerdeck.library.hub_outlook import Outlook, outlook
+from layerdeck.library.hub.client import use_token
+from layerdeck.library.hub.names import parse_address
+from layerdeck.library.hub.quants import Quant, list_quants, open_quant
+from layerdeck.workflows.outlook import Outlook, outlook
 from layerdeck_gui.common.tasks import Latest
 from layerdeck_gui.common.widgets import Button, Label, line_edit, row, table, tip
 from layerdeck_gui.dialogs.base import Dialog
-from layerdeck_gui.document import Document
+from layerdeck_gui.state.document import Document
 
 FIT, SPEED = 2, 3
 

@@ -11,8 +11,8 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from layerdeck.base.document import as_number
 from layerdeck.base.errors import InputError
+from layerdeck.base.toml_file import as_number
 from layerdeck.base.units import exact_size, parse_size
 from layerdeck.hardware.machine import CPU, Device, Machine, Origin, described
 from layerdeck.hardware.profiles import delete_profile, profile_names, save_profile

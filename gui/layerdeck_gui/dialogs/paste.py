@@ -8,21 +8,21 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QFileDialog, QPlainTextEdit,
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import plural
-from layerdeck.formats.imported import Candidate
 from layerdeck.formats.importing import read_import
-from layerdeck.formats.loadlog import read_log
+from layerdeck.formats.llamacpp.load_log import read_log
+from layerdeck.formats.targets.results import Candidate
 from layerdeck.hardware.buffers import Buffer
 from layerdeck.hardware.machine import Machine
-from layerdeck.library import pasted
-from layerdeck.library.assemble import Assembled, apply_flags, with_endpoints, with_sessions
 from layerdeck.library.sources import open_model
 from layerdeck.model.model import Model
 from layerdeck.plan.plan import Plan
+from layerdeck.workflows import importing
+from layerdeck.workflows.assemble import Assembled, apply_flags, with_endpoints, with_sessions
 from layerdeck_gui.common.tasks import Latest
 from layerdeck_gui.common.theme import fixed_font
 from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, named, row
 from layerdeck_gui.dialogs.base import Dialog
-from layerdeck_gui.document import Document
+from layerdeck_gui.state.document import Document
 
 _TYPING_MS = 250
 
@@ -47,11 +47,11 @@ class _Reading:
 
 def _model(job: _Job, candidate: Candidate, remarks: list[str]) -> Model:
     flags = candidate.flags
-    if job.model_source or (job.connect and pasted.is_remote(flags.model)):
+    if job.model_source or (job.connect and importing.is_remote(flags.model)):
         return open_model(job.model_source or flags.model)
-    if model := pasted.local_model(flags):
+    if model := importing.local_model(flags):
         return model
-    sample = pasted.similar_sample(flags)
+    sample = importing.similar_sample(flags)
     keeps_open = job.plan and (sample is None or sample.architecture == job.plan.model.architecture)
     model = job.plan.model if job.plan and keeps_open else sample
     if model is None:
@@ -68,7 +68,7 @@ def _assemble(job: _Job, candidate: Candidate) -> Assembled:
     machine = with_endpoints(
         job.plan.machine if job.plan else job.machine(), flags.rpc, job.connect, remarks
     )
-    machine = pasted.with_named_devices(with_sessions(machine, flags.env), flags, remarks)
+    machine = importing.with_named_devices(with_sessions(machine, flags.env), flags, remarks)
     result = apply_flags([flags], model, machine)
     return replace(result, remarks=[*result.remarks, *remarks])
 
@@ -156,7 +156,7 @@ class PasteDialog(Dialog):
             self.choice.addItems(titles)
         self.choice.setVisible(len(titles) > 1)
         all_flags = [candidate.flags for candidate in reading.candidates]
-        self.connect_hosts.setVisible(any(f.rpc or pasted.is_remote(f.model) for f in all_flags))
+        self.connect_hosts.setVisible(any(f.rpc or importing.is_remote(f.model) for f in all_flags))
         self.model.setText(assembled.plan.model.name if assembled else self._model_source)
         lines = (assembled.remarks or ["Nothing needed repair."]) if assembled else []
         if reading.logged:

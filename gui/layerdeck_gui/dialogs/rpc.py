@@ -9,7 +9,7 @@ from layerdeck.hardware.machine import Machine, check_endpoint
 from layerdeck_gui.common.tasks import Latest
 from layerdeck_gui.common.widgets import Label, line_edit
 from layerdeck_gui.dialogs.base import Dialog
-from layerdeck_gui.document import Document
+from layerdeck_gui.state.document import Document
 
 _WARNING = (
     "RPC has no authentication and no encryption: whoever can reach that port can use the "

@@ -8,12 +8,12 @@ from PySide6.QtWidgets import QMainWindow, QProgressBar
 
 from layerdeck.base.errors import CancelledError
 from layerdeck.base.units import format_size
-from layerdeck.library.hub_names import is_hub_source, parse_address
+from layerdeck.library.hub.names import is_hub_source, parse_address
 from layerdeck_gui.common.widgets import Button, ElidedLabel, holding, named, row
-from layerdeck_gui.document import Document
 from layerdeck_gui.flows.files import Files
 from layerdeck_gui.flows.machines import Machines
-from layerdeck_gui.panels.banner import Banner
+from layerdeck_gui.frame.banner import Banner
+from layerdeck_gui.state.document import Document
 
 _REFRESH_MS, _STEPS = 200, 1000
 
@@ -72,11 +72,11 @@ class Downloading(QObject):
         self._stop.set()
 
     def _transfer(self) -> None:
-        from layerdeck.library import hub, hub_download
+        from layerdeck.library.hub import download, quants
 
-        quant = hub.find_quant(parse_address(self.source))
+        quant = quants.find_quant(parse_address(self.source))
         self._total = quant.size
-        hub_download.download(quant, self._note_progress)
+        download.download(quant, self._note_progress)
 
     def _note_progress(self, done: int) -> None:
         self._done = done

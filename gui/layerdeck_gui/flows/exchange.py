@@ -5,18 +5,18 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QApplication, QWidget
 
-from layerdeck.base.storage import read_text
+from layerdeck.base.files import read_text
 from layerdeck.hardware.buffers import Buffer
-from layerdeck.library.assemble import Assembled
 from layerdeck.library.sources import is_plan_file
 from layerdeck.model.shards import looks_like_gguf
 from layerdeck.plan.rules import inspect_rules
+from layerdeck.workflows.assemble import Assembled
 from layerdeck_gui.dialogs.export import ExportDialog
 from layerdeck_gui.dialogs.paste import PasteDialog
-from layerdeck_gui.document import Document
 from layerdeck_gui.flows.files import Files
 from layerdeck_gui.flows.machines import Machines
-from layerdeck_gui.workspace import Workspace
+from layerdeck_gui.frame.workspace import Workspace
+from layerdeck_gui.state.document import Document
 
 
 class Exchange:

@@ -9,20 +9,20 @@ from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QFileDialog, QWidget
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.storage import stamp
-from layerdeck.base.store import preferences
+from layerdeck.base.files import stamp
+from layerdeck.base.json_store import preferences
 from layerdeck.hardware.machine import Machine
-from layerdeck.library.drafts import Drafts
-from layerdeck.library.saved_plans import record_plan
+from layerdeck.library.local.saved_plans import record_plan
 from layerdeck.library.sources import is_plan_file, open_model, open_plan
-from layerdeck.library.starting import sample_machine, starting_plan
 from layerdeck.model import samples
 from layerdeck.plan.file import save_plan
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.remap import with_model
+from layerdeck.workflows.autosave import Drafts
+from layerdeck.workflows.starting import sample_machine, starting_plan
 from layerdeck_gui.common.tasks import Latest
-from layerdeck_gui.document import Document
 from layerdeck_gui.flows.machines import Machines
+from layerdeck_gui.state.document import Document
 
 _RECENT = 10
 

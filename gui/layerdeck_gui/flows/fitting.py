@@ -6,10 +6,10 @@ from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QMenu
 
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.goals import GOALS, Fitted, fit
+from layerdeck.tune.fit.goals import GOALS, Fitted, fit
 from layerdeck_gui.common.tasks import Latest
-from layerdeck_gui.document import Document
-from layerdeck_gui.panels.banner import Banner, Offer
+from layerdeck_gui.frame.banner import Banner, Offer
+from layerdeck_gui.state.document import Document
 
 
 class Fitting(QObject):

@@ -4,17 +4,17 @@ from functools import partial
 
 from PySide6.QtCore import QObject, Signal
 
-from layerdeck.engine.programs import known_servers
-from layerdeck.engine.runner import run_obstacle
+from layerdeck.engine.builds.programs import known_servers
+from layerdeck.engine.runners.base import run_obstacle
 from layerdeck.hardware.machine import Machine, with_loopback_devices
-from layerdeck.library.hub_names import is_hub_source
+from layerdeck.library.hub.names import is_hub_source
 from layerdeck.model import samples
 from layerdeck.plan.plan import Plan
-from layerdeck_gui.document import Document
 from layerdeck_gui.flows.files import Files
 from layerdeck_gui.flows.machines import Machines
-from layerdeck_gui.panels.banner import Banner, Offer
-from layerdeck_gui.running import Running, State
+from layerdeck_gui.frame.banner import Banner, Offer
+from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.running import Running, State
 
 
 class Launcher(QObject):

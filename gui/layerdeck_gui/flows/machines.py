@@ -6,22 +6,22 @@ from functools import partial
 from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.store import preferences
-from layerdeck.engine.detect import THIS_COMPUTER, detect_machine, engine_info, machine_of
-from layerdeck.engine.programs import (
+from layerdeck.base.json_store import preferences
+from layerdeck.engine.builds.programs import (
     known_servers,
     list_devices,
     remember_server,
     reserves_all_logits,
 )
+from layerdeck.engine.detect import THIS_COMPUTER, detect_machine, engine_info, machine_of
 from layerdeck.hardware.machine import Machine, Origin, with_loopback_devices
 from layerdeck.hardware.profiles import load_profile, profile_names
 from layerdeck_gui.common.widgets import menu_text
 from layerdeck_gui.dialogs.device import DeviceDialog
 from layerdeck_gui.dialogs.machine import MachineDialog
 from layerdeck_gui.dialogs.rpc import RpcDialog
-from layerdeck_gui.document import Document
-from layerdeck_gui.running import Running
+from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.running import Running
 
 
 class Machines:

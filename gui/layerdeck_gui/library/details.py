@@ -6,7 +6,7 @@ from functools import partial
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from layerdeck.base.units import plural
-from layerdeck.library.entries import Entry
+from layerdeck.library.local.entries import Entry
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, clear, column, row
 

@@ -10,10 +10,10 @@ from PySide6.QtWidgets import QFileDialog, QListView, QMenu, QMessageBox
 
 from layerdeck.base.units import format_size, plural
 from layerdeck.hardware.machine import Machine
-from layerdeck.library import places
-from layerdeck.library.entries import ORDERS, Entry
-from layerdeck.library.scan import Library, scan
-from layerdeck.library.trash import check_trashable, move_to_trash
+from layerdeck.library.local import places
+from layerdeck.library.local.entries import ORDERS, Entry
+from layerdeck.library.local.scan import Library, scan
+from layerdeck.library.local.trash import check_trashable, move_to_trash
 from layerdeck_gui.common.tasks import Latest
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import (
@@ -27,11 +27,11 @@ from layerdeck_gui.common.widgets import (
     row,
     search_box,
 )
-from layerdeck_gui.document import Document
 from layerdeck_gui.flows.files import Files
 from layerdeck_gui.flows.machines import Machines
 from layerdeck_gui.library.details import Details
 from layerdeck_gui.library.rows import RowPainter, Rows
+from layerdeck_gui.state.document import Document
 
 _EMPTY = (
     "No models yet.\n\nAdd the folder that holds your GGUF files, or find one on Hugging Face.\n\n"

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from layerdeck.base.units import format_count, format_size
 from layerdeck.hardware.machine import Machine
-from layerdeck.library.entries import Entry, Fit
+from layerdeck.library.local.entries import Entry, Fit
 from layerdeck_gui.common.theme import Theme, small_font
 from layerdeck_gui.common.widgets import tip
 

@@ -5,9 +5,9 @@ from functools import partial
 from PySide6.QtCore import QSettings
 from PySide6.QtGui import QAction, QKeySequence
 
-from layerdeck_gui.document import Document
+from layerdeck_gui.frame.banner import Banner
 from layerdeck_gui.library.panel import LibraryPanel
-from layerdeck_gui.panels.banner import Banner
+from layerdeck_gui.state.document import Document
 
 LIBRARY_WIDTH = 230
 _ROOM_FOR_BOTH = 1500

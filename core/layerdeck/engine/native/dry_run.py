@@ -11,12 +11,12 @@ import llama_cpp
 
 from layerdeck.base.errors import EngineError, InputError
 from layerdeck.engine.messages import Allocation, DryRunReport, DryRunRequest
-from layerdeck.engine.native import measure, parameters, shortcuts, tuning
+from layerdeck.engine.native import measure, parameters, process_setup, shortcuts
 from layerdeck.engine.native.devices import cpu_device
 from layerdeck.engine.native.log import Log
 from layerdeck.engine.native.shortcuts import GraphFacts, SteeringLog
 from layerdeck.engine.native.virtual import VirtualDevice
-from layerdeck.formats.loadlog import parse_line
+from layerdeck.formats.llamacpp.load_log import parse_line
 from layerdeck.hardware.machine import CPU, Device
 from layerdeck.plan.plan import Pairs
 
@@ -170,7 +170,7 @@ def _may_refuse_rows(request: DryRunRequest) -> bool:
 
 
 def dry_run(request: DryRunRequest) -> DryRunReport:
-    tuning.keep_freed_memory()
+    process_setup.keep_freed_memory()
     with Log(lambda *_: None).listening():
         cpu_device()
     devices = [_virtual(device, request.spec.env) for device in request.devices]

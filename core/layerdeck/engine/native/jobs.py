@@ -5,19 +5,19 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from layerdeck.engine.native import tuning
+from layerdeck.engine.native import process_setup
 
 
 def jobs(
     emit: Callable[[str, Any], None], interrupted: threading.Event
 ) -> dict[str, Callable[..., Any]]:
-    tuning.import_bindings_alone()
+    process_setup.import_bindings_alone()
     from layerdeck.engine.native import devices
     from layerdeck.engine.native.dry_run import dry_run
 
     @cache
     def session() -> Any:
-        tuning.import_whole_package()
+        process_setup.import_whole_package()
         from layerdeck.engine.native.session import Session
 
         return Session(emit, interrupted)

@@ -14,8 +14,8 @@ from layerdeck.engine.native.devices import NativeDevice, cpu_device, local_devi
 from layerdeck.hardware.machine import check_endpoint
 from layerdeck.model.shards import open_file
 from layerdeck.plan.compile import compile_plan
-from layerdeck.plan.ecma import check_pattern
 from layerdeck.plan.plan import Plan
+from layerdeck.plan.regex import check_pattern
 from layerdeck.plan.resolve import rule_matches
 from layerdeck.plan.spec import Override, cpu_experts_rules
 

@@ -13,12 +13,12 @@ from typing import Any, Literal
 import llama_cpp
 
 from layerdeck.base.errors import CancelledError, EngineError, InputError
-from layerdeck.engine.chat_template import render_prompt
 from layerdeck.engine.messages import Message, Reply, Status
 from layerdeck.engine.native import ggml
 from layerdeck.engine.native.devices import local_devices, rpc_devices
 from layerdeck.engine.native.llama import Llama
 from layerdeck.engine.native.log import DEBUG, Log
+from layerdeck.engine.process.chat_template import render_prompt
 from layerdeck.plan.plan import Plan
 
 _TEMPLATE_KEY = "tokenizer.chat_template"

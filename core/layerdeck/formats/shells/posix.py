@@ -4,10 +4,10 @@ import codecs
 import re
 
 from layerdeck.base.errors import InputError
-from layerdeck.formats.flags import RULE_FLAGS
+from layerdeck.formats.llamacpp.flags import RULE_FLAGS
+from layerdeck.formats.llamacpp.variables import is_engine_variable
 from layerdeck.formats.shells.arithmetic import calculate
 from layerdeck.formats.shells.reader import CURLY_DOUBLE, CURLY_SINGLE, Reader
-from layerdeck.formats.shells.variables import is_engine_variable
 
 _NAME = r"[A-Za-z_]\w*"
 _KEYWORD = r"(?:(?:then|else|do|if|while|!|\{|\(|[\w-]+ ?\(\) *\{)[ \t]+)+"

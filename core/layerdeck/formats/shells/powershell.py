@@ -2,7 +2,7 @@
 
 import re
 
-from layerdeck.formats.flags import RULE_FLAGS
+from layerdeck.formats.llamacpp.flags import RULE_FLAGS
 from layerdeck.formats.shells.arithmetic import calculate
 from layerdeck.formats.shells.cmd import split_windows
 from layerdeck.formats.shells.reader import CURLY_DOUBLE, CURLY_SINGLE, Reader

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from layerdeck.base.errors import InputError
-from layerdeck.formats import flags
-from layerdeck.formats.shells.variables import is_engine_variable
+from layerdeck.formats.llamacpp import flags
+from layerdeck.formats.llamacpp.variables import is_engine_variable
 
 MOST_CHARACTERS = 300_000
 _MOST_EXPANDED = 2_000_000

@@ -1,0 +1,67 @@
+"""Small versioned JSON files that several Layerdeck processes may change at once."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from layerdeck.base.errors import InputError
+from layerdeck.base.files import data_dir, locked, read_text, write_atomically
+
+
+class Store:
+    def __init__(self, name: str, version: int = 1) -> None:
+        self._name, self._version = name, version
+
+    @property
+    def path(self) -> Path:
+        return data_dir() / f"{self._name}.json"
+
+    def _load(self) -> dict[str, Any] | None:
+        """None if the file is damaged."""
+        if not self.path.exists():
+            return {}
+        try:
+            content = json.loads(read_text(self.path))
+        except (ValueError, RecursionError):
+            return None
+        valid = isinstance(content, dict) and isinstance(content.get("version"), int)
+        return content if valid else None
+
+    def get(self, key: str, default: Any) -> Any:
+        """The stored value, if it has the type of the default."""
+        value = (self._load() or {}).get(key)
+        return value if isinstance(value, type(default)) else default
+
+    @contextmanager
+    def changing(self) -> Iterator[dict[str, Any]]:
+        """Change the content in place. A damaged file is set aside; a newer one is refused."""
+        with locked(self.path):
+            content = self._load()
+            if content is None:
+                write_atomically(self.path.with_suffix(".damaged"), self.path.read_bytes())
+                content = {}
+            if content.setdefault("version", self._version) > self._version:
+                raise InputError(f"{self.path} is from a newer Layerdeck, so it was left alone.")
+            yield content
+            write_atomically(self.path, json.dumps(content, indent=1))
+
+    def set(self, key: str, value: Any) -> None:
+        with self.changing() as content:
+            content[key] = value
+
+    def texts(self, key: str) -> list[str]:
+        return [item for item in self.get(key, []) if isinstance(item, str)]
+
+    def remember(self, key: str, item: str, limit: int = 1000) -> None:
+        """Put an item at the front of a list."""
+        with self.changing() as content:
+            content[key] = [item, *(old for old in self.texts(key) if old != item)][:limit]
+
+    def forget(self, key: str, item: str) -> None:
+        with self.changing() as content:
+            content[key] = [old for old in self.texts(key) if old != item]
+
+
+preferences = Store("preferences")

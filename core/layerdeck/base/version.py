@@ -1,0 +1,3 @@
+"""Layerdeck's own version."""
+
+VERSION = "0.1.0"

@@ -1,0 +1,68 @@
+"""Figures as the JSON of the command line."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from layerdeck.formats.llamacpp.arguments import plan_arguments
+from layerdeck.hardware.buffers import Buffer, device_of
+from layerdeck.hardware.machine import CPU, Device
+from layerdeck.memory.figures import Figures
+from layerdeck.memory.notes import Note
+from layerdeck.plan.compile import compile_plan
+from layerdeck.plan.placement import place
+
+
+def device_record(device: Device) -> dict[str, Any]:
+    return {
+        "name": device.name,
+        "kind": device.kind,
+        "capacity": device.capacity,
+        "headroom": device.reserve,
+        "overhead": device.overhead,
+        "description": device.description,
+        "virtual": device.virtual,
+    }
+
+
+def buffer_record(buffer: Buffer) -> dict[str, Any]:
+    keys = ("name", "device", "weights", "context", "compute")
+    record = {key: getattr(buffer, key) for key in keys}
+    if buffer.chunks is not None:
+        record |= {"chunks": list(buffer.chunks), "context_chunks": list(buffer.context_chunks)}
+    return record
+
+
+def tensor_devices(figures: Figures) -> dict[str, str | None]:
+    """The engine's own word where there is one. Of several copies, the input's is shown."""
+    plan = figures.plan
+    planned = zip(plan.model.by_name, place(plan).devices, strict=True)
+    if not figures.tensor_buffers:
+        return dict(planned)
+    names = {name for held in figures.tensor_buffers.values() for name in held}
+    owner = {name: device_of(name, plan.machine) for name in names}
+    devices: dict[str, str | None] = {}
+    for tensor, expected in planned:
+        holders = [owner[name] for name in figures.tensor_buffers.get(tensor, ())]
+        devices[tensor] = expected if expected in holders else next(iter(holders), None)
+    return devices
+
+
+def report(figures: Figures, notes: Iterable[Note]) -> dict[str, Any]:
+    plan = figures.plan
+    usages = sorted(figures.usage.values(), key=lambda usage: usage.device.name == CPU)
+    caveats = [Note("info", f"{caveat}.") for caveat in figures.caveats]
+    return {
+        "figures": figures.certainty.value,
+        "buffers": [buffer_record(buffer) for buffer in figures.buffers],
+        "devices": [
+            device_record(u.device) | {"used": u.used, "shared": u.shared, "fits": u.fits}
+            for u in usages
+        ],
+        "layers": list(plan.homes[:-1]),
+        "output": place(plan).output,
+        "cpu_experts": plan.cpu_experts,
+        "tensors": tensor_devices(figures),
+        "args": plan_arguments(plan).words,
+        "env": dict(compile_plan(plan).env),
+        "notes": [{"level": note.level, "text": note.text} for note in (*notes, *caveats)],
+    }

@@ -1,0 +1,1 @@
+"""Finds llama.cpp programs, and asks them what they are."""

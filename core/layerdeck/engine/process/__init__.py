@@ -1,0 +1,1 @@
+"""Child processes: workers that run native code, and the guard of a user's program."""

@@ -1,0 +1,78 @@
+"""Starting child processes the same way everywhere, and describing how they ended."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from layerdeck.formats.llamacpp.parse import LOOPBACK
+
+HELPER_SWITCH = "--layerdeck-helper"
+# A plan may come from a stranger, so only variables that tune the engine reach a process.
+_TUNING_VARIABLE = re.compile(
+    r"(?!.*(PATH|DIR|FILE|DUMP|LOG))(GGML_\w+|(CUDA|HIP|ROCR)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER"
+    r"|HSA_OVERRIDE_GFX_VERSION|ONEAPI_DEVICE_SELECTOR|OMP_NUM_THREADS|OMP_WAIT_POLICY)"
+)
+_FATAL = re.compile(r"GGML_ASSERT|\.(?:cpp|cu|c|h):[0-9]+: |what\(\)|out of memory|error", re.I)
+_WRONG_CPU = "it was built for CPU features that this computer lacks"
+_KNOWN_ENDS = {  # a signal, then Windows's status codes
+    -4: _WRONG_CPU,
+    0xC000001D: _WRONG_CPU,
+    0xC0000135: "a DLL that it needs was not found, such as the CUDA runtime",
+}
+
+
+def is_tuning_variable(name: str) -> bool:
+    return bool(_TUNING_VARIABLE.fullmatch(name))
+
+
+def child_environment(plan_env: Mapping[str, str] | None = None) -> dict[str, str]:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_ARG_")}
+    env["GGML_NO_BACKTRACE"] = "1"  # an abort would otherwise start a debugger
+    return env | {n: v for n, v in (plan_env or {}).items() if is_tuning_variable(n)}
+
+
+def helper_command(module: str, *arguments: str) -> list[str]:
+    """Run one of our modules in a new process, in a bundle too."""
+    program = Path(sys.executable)
+    if getattr(sys, "frozen", False):
+        # The windowed program has no standard streams on Windows, so helpers use its sibling.
+        return [
+            str(program.with_name(f"layerdeck{program.suffix}")),
+            HELPER_SWITCH,
+            module,
+            *arguments,
+        ]
+    return [str(program), "-P", "-m", module, *arguments]
+
+
+def no_console() -> dict[str, Any]:
+    """Popen options that keep Windows from opening a console window."""
+    if sys.platform == "win32":
+        return {"creationflags": subprocess.CREATE_NO_WINDOW}
+    return {}
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])
+
+
+def describe_exit(who: str, code: int, last_lines: Iterable[str]) -> str:
+    """One sentence on why a process died, from its exit status and last words."""
+    if code == -9:
+        return f"{who} was killed, most likely because the system ran out of memory."
+    reason = next((line for line in last_lines if _FATAL.search(line)), "")
+    reason = re.sub(r"^\S*[/\\](?=[\w.-]+:[0-9]+: )", "", reason.strip())[:300].rstrip(".")
+    reason = _KNOWN_ENDS.get(code, reason)
+    names = {-member.value: member.name for member in signal.Signals}
+    how = f"crashed ({names[code]})" if code in names else f"stopped (exit status {code})"
+    if "ggml-rpc" in reason:
+        who = f"An RPC server went away or failed, so {who[0].lower()}{who[1:]}"
+    return f"{who} {how}{': ' * bool(reason)}{reason}."

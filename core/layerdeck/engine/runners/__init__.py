@@ -1,0 +1,1 @@
+"""Loads a plan and talks to it, on the built-in engine or on a llama-server."""

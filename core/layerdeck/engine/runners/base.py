@@ -1,0 +1,120 @@
+"""The one interface that chat, charts and benchmarks use to run a plan."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Self
+
+from layerdeck.base.errors import EngineError
+from layerdeck.engine.messages import Message, Reply, Status
+from layerdeck.engine.runners.loopback import LoopbackServers
+from layerdeck.formats.llamacpp.load_log import LoadLog
+from layerdeck.hardware.buffers import Buffer
+from layerdeck.hardware.machine import Origin
+from layerdeck.model.shards import check_unchanged
+from layerdeck.plan.plan import Plan
+
+
+def ignore(_value: object) -> None:
+    """The default for a callback that the caller has no use for."""
+
+
+def missing_devices(plan: Plan, offered: Collection[str]) -> list[str]:
+    """The plan's devices that a runner with these local devices can't drive."""
+    remote = (Origin.LOOPBACK, Origin.REMOTE)
+    return [
+        device.name
+        for device in plan.listed
+        if device.origin not in remote and (device.endpoint or device.name not in offered)
+    ]
+
+
+def run_obstacle(plan: Plan, offered: Collection[str]) -> str | None:
+    """Why the plan can't run on a runner with these local devices, if it can't."""
+    if not plan.model.files:
+        return f"Only the header of {plan.model.name} is here, so it can be planned but not run."
+    if missing := missing_devices(plan, offered):
+        virtual = all(plan.machine[name].virtual for name in missing)
+        verb = "is" if len(missing) == 1 else "are"
+        why = f"{verb} virtual" if virtual else f"{verb} not driven by this build of llama.cpp"
+        here = ", ".join(("the CPU", *offered))
+        return f"{', '.join(missing)} {why}, so this plan can't run here; {here} can."
+    return None
+
+
+class Runner(ABC):
+    """Calls block, so make them off the GUI thread. `interrupt` and `close` work from any."""
+
+    address = ""  # of an OpenAI-compatible API, where the runner has one
+
+    def __init__(self, plan: Plan, on_log: Callable[[str], None] = ignore) -> None:
+        self.plan = plan
+        self.loaded = False
+        self._running = plan  # the same, with the ports that its loopback servers got
+        self._on_log = on_log
+        self._log = LoadLog()
+        self._loopback = LoopbackServers()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _note(self, line: str) -> None:
+        self._log.feed(line)
+        self._on_log(line)
+
+    def load(self, on_progress: Callable[[float], None] = ignore) -> None:
+        if obstacle := run_obstacle(self.plan, self.offered_devices()):
+            raise EngineError(obstacle)
+        check_unchanged(self.plan.model)
+        self._running = self._loopback.start(self.plan)
+        self._load(self._running, on_progress)
+        self.loaded = True
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        """Measured so far, under the names that the plan uses."""
+        planned = {d.buffer: self.plan.machine[d.name].buffer for d in self._running.listed}
+        return tuple(
+            replace(buffer, name=planned.get(buffer.name, buffer.name))
+            for buffer in self._log.buffers(self._running.machine)
+        )
+
+    @property
+    def pids(self) -> list[int]:
+        """Every process that holds the model's memory."""
+        return self._loopback.pids
+
+    def close(self) -> None:
+        self.loaded = False
+        self._loopback.close()
+
+    @abstractmethod
+    def offered_devices(self) -> Collection[str]:
+        """The local devices that this runner can drive."""
+
+    @abstractmethod
+    def _load(self, plan: Plan, on_progress: Callable[[float], None]) -> None: ...
+
+    @abstractmethod
+    def chat(
+        self,
+        messages: list[Message],
+        max_tokens: int,
+        temperature: float = 0.0,
+        on_text: Callable[[str], None] = ignore,
+    ) -> Reply: ...
+
+    @abstractmethod
+    def time(self, prompt_tokens: int, new_tokens: int) -> Reply:
+        """Process a prompt from an empty cache, and generate a fixed number of tokens."""
+
+    @abstractmethod
+    def status(self) -> Status:
+        """Quick, even during a reply. Raises EngineError if the runner has died."""
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """End the reply in progress."""

@@ -1,0 +1,66 @@
+"""Runs a plan on the engine that comes with Layerdeck, in a worker process."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
+
+from layerdeck.engine.messages import Message, Reply, Status
+from layerdeck.engine.process.worker import Worker
+from layerdeck.engine.runners.base import Runner, ignore
+from layerdeck.plan.compile import compile_plan
+from layerdeck.plan.plan import Plan
+
+
+class EmbeddedRunner(Runner):
+    def __init__(self, plan: Plan, on_log: Callable[[str], None] = ignore) -> None:
+        super().__init__(plan, on_log)
+        self._worker = Worker(dict(compile_plan(plan).env))
+        self._status = Status()
+
+    @property
+    def pids(self) -> list[int]:
+        return [self._worker.pid, *super().pids]
+
+    def _call(self, job: str, *arguments: Any, on_news: Callable[[Any], None] = ignore) -> Any:
+        def on_event(kind: str, value: Any) -> None:
+            if kind == "log":
+                self._note(value)
+            elif kind == "text":
+                self._status = replace(self._status, cache_used=value[1])
+                on_news(value[0])
+            else:
+                on_news(value)
+
+        return self._worker.call(job, *arguments, on_event=on_event)
+
+    def offered_devices(self) -> Collection[str]:
+        return [device.name for device in self._call("engine_info").devices]
+
+    def _load(self, plan: Plan, on_progress: Callable[[float], None]) -> None:
+        self._status = self._call("load", plan, on_news=on_progress)
+
+    def chat(
+        self,
+        messages: list[Message],
+        max_tokens: int,
+        temperature: float = 0.0,
+        on_text: Callable[[str], None] = ignore,
+    ) -> Reply:
+        reply: Reply = self._call("chat", messages, max_tokens, temperature, on_news=on_text)
+        return reply
+
+    def time(self, prompt_tokens: int, new_tokens: int) -> Reply:
+        reply: Reply = self._call("time", prompt_tokens, new_tokens)
+        return reply
+
+    def status(self) -> Status:
+        if self.loaded:
+            self._status = self._worker.call_if_idle("status") or self._status
+        return self._status
+
+    def interrupt(self) -> None:
+        self._worker.interrupt()
+
+    def close(self) -> None:
+        self._worker.close()
+        super().close()

@@ -1,0 +1,1 @@
+"""Finds llama.cpp's commands in scripts, and behind wrappers such as sudo and docker."""

@@ -1,0 +1,72 @@
+"""Reads one command, already cut into words, together with its environment."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+
+from layerdeck.base.errors import InputError
+from layerdeck.formats.commands.wrappers import Invocation, program_name, unwrap
+from layerdeck.formats.llamacpp import flags
+from layerdeck.formats.llamacpp.bench_flags import bench_to_server
+from layerdeck.formats.llamacpp.parse import Flags, parse_flags
+from layerdeck.formats.llamacpp.variables import engine_variables, variable_flags
+
+_IK_ONLY = frozenset(
+    """-mla --mla-use -amb --attention-max-batch -fmoe --fused-moe -no-fmoe --no-fused-moe -rtr
+    --run-time-repack -ser --smart-expert-reduction -muge -mqkv -ger -no-fa -gfm --fit-margin
+    -ctk-first -ctk-last -ctv-first -ctv-last --warmup-batch -ooae -no-ooae -thp""".split()  # noqa: SIM905
+)
+_IK_DIFFERENCES = (
+    "It is planned as mainline llama.cpp would place it. ik_llama.cpp's -ngl doesn't count the "
+    "output, its -ts divides bytes, its --n-cpu-moe takes the last layers, and its KV cache and "
+    "compute buffers differ."
+)
+
+
+def _on_the_host(path: str, call: Invocation) -> str:
+    for inside in sorted(call.mounts, key=len, reverse=True):
+        if path == inside or path.startswith(f"{inside}/"):
+            outside = call.mounts[inside] + path.removeprefix(inside)
+            call.repairs.append(f"Read the container's {path} as {outside}.")
+            return outside
+    return path
+
+
+def _note_fork(call: Invocation) -> bool:
+    if own := [word for word in dict.fromkeys(call.arguments) if word in _IK_ONLY]:
+        call.repairs.append(
+            f"Kept {', '.join(own)}, which only ik_llama.cpp knows. {_IK_DIFFERENCES}"
+        )
+    elif "ik_llama" in call.program or "sweep-bench" in call.program:
+        call.repairs.append(f"This command is for ik_llama.cpp. {_IK_DIFFERENCES}")
+    else:
+        return False
+    return True
+
+
+def _as_one_run(arguments: list[str]) -> list[str]:
+    """The fork's llama-bench adds up its overrides, where mainline's starts a run for each."""
+    groups = flags.group_flags(tuple(arguments))
+    rules = [value for group in groups if group[0] in flags.RULE_FLAGS for value in group[1:]]
+    others = [word for group in groups if group[0] not in flags.RULE_FLAGS for word in group]
+    return [*others, "-ot", ";".join(rules).replace(",", ";")] if rules else others
+
+
+def read_invocation(call: Invocation) -> Flags:
+    if any("\0" in name + value for name, value in call.env.items()):
+        raise InputError("A variable holds a NUL character.")
+    forked = _note_fork(call)
+    arguments = call.arguments
+    if program_name(call.program) == "llama-bench":
+        arguments = bench_to_server(_as_one_run(arguments) if forked else arguments, call.repairs)
+    result = parse_flags([*variable_flags(call.env, call.repairs), *arguments])
+    result.env = engine_variables(call.env, call.repairs)
+    result.model = _on_the_host(result.model, call)
+    for setting in result.settings.keys() & {"projector", "draft_model"}:
+        result.settings[setting] = _on_the_host(result.settings[setting], call)
+    result.repairs = list(dict.fromkeys(call.repairs + result.repairs))
+    return result
+
+
+def read_command(words: Sequence[str], env: Mapping[str, str] = MappingProxyType({})) -> Flags:
+    """The words may start with wrappers and a program, or be flags alone."""
+    return read_invocation(unwrap(words, env))

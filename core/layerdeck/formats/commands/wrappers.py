@@ -1,0 +1,139 @@
+"""Finds llama.cpp's own arguments behind sudo, numactl, docker run and the like."""
+
+import re
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from layerdeck.formats.llamacpp import flags
+from layerdeck.hardware import hexagon
+
+_PROGRAM = re.compile(
+    r"(?:ik[_-])?llama[-_](?:server|cli|bench|sweep-bench|batched-bench|perplexity|completion|"
+    r"fit-params|mtmd-cli|imatrix|run)(?:[-_.][\w.-]*)?"
+)
+_SUBCOMMANDS = {"serve": "server", "bench": "bench", "cli": "cli", "fit-params": "fit-params"}
+# Each wrapper's options that take a value, and how many plain arguments precede the program.
+_WRAPPERS = {
+    "numactl": ("-N -m -C -i -p --cpunodebind --membind --physcpubind --interleave", 0),
+    "taskset": ("", 1),
+    "sudo": ("-u -g --user", 0),
+    "env": ("-u -C", 0),
+    "nice": ("-n", 0),
+    "ionice": ("-c -n", 0),
+    "chrt": ("", 1),
+    "timeout": ("-s -k", 1),
+    "stdbuf": ("-i -o -e", 0),
+    **dict.fromkeys(("nohup", "exec", "time", "setsid", "caffeinate", "call", "wsl"), ("", 0)),
+}
+_DOCKER_SWITCH = re.compile(
+    r"-[ditPq]+|--(?:rm|detach|interactive|tty|privileged|init|read-only|publish-all|replace|"
+    r"no-healthcheck|oom-kill-disable|quiet)"
+)
+# The "full" image takes the name of a tool first.
+_IMAGE_TOOLS = {"--server": "server", "-s": "server", "--run": "cli", "--bench": "bench"}
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.S)
+
+
+@dataclass
+class Invocation:
+    program: str = ""  # as written; empty for bare flags
+    arguments: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    mounts: dict[str, str] = field(default_factory=dict)  # a container's folder: the host's
+    repairs: list[str] = field(default_factory=list)
+
+
+def program_name(word: str) -> str:
+    return re.split(r"[/\\]", word)[-1].lower().removesuffix(".exe")
+
+
+def is_llama_program(word: str) -> bool:
+    name = program_name(word)
+    return bool(_PROGRAM.fullmatch(name)) and not name.endswith((".gguf", ".log"))
+
+
+def _skip_wrapper(name: str, words: deque[str]) -> None:
+    with_value, positional = _WRAPPERS[name]
+    while words and words[0].startswith("-"):
+        if words.popleft() in with_value.split() and words:
+            words.popleft()
+    if positional and words:
+        words.popleft()
+
+
+def _skip_docker(words: deque[str], result: Invocation) -> None:
+    entrypoint = ""
+    while words and words[0].startswith("-"):
+        option, equals, value = words.popleft().partition("=")
+        if not equals and not _DOCKER_SWITCH.fullmatch(option) and words:
+            value = words.popleft()
+        if option in ("-e", "--env") and (variable := _ASSIGNMENT.fullmatch(value)):
+            result.env[variable[1]] = variable[2]
+        elif option in ("-v", "--volume") and (
+            mount := re.fullmatch(r"(.*[/\\.~$].*?):(/[^:]*)(?::[\w,]+)?", value[:1000])
+        ):
+            result.mounts[mount[2].rstrip("/")] = mount[1].rstrip("/")
+        elif option == "--entrypoint":
+            entrypoint = value
+        elif option == "--env-file":
+            result.repairs.append(f"The variables in {value} were not read; paste them too.")
+    image = words.popleft() if words else ""
+    result.repairs.append(f"Left out the container's own options and its image, {image}.")
+    if entrypoint:
+        words.appendleft(entrypoint)
+    elif words and words[0] in _IMAGE_TOOLS and "full" in image:
+        words.appendleft(f"llama-{_IMAGE_TOOLS[words.popleft()]}")
+    elif "llama" in image.lower().replace("ollama", "") and (not words or flags.is_flag(words[0])):
+        words.appendleft("llama-server")
+
+
+def _skip_snapdragon_runner(words: deque[str], result: Invocation) -> None:
+    own = tuple(words.popleft() for _ in range(words.index("--") + 1))[:-1]
+    if devices := flags.flag_value(own, "--devices", "--device", "-d"):
+        result.arguments += ["--device", devices]
+        if devices.startswith("HTP"):
+            result.env[hexagon.DEVICES_VARIABLE] = devices
+        result.repairs.append(f"Took the devices {devices} from the options of run.py.")
+
+
+def _skip_unknown_wrapper(words: deque[str], result: Invocation) -> None:
+    """A llama.cpp program further on counts if its flags follow it."""
+    rest = list(words)
+    if flags.KNOWN.isdisjoint(rest):
+        return
+    for index, word in enumerate(rest[:-1]):
+        if is_llama_program(word) and flags.is_flag(rest[index + 1]):
+            result.repairs.append(f"Left out what came before {word}.")
+            result.program = word
+            for _ in range(index + 1):
+                words.popleft()
+            return
+
+
+def unwrap(argv: Sequence[str], env: Mapping[str, str]) -> Invocation:
+    result = Invocation(env=dict(env))
+    words = deque(argv)
+    while words and not words[0].startswith("-") and not result.program:
+        word = words.popleft()
+        name = program_name(word)
+        if variable := _ASSIGNMENT.fullmatch(word):
+            result.env[variable[1]] = variable[2]
+        elif name in _WRAPPERS:
+            _skip_wrapper(name, words)
+            result.repairs.append(f"Left out the wrapper {name}.")
+        elif name in ("docker", "podman") and words and words[0] in ("run", "create"):
+            words.popleft()
+            _skip_docker(words, result)
+        elif name in ("python", "python3") and words and program_name(words[0]) == "run.py":
+            continue
+        elif name == "run.py" and "--" in words:
+            _skip_snapdragon_runner(words, result)
+        elif name == "llama" and words and words[0] in _SUBCOMMANDS:
+            result.program = f"llama-{_SUBCOMMANDS[words.popleft()]}"
+        else:
+            result.program = word
+            if not is_llama_program(word):
+                _skip_unknown_wrapper(words, result)
+    result.arguments += words
+    return result

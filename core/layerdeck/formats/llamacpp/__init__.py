@@ -1,0 +1,1 @@
+"""llama.cpp's own flags, variables, dialects and logs."""

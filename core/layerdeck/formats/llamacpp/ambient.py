@@ -1,0 +1,36 @@
+"""Settings that llama.cpp's programs pick up by themselves."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from layerdeck.base.errors import InputError
+from layerdeck.base.files import read_text
+
+
+def _config_files(environ: Mapping[str, str]) -> list[Path]:
+    if sys.platform == "win32":
+        folders = [environ[name] for name in ("PROGRAMDATA", "APPDATA") if name in environ]
+    else:
+        folders = ["/etc", environ.get("XDG_CONFIG_HOME") or f"{environ.get('HOME', '')}/.config"]
+    return [Path(folder, "llama.cpp", "config.ini") for folder in folders]
+
+
+def _has_global_keys(text: str) -> bool:
+    """Only keys above the first section, or under [*] or [default], apply by themselves."""
+    parts = ["*", *re.split(r"(?m)^\[([^\]\n]*)\]", text)]
+    shared = (
+        body for name, body in zip(parts[::2], parts[1::2], strict=True) if name in ("*", "default")
+    )
+    return any(re.search(r"(?m)^(?!version\b)[\w-]+ *=", body) for body in shared)
+
+
+def ambient_settings(environ: Mapping[str, str]) -> Iterator[str]:
+    if variables := sorted(name for name in environ if name.startswith("LLAMA_ARG_")):
+        yield f"The environment ({', '.join(variables)})"
+    for path in _config_files(environ):
+        with suppress(InputError):
+            if _has_global_keys(read_text(path)):
+                yield str(path)

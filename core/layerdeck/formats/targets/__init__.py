@@ -1,0 +1,1 @@
+"""One module for each runner that a plan can be exported to, and their registry."""

@@ -1,0 +1,218 @@
+"""A Docker Compose service that runs llama.cpp's own server image."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path, PurePath, PureWindowsPath
+from typing import Any
+
+from layerdeck.base.errors import InputError
+from layerdeck.formats.commands.invocation import read_command
+from layerdeck.formats.llamacpp import flags
+from layerdeck.formats.llamacpp.arguments import plan_arguments, server_model_groups
+from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
+from layerdeck.formats.llamacpp.parse import LOOPBACK, Flags
+from layerdeck.formats.shells import split_posix
+from layerdeck.formats.targets import yaml_text
+from layerdeck.formats.targets.entries import candidates, entry_name
+from layerdeck.formats.targets.results import Candidate, Exported
+from layerdeck.formats.targets.yaml_text import as_list, as_mapping, as_variables
+from layerdeck.hardware import backends
+from layerdeck.plan.compile import compile_plan
+from layerdeck.plan.plan import Plan
+
+_IMAGE = "ghcr.io/ggml-org/llama.cpp:server"
+_PORT = "8080"  # where the image's health check looks
+_EVERY_INTERFACE = "0.0.0.0"  # the container's own; the host publishes on loopback
+_NVIDIA = {"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}
+_ACCESS: dict[backends.Backend, tuple[str, dict[str, object]]] = {
+    backends.CUDA: ("-cuda", {"deploy": {"resources": {"reservations": {"devices": [_NVIDIA]}}}}),
+    backends.ROCM: ("-rocm", {"devices": ["/dev/kfd", "/dev/dri"], "group_add": ["video"]}),
+    backends.VULKAN: ("-vulkan", {"devices": ["/dev/dri"]}),
+    backends.SYCL: ("-intel", {"devices": ["/dev/dri"]}),
+    backends.MUSA: ("-musa", {"runtime": "mthreads"}),
+    backends.OPENVINO: ("-openvino", {"devices": ["/dev/dri", "/dev/accel"]}),
+}
+_FOLDERS = {"-m": "/models", "--mmproj": "/projector", "-md": "/draft"}
+_SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf", re.S)
+_VARIABLE = re.compile(r"\$(?:\$|\{(\w+)(?:(:?[-?+])([^{}]*))?\}|(\w+))")
+
+
+def _literal(text: str) -> str:
+    if "\0" in text:
+        raise InputError("An argument can't hold a NUL character.")
+    return text.replace("$", "$$")
+
+
+def _mounts(path: str, folder: str) -> dict[str, str]:
+    """Host files by container path. A folder would expose its neighbours, and break links."""
+    kind = PureWindowsPath if PureWindowsPath(path).drive else PurePath
+    paths = [path if kind(path).root else str(Path(path).absolute())]
+    if shard := _SHARD.fullmatch(paths[0]):
+        numbers = range(1, max(int(shard[2]), 1) + 1)
+        paths = [f"{shard[1]}-{number:05}-of-{shard[2]}.gguf" for number in numbers]
+    return {f"{folder}/{kind(source).name}": source for source in paths}
+
+
+def _image_and_access(plan: Plan, losses: list[str]) -> dict[str, object]:
+    used = list(dict.fromkeys(device.backend for device in plan.listed))
+    chosen = next((backend for backend in used if backend in _ACCESS), None)
+    suffix, access = _ACCESS[chosen] if chosen else ("", {})
+    if missing := [backend.title for backend in used if backend is not chosen]:
+        losses.append(
+            f"The image {_IMAGE}{suffix} is built without {' and '.join(missing)}; "
+            "name one of your own, and give it access to the devices."
+        )
+    if chosen is backends.VULKAN:
+        losses.append("Vulkan gets /dev/dri, which serves AMD and Intel cards but not NVIDIA's.")
+    return {"image": _IMAGE + suffix, **access}
+
+
+def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
+    arguments, spec = plan_arguments(plan, dialect), compile_plan(plan)
+    losses, port = arguments.losses, flags.flag_value(plan.passthrough, "--port") or _PORT
+    if not re.fullmatch(r"[0-9]{1,5}", port):
+        raise InputError(f"--port takes a number, not {port!r}.")
+    mounts: dict[str, str] = {}
+    command: list[str] = []
+    for flag, *values in (*server_model_groups(plan), *arguments.groups):
+        if flag in _FOLDERS:
+            files = _mounts(values[0], _FOLDERS[flag])
+            mounts |= files
+            command += [flag, next(iter(files))]
+        elif flag != "--port":
+            command += [flag, *values]
+            if flag in plan.passthrough and any(map(os.path.exists, values)):
+                losses.append(f"The file of {flag} is not mounted in the container.")
+    service = _image_and_access(plan, losses)
+    if any(re.match(r"127\.|localhost:|\[::1\]", endpoint) for endpoint in spec.rpc):
+        service["network_mode"] = "host"  # or else the RPC servers are out of reach
+        command += ["--host", LOOPBACK, "--port", port]
+    else:
+        service["ports"] = [f"{LOOPBACK}:{port}:{_PORT}"]
+        command += ["--host", _EVERY_INTERFACE, "--port", _PORT]
+    if "mlock" in plan.settings.load_mode:
+        service["ulimits"] = {"memlock": -1}
+    if spec.env:
+        service["environment"] = {name: _literal(value) for name, value in spec.env}
+    service["volumes"] = [
+        {
+            "type": "bind",
+            "source": _literal(source),
+            "target": _literal(target),
+            "read_only": True,
+            "bind": {"create_host_path": False},
+        }
+        for target, source in mounts.items()
+    ]
+    service["command"] = [_literal(word) for word in command]
+    name = re.sub(r"[^a-z0-9]+", "-", entry_name(plan).lower()).strip("-") or "llama"
+    return Exported(yaml_text.dump({"services": {name: service}}), losses)
+
+
+def _interpolate(value: Any, repairs: list[str]) -> Any:
+    """Compose's variables, read as if none were set."""
+
+    def substitute(match: re.Match[str]) -> str:
+        if match[0] == "$$":
+            return "$"
+        if match[2] in ("-", ":-"):
+            repairs.append(f"Read {match[0]} as its default.")
+            return match[3]
+        if match[2] in ("+", ":+"):
+            return ""
+        repairs.append(f"Left {match[0]} as written: the file gives no value.")
+        return match[0]
+
+    if isinstance(value, dict):
+        return {key: _interpolate(item, repairs) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_interpolate(item, repairs) for item in value]
+    return _VARIABLE.sub(substitute, value) if isinstance(value, str) else value
+
+
+def _words(value: object, what: str) -> list[str]:
+    if isinstance(value, str):
+        try:
+            return shlex.split(re.sub(r"(?<=\s)\\\s", " ", value))
+        except ValueError:
+            raise InputError(f"A quote in its {what} is never closed.") from None
+    words = as_list(value, what)
+    if not all(isinstance(word, str) for word in words):
+        raise InputError(f"Each item of its {what} must be text.")
+    return words
+
+
+def _command(service: Mapping[str, Any], repairs: list[str]) -> list[str]:
+    words = [word for key in ("entrypoint", "command") for word in _words(service.get(key), key)]
+    if len(words) > 2 and re.fullmatch(r"(.*/)?(ba)?sh -l?e?c", " ".join(words[:2])):
+        return split_posix(words[2], repairs)
+    if words[:1] in (["--server"], ["-s"]) and ":full" in str(service.get("image")):
+        del words[0]
+    return words if words and not flags.is_flag(words[0]) else ["llama-server", *words]
+
+
+def _host_path(path: str, volumes: object, repairs: list[str]) -> str:
+    sources = {}
+    for volume in as_list(volumes, "volumes"):
+        if isinstance(volume, dict):
+            sources[str(volume.get("target")).rstrip("/")] = str(volume.get("source"))
+        elif short := re.fullmatch(r"((?:[A-Za-z]:)?[^:]+):(/[^:]*)(:[\w,]+)?", str(volume)):
+            sources[short[2].rstrip("/")] = short[1]
+    target = max((t for t in sources if f"{path}/".startswith(f"{t}/")), key=len, default=None)
+    if target is None:
+        return path
+    source = sources[target]
+    if re.fullmatch(r"\w[\w.-]+", source):
+        repairs.append(f"{path} is in the Docker volume {source}, so its place here is unknown.")
+        return path
+    if source.startswith("."):
+        repairs.append(f"{source} is relative to the folder of the Compose file.")
+    return source.rstrip("/") + path[len(target) :]
+
+
+def _read_service(written: Mapping[str, Any]) -> Flags:
+    repairs: list[str] = []
+    used = ("image", "entrypoint", "command", "environment", "volumes")
+    service = _interpolate({key: written.get(key) for key in used}, repairs)
+    words = _command(service, repairs)
+    published = as_list(written.get("ports"), "ports")
+    if published and all(LOOPBACK in str(port) for port in published):
+        words = [LOOPBACK if word == _EVERY_INTERFACE else word for word in words]
+    result = read_command(words, as_variables(service["environment"], "environment"))
+    groups = flags.group_flags(result.passthrough)  # the container's port means nothing outside
+    result.passthrough = tuple(word for group in groups if group[0] != "--port" for word in group)
+    result.model = _host_path(result.model, service["volumes"], repairs)
+    for setting in result.settings.keys() & {"projector", "draft_model"}:
+        result.settings[setting] = _host_path(result.settings[setting], service["volumes"], repairs)
+    if written.get("env_file"):
+        repairs.append("The service's env_file was not read, so its settings are missing.")
+    result.repairs = list(dict.fromkeys((*repairs, *result.repairs)))
+    return result
+
+
+def _runs_llama(service: object) -> bool:
+    if not isinstance(service, dict):
+        return False
+    said = str([service.get(key) for key in ("image", "entrypoint", "command", "environment")])
+    signs = r"llama[._-]?cpp:|llama-server|LLAMA_ARG_|\.gguf|gpu-layers"
+    return bool(re.search(rf"\b(?:{signs})|[ '](?:-ngl|-hf|--hf-repo)\b", said))
+
+
+def read(text: str) -> list[Candidate] | None:
+    if not yaml_text.has_key(text, "services", "image", "command", "entrypoint"):
+        return None
+    text = text.removeprefix("\ufeff")
+    if not re.match(r"""(?:[ \t]*(?:#.*|---)?\r?\n)*[ \t]*["']?[\w.-]+["']?:\s""", text):
+        return None  # a script or a log that mentions one of the words
+    config = as_mapping(yaml_text.load(text), "A Compose file")
+    # People also post one service, or the inside of one.
+    alone = config.keys() & {"image", "command", "entrypoint"}
+    services = as_mapping(
+        config.get("services", {"llama": config} if alone else config), "services"
+    )
+    names = [name for name, service in services.items() if _runs_llama(service)]
+    if not names and "services" not in config:
+        return None
+    return candidates(names, lambda name: _read_service(services[name]))

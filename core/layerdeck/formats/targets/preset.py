@@ -1,0 +1,189 @@
+"""The INI file of llama-server's router (--models-preset): one section for each model."""
+
+import re
+from collections.abc import Mapping
+
+from layerdeck.base.errors import InputError
+from layerdeck.formats.commands.invocation import read_command
+from layerdeck.formats.llamacpp import flags
+from layerdeck.formats.llamacpp.arguments import plan_arguments, server_model_groups
+from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
+from layerdeck.formats.llamacpp.parse import LOOPBACK, Flags, parse_flags
+from layerdeck.formats.targets import preset_keys
+from layerdeck.formats.targets.entries import candidates, entry_name
+from layerdeck.formats.targets.preset_keys import option_of
+from layerdeck.formats.targets.results import Candidate, Exported
+from layerdeck.plan.compile import compile_plan
+from layerdeck.plan.plan import Plan
+from layerdeck.plan.spec import join_rules
+
+_SHARED, _UNNAMED = "*", "default"
+_HEADER = re.compile(r"\[([^\]]*)\][ \t]*(?:[;#].*)?")
+_PAIR = re.compile(r"([A-Za-z_][\w.-]*)[ \t\xa0]*=([^;#]*)([;#].*)?", re.A)
+_RULE_FLAGS = ("--cpu-moe", "--n-cpu-ffn", "--n-cpu-moe", "--override-tensor")  # as applied
+_SET_BY_ROUTER = ("--port", "-a", "--alias", "--api-key", "--api-key-file")
+
+Section = dict[str, str]
+
+
+def _section(plan: Plan, dialect: Dialect) -> tuple[Section, list[str]]:
+    arguments = plan_arguments(plan, dialect)
+    losses, section, rule_words = arguments.losses, Section(), list[str]()
+    for flag, *values in (*server_model_groups(plan), *arguments.groups):
+        name = flags.LONG_NAME.get(flag, flag)
+        key = name.lstrip("-").replace("_", "-")
+        if name in _RULE_FLAGS:
+            rule_words += [flag, *values]
+        elif name in _SET_BY_ROUTER:
+            losses.append(f"{flag} was left out: it belongs on the router's own command line.")
+        elif len(values) > 1 or key in section or not re.fullmatch(r"[A-Za-z][\w.-]*", key, re.A):
+            losses.append(f"A preset holds one value for each flag, so a {flag} was left out.")
+        else:
+            section[key] = values[0] if values else "true"
+    # The router would apply n-cpu-moe before the pins, so it becomes the last rule.
+    if rule_words:
+        section["override-tensor"] = join_rules(parse_flags(rule_words).overrides)
+    for key, value in section.items():
+        if re.search(r"[;#\r\n\0]", value) or value != value.strip(" \t"):
+            raise InputError(
+                f"A preset has no escape for ; or #, line breaks or outer spaces, so {key} "
+                f"can't be {value!r}."
+            )
+    if env := compile_plan(plan).env:
+        variables = " ".join(f"{name}={value}" for name, value in env)
+        losses.append(f"A preset can't carry variables; start the router with {variables}.")
+    if not dialect.has("--models-preset"):
+        losses.append("This build has no --models-preset, so it can't read the file.")
+    return section, losses
+
+
+def _lines(name: str, section: Section) -> list[str]:
+    return [f"[{name}]", *(f"{key} = {value}" for key, value in section.items())]
+
+
+def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
+    section, losses = _section(plan, dialect)
+    head = f"; llama-server --models-preset THIS_FILE --host {LOOPBACK}"
+    return Exported("\n".join((head, *_lines(entry_name(plan), section), "")), losses)
+
+
+def _split_lines(text: str) -> list[str]:
+    return re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))
+
+
+def _is_content(line: str) -> bool:
+    return line.strip()[:1] not in ("", ";", "#")
+
+
+def _parse(text: str, repairs: list[str]) -> dict[str, Section]:
+    sections: dict[str, Section] = {}
+    name = _UNNAMED
+    for number, line in enumerate(_split_lines(text), 1):
+        if not _is_content(line):
+            continue
+        if line[0].isspace():
+            repairs.append("Removed indentation, for which llama.cpp refuses a whole preset.")
+        if header := _HEADER.fullmatch(line.strip()):
+            name = header[1].strip() or _UNNAMED
+            if name in sections:
+                repairs.append(f"[{name}] is given twice, and only the last counts.")
+            sections[name] = {}
+        elif pair := _PAIR.fullmatch(line.strip()):
+            key, value, comment = pair.groups("")
+            if key != preset_keys.respelled(key):
+                repairs.append("Put keys in lower case, the only one that llama.cpp reads.")
+                key = preset_keys.respelled(key)
+            if "\xa0" in line[: len(line) - len(line.partition("=")[2].lstrip())]:
+                repairs.append("Removed no-break spaces, which llama.cpp takes for text.")
+            if key in sections.get(name, ()):
+                repairs.append(f"{key} is given twice in [{name}], and only the last counts.")
+            if comment and value.strip() and not value[-1].isspace():
+                repairs.append(f"{key} in [{name}] ends at {comment[0]}, which starts a comment.")
+            if key != "version":
+                sections.setdefault(name, {})[key] = value.strip(" \t\xa0")
+        else:
+            raise InputError(f"Line {number} of the preset is neither [NAME] nor KEY = VALUE.")
+    return sections
+
+
+def _is_preset(text: str) -> bool:
+    lines = [line.strip() for line in _split_lines(text) if _is_content(line)]
+    keys = [pair[1] for line in lines if (pair := _PAIR.fullmatch(line))]
+    headers = [header[1] for line in lines if (header := _HEADER.fullmatch(line))]
+    known = [key for key in keys if preset_keys.is_modelled(preset_keys.respelled(key))]
+    if not known or "layer_count" in keys:  # the latter is a plan file
+        return False
+    if _HEADER.fullmatch(lines[0]) or (headers and lines[0].startswith("version")):
+        return True
+    # Without a header, lines such as LLAMA_ARG_MODEL=x belong to a shell.
+    return len(keys) + len(headers) == len(lines) and any(key.islower() for key in known)
+
+
+def _options(section: Mapping[str, str]) -> dict[str, tuple[str, str]]:
+    """Keys and values by option. Of two spellings, the router takes the one that sorts last."""
+    return {option_of(key): (key, section[key]) for key in sorted(section)}
+
+
+def _read_section(shared: Section, own: Section, file_repairs: list[str]) -> Flags:
+    repairs, words, env = list(file_repairs), ["llama-server"], {}
+    options = _options(shared) | _options(own)
+    rules_last = [*(o for o in options if o not in _RULE_FLAGS), *_RULE_FLAGS]
+    for key, written in (options[option] for option in rules_last if option in options):
+        value = written
+        if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'":
+            value = value[1:-1]
+            repairs.append(f"Removed the quotes of {key}, which a preset takes literally.")
+        if key in preset_keys.ROUTER_ONLY:
+            repairs.append(f"Dropped {key}, which only the router reads.")
+        elif option_of(key).startswith("-"):
+            words += preset_keys.words_of(key, value)
+        else:
+            env[key] = value
+    result = read_command(words, env)
+    result.repairs = list(dict.fromkeys((*repairs, *result.repairs)))
+    return result
+
+
+def read(text: str) -> list[Candidate] | None:
+    if not _is_preset(text):
+        return None
+    repairs: list[str] = []
+    sections = _parse(text, repairs)
+    shared = sections.pop(_SHARED, {})
+    names_model = {"--model", "--hf-repo"} & _options(sections.get(_UNNAMED, {})).keys()
+    if len(sections) > 1 and not names_model and sections.get(_UNNAMED):
+        del sections[_UNNAMED]
+        repairs.append("Keys above the first section apply to no model; [*] would share them.")
+    sections = sections or {_SHARED: {}}
+    return candidates(sections, lambda name: _read_section(shared, sections[name], repairs[:20]))
+
+
+def merge(existing: str, plan: Plan, dialect: Dialect = CURRENT) -> Exported:
+    """Add or replace this model's section. Every other line stays, as do its own comments."""
+    try:
+        sections = _parse(existing, [])
+    except InputError as error:
+        raise InputError(f"The file is not a router preset. {error}") from None
+    if any(sections.values()) and not _is_preset(existing):
+        raise InputError("The file is not a router preset: none of its keys is llama-server's.")
+    name, (section, losses) = entry_name(plan), _section(plan, dialect)
+    own = _options(section)
+    shared = [key for key in sections.get(_SHARED, ()) if option_of(key) not in own]
+    if altering := [key for key in shared if preset_keys.alters_plan(key)]:
+        losses.append(f"The file's [*] also sets {', '.join(altering)}, which may alter the plan.")
+    if lost := [key for key in sections.get(name, ()) if option_of(key) not in own]:
+        losses.append(f"[{name}] no longer sets {', '.join(lost)}.")
+    lines: list[str] = []
+    pending, inside = _lines(name, section), False
+    for line in _split_lines(existing.rstrip()) if existing.strip() else ():
+        if header := _HEADER.fullmatch(line.strip()):
+            inside = header[1].strip() == name
+        if not inside or not _is_content(line):
+            lines.append(line)
+            continue
+        if comment := re.search(r"[;#].*", line):
+            lines.append(comment[0])
+        lines += pending
+        pending = []
+    lines += ["", *pending] if lines and pending else pending
+    return Exported(("\r\n" if "\r\n" in existing else "\n").join((*lines, "")), losses)

@@ -1,0 +1,66 @@
+"""llama-server commands for shells, and as a JSON array."""
+
+import json
+import shlex
+from collections.abc import Iterable
+
+from layerdeck.formats.llamacpp.arguments import server_arguments
+from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
+from layerdeck.formats.shells import quoting
+from layerdeck.formats.targets.results import Exported
+from layerdeck.plan.compile import compile_plan
+from layerdeck.plan.plan import Plan
+
+
+def to_args(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
+    arguments = server_arguments(plan, dialect)
+    if env := compile_plan(plan).env:
+        variables = " ".join(f"{name}={value}" for name, value in env)
+        arguments.losses.append(f"Arguments can't carry variables; set {variables} yourself.")
+    return Exported(json.dumps(arguments.words) + "\n", arguments.losses)
+
+
+def posix_command(
+    plan: Plan, program: str, groups: Iterable[tuple[str, ...]], separator: str = " \\\n  "
+) -> str:
+    variables = [f"{name}={shlex.quote(value)}" for name, value in compile_plan(plan).env]
+    return separator.join((" ".join((*variables, shlex.quote(program))), *map(shlex.join, groups)))
+
+
+def to_bash(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
+    arguments = server_arguments(plan, dialect)
+    command = posix_command(plan, dialect.program("llama-server"), arguments.groups)
+    return Exported(f"{command}\n", arguments.losses)
+
+
+def to_powershell(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
+    arguments = server_arguments(plan, dialect)
+    program = dialect.program("llama-server")
+    text = quoting.powershell_script(compile_plan(plan).env, program, arguments.groups)
+    if quoting.needs_new_powershell(arguments.words):
+        text = f"#Requires -Version 7.3\n{text}"
+        arguments.losses.append(
+            "Before 7.3, PowerShell damages an argument that is empty, holds a double quote or "
+            "ends in a backslash, so this script asks for 7.3."
+        )
+    elif not text.isascii():
+        arguments.losses.append(
+            "Windows PowerShell 5.1 reads this script's letters only from a file saved as UTF-8 "
+            "with a byte order mark."
+        )
+    return Exported(f"{text}\n", arguments.losses)
+
+
+def to_cmd(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
+    arguments = server_arguments(plan, dialect)
+    program = dialect.program("llama-server")
+    text = quoting.batch_file(compile_plan(plan).env, program, arguments.groups)
+    return Exported(text, arguments.losses)
+
+
+def one_line(plan: Plan, windows: bool = False) -> str:
+    """For a terminal: bash's, or on Windows PowerShell's."""
+    groups = server_arguments(plan).groups
+    if windows:
+        return quoting.powershell_script(compile_plan(plan).env, "llama-server", groups, True)
+    return posix_command(plan, "llama-server", groups, " ")

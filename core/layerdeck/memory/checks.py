@@ -1,0 +1,178 @@
+"""The checks that run on every plan."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from layerdeck.base.units import GIB, format_ranges, format_size, plural
+from layerdeck.formats.llamacpp.ambient import ambient_settings
+from layerdeck.hardware.machine import CPU
+from layerdeck.memory.figures import Certainty, Figures
+from layerdeck.memory.notes import Note
+from layerdeck.memory.npu_checks import npu_notes
+from layerdeck.model.model import Tensor
+from layerdeck.model.roles import Role
+from layerdeck.plan.compile import compile_plan
+from layerdeck.plan.edits import change_settings, release_pins
+from layerdeck.plan.groups import describe, of_tensors
+from layerdeck.plan.placement import place, refused
+from layerdeck.plan.plan import Plan
+
+_READ_BY_EVERY_TOKEN = (Role.ATTENTION, Role.RECURRENT, Role.ROUTER, Role.SHARED_EXPERTS)
+_ORDER = {"error": 0, "warning": 1, "info": 2}
+
+
+def _capacity(figures: Figures) -> Iterator[Note]:
+    for name, usage in figures.usage.items():
+        if not usage.overflows:
+            continue
+        over, beyond = format_size(-usage.spare), usage.used - usage.device.capacity
+        if beyond <= 0:
+            reserve = format_size(usage.device.reserve)
+            yield Note("error", f"{name} is {over} over, inside its headroom of {reserve}.", "Fit")
+        elif name == CPU and beyond <= usage.mapped:
+            text = f"Host memory is {over} over, so mapped weights will page from disk, slowly."
+            yield Note("error", text, "Fit")
+        else:
+            counted = f", with {format_size(usage.shared)} for devices that share it"
+            label = "Host memory" if name == CPU else name
+            yield Note("error", f"{label} is {over} over{counted * bool(usage.shared)}.", "Fit")
+
+
+def _balance(figures: Figures) -> Iterator[Note]:
+    gpus = [usage for usage in figures.usage.values() if usage.device.kind == "gpu"]
+    full = [u for u in gpus if u.used and u.spare < 0.1 * u.device.capacity]
+    idle = [u for u in gpus if u.spare > max(0.4 * u.device.capacity, GIB)]
+    if full and idle and (figures.plan.cpu_experts or not figures.fits):
+        spare = format_size(idle[0].spare)
+        text = f"{full[0].device.name} is full while {idle[0].device.name} has {spare} unused."
+        yield Note("warning", text, "Fit")
+
+
+def _release(tensors: list[Tensor], plan: Plan) -> Plan:
+    return release_pins(plan, of_tensors(tensors))
+
+
+def _strays(figures: Figures) -> Iterator[Note]:
+    plan = figures.plan
+    devices = place(plan).devices
+    on_cpu, attention = [], []
+    for tensor in (plan.model.by_name[name] for name, _ in plan.pins):
+        device = devices[tensor.index]
+        if tensor.layer is None or device in (None, plan.homes[tensor.layer]):
+            continue
+        if device == CPU and tensor.role in _READ_BY_EVERY_TOKEN:
+            on_cpu.append(tensor)
+        if tensor.role in (Role.ATTENTION, Role.RECURRENT) and plan.settings.kv_offload:
+            attention.append(tensor)
+    if on_cpu:
+        roles = ", ".join(r.value.lower() for r in Role if any(t.role is r for t in on_cpu))
+        size = format_size(sum(tensor.nbytes for tensor in on_cpu))
+        text = (
+            f"Every token reads the {roles} left on the CPU ({size}); move experts there instead."
+        )
+        yield Note("warning", text, "Bring them back", partial(_release, on_cpu))
+    if attention:
+        layers = format_ranges(tensor.layer or 0 for tensor in attention)
+        text = f"Attention of layers {layers} is away from its KV cache, so tokens cross twice."
+        yield Note("warning", text, "Reunite them", partial(_release, attention))
+    cpu_layers = plan.homes[:-1].count(CPU)
+    if cpu_layers and any(plan.shares) and plan.model.is_moe:
+        text = f"The attention and router of {plural(cpu_layers, 'layer')} are on the CPU."
+        if plan.cpu_experts < plan.model.layer_count:
+            yield Note("warning", f"{text} Moving only experts there is usually faster.", "Fit")
+        else:
+            yield Note("info", f"{text} Every token reads them.", "Fit")
+
+
+def _types(figures: Figures) -> Iterator[Note]:
+    plan = figures.plan
+    devices = place(plan).devices
+    for device in plan.listed:
+        unable = [
+            plan.model.tensors[index] for index in sorted(refused(plan.model, device.backend))
+        ]
+        forced = [tensor for tensor in unable if devices[tensor.index] == device.name]
+        fallen = [
+            tensor
+            for tensor in unable
+            if tensor.role is not Role.EMBEDDINGS
+            and tensor.name not in plan.pinned
+            and plan.homes[-1 if tensor.layer is None else tensor.layer] == device.name
+            and not (tensor.is_expert and (tensor.layer or 0) < plan.cpu_experts)
+        ]
+        for tensors, outcome in ((forced, "are copied off it for every token"), (fallen, "")):
+            if not tensors:
+                continue
+            types = ", ".join(sorted({tensor.type.name for tensor in tensors}))
+            what = describe(plan.model, of_tensors(tensors))
+            size = format_size(sum(tensor.nbytes for tensor in tensors))
+            text = (
+                f"{device.name} can't run {types}: {what} ({size}) {outcome or 'fall to the CPU'}."
+            )
+            fix = ("Release the pins", partial(_release, tensors)) if outcome else ()
+            yield Note("warning", text, *fix)
+
+
+def _cache_types(figures: Figures) -> Iterator[Note]:
+    plan, settings = figures.plan, figures.plan.settings
+    k, v = settings.cache_k.upper(), settings.cache_v.upper()
+    plain = ("Use f16", partial(change_settings, cache_k="f16", cache_v="f16"))
+    holders = [d for d in plan.listed if d.name in plan.homes[:-1] and settings.kv_offload]
+    if unable := [d.name for d in holders if not {k, v} <= d.backend.cache_types]:
+        text = f"{', '.join(unable)} can't write a {k}/{v} KV cache, so the engine would abort."
+        yield Note("error", text, *plain)
+    elif settings.flash_attention == "off":
+        if "Q" in v:
+            automatic = partial(change_settings, flash_attention="auto")
+            yield Note(
+                "error", "A quantized V cache needs flash attention.", "Turn it on", automatic
+            )
+    elif unable := [d.name for d in holders if not d.backend.runs_attention(k, v)]:
+        forced = settings.flash_attention == "on" or "Q" in v
+        outcome = "attention runs on the CPU" if forced else "flash attention turns off"
+        text = f"{', '.join(unable)} has no flash attention for a {k}/{v} KV cache, so {outcome}."
+        yield Note("warning", text, *plain)
+    elif figures.certainty is Certainty.CONFIRMED and not figures.flash_attention:
+        text = "Flash attention turns off for this placement, which enlarges the compute buffer."
+        yield Note("warning", text)
+
+
+def _loading(figures: Figures) -> Iterator[Note]:
+    plan, host = figures.plan, figures.usage[CPU]
+    to_cpu = any(rule.buffer == CPU for rule in compile_plan(plan).overrides)
+    pins_host = any(device.pinned_buffer for device in plan.listed)
+    if plan.maps_weights and to_cpu and pins_host and host.fits and (plan.cpu_experts or plan.pins):
+        text = "With mmap, weights sent to the CPU aren't pinned, which slows prompt processing."
+        yield Note("info", text, "Load without mmap", partial(change_settings, load_mode="none"))
+    if plan.split_mode == "row" and not all(d.backend.splits_rows for d in plan.listed):
+        text = "This engine loads split mode row only on SYCL and Hexagon."
+        yield Note("error", text, "Split by layer", partial(replace, split_mode="layer"))
+    if plan.context > plan.model.trained_context * (
+        1 if plan.settings.unified else plan.settings.slots
+    ):
+        trained = f"{plan.model.trained_context:,}"
+        yield Note("info", f"The context is longer than the {trained} tokens it was trained on.")
+
+
+def ambient_notes() -> list[Note]:
+    """What llama-server would pick up on this computer, behind an exported command's back."""
+    return [
+        Note(
+            "warning", f"{origin} would alter a llama-server run here; Layerdeck doesn't apply it."
+        )
+        for origin in ambient_settings(os.environ)
+    ]
+
+
+def notes_for(figures: Figures) -> list[Note]:
+    """The gravest first."""
+    checks = (_capacity, _cache_types, _types, npu_notes, _strays, _balance, _loading)
+    notes = [note for check in checks for note in check(figures)]
+    if figures.problem:
+        missing = "weights only" if not figures.layer_context else "not confirmed"
+        one_type = partial(change_settings, cache_v=figures.plan.settings.cache_k)
+        fix = ("Give V the same type", one_type) if "different K" in figures.problem else ()
+        notes.insert(0, Note("error", f"{figures.problem} The figures are {missing}.", *fix))
+    return sorted(notes, key=lambda note: _ORDER[note.level])

@@ -1,0 +1,175 @@
+"""Measured speeds, kept between sessions. They calibrate the speed estimate."""
+
+import math
+import uuid
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import psutil
+
+from layerdeck.base.json_store import Store
+from layerdeck.model.model import Model
+from layerdeck.plan.file import plan_from_text
+from layerdeck.plan.plan import Plan
+from layerdeck.tune.speed.estimate import Calibration, TokenTime, calibrate
+
+# Every later release must read this file: add keys, but never rename or reinterpret one.
+store = Store("benchmarks", version=1)
+KEPT_REPLIES = 200
+_CALIBRATING_RUNS = 40  # the newest, since drivers and engines change
+_DAMAGED = (KeyError, TypeError, ValueError, OverflowError)
+
+
+class Rate(NamedTuple):
+    """Tokens a second over the repeats. The spread is their standard deviation."""
+
+    mean: float
+    spread: float
+
+    def __str__(self) -> str:
+        digits = int(self.mean < 1000)
+        return f"{self.mean:,.{digits}f} ± {self.spread:,.{digits}f}"
+
+
+@dataclass(frozen=True)
+class Result:
+    """One plan's speeds, or the error that it ended in."""
+
+    plan_text: str
+    model: str  # its fingerprint, which survives a move of the file
+    setup: str
+    runner: str = ""  # the path of a llama-server, or empty for the embedded engine
+    sweep: str = ""
+    value: int = 0  # of the swept setting
+    prompt_tokens: int = 0
+    tokens: int = 0
+    repeats: int = 0
+    prompt: Rate | None = None
+    generation: Rate | None = None
+    predicted: TokenTime | None = None
+    error: str = ""
+    date: datetime = field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
+    series: str = ""  # shared by the points of one sweep
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def plan(self, model: Model) -> Plan:
+        return plan_from_text(self.plan_text, "The kept benchmark", lambda _: model)[0]
+
+
+def setup_of(plan: Plan) -> str:
+    """What must be the same for one run to speak for another. Free memory is no part of it."""
+    threads = plan.settings.threads or psutil.cpu_count(logical=False) or 1
+    devices = [f"{d.name} ({d.description})" for d in plan.machine.all]
+    return ", ".join([*devices, f"{threads} threads"])
+
+
+_TEXTS = ("id", "series", "model", "setup", "runner", "sweep", "error")
+_COUNTS = ("value", "prompt_tokens", "tokens", "repeats")
+
+
+def to_record(result: Result) -> dict[str, Any]:
+    pairs = {name: getattr(result, name) for name in ("prompt", "generation", "predicted")}
+    return {
+        **{name: getattr(result, name) for name in (*_TEXTS, *_COUNTS)},
+        "date": result.date.isoformat(),
+        **{name: pair and pair._asdict() for name, pair in pairs.items()},
+        "plan": result.plan_text,
+    }
+
+
+def _number(value: Any) -> float:
+    if not math.isfinite(value) or value < 0:
+        raise ValueError(value)
+    return float(value)
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(value)
+    return value
+
+
+def _rate(record: Any) -> Rate | None:
+    return None if record is None else Rate(_number(record["mean"]), _number(record["spread"]))
+
+
+def _time(record: Any) -> TokenTime | None:
+    return None if record is None else TokenTime(_number(record["host"]), _number(record["rest"]))
+
+
+def _from_record(record: dict[str, Any]) -> Result | None:
+    try:
+        plain: dict[str, Any] = {name: _text(record.get(name, "")) for name in _TEXTS}
+        plain |= {name: int(_number(record.get(name, 0))) for name in _COUNTS}
+        result = Result(
+            _text(record["plan"]),
+            prompt=_rate(record.get("prompt")),
+            generation=_rate(record.get("generation")),
+            predicted=_time(record.get("predicted")),
+            date=datetime.fromisoformat(record["date"]).astimezone(UTC),
+            **plain,
+        )
+    except _DAMAGED:
+        return None
+    return result if result.id and (result.error or (result.prompt and result.generation)) else None
+
+
+def _records(key: str, model: Model) -> list[dict[str, Any]]:
+    kept = store.get(key, [])
+    return [r for r in kept if isinstance(r, dict) and r.get("model") == model.fingerprint]
+
+
+def results_for(model: Model) -> list[Result]:
+    """Oldest first. A damaged entry is skipped, and stays in the file."""
+    return [result for record in _records("results", model) if (result := _from_record(record))]
+
+
+def keep(result: Result) -> None:
+    with store.changing() as content:
+        content["results"] = [*store.get("results", []), to_record(result)]
+
+
+def delete(ids: Collection[str]) -> None:
+    doomed = list(ids)  # a damaged id may not be hashable
+    with store.changing() as content:
+        kept = store.get("results", [])
+        content["results"] = [
+            r for r in kept if not isinstance(r, dict) or r.get("id") not in doomed
+        ]
+
+
+def record_reply(plan: Plan, time: TokenTime, tokens_per_second: float, runner: str = "") -> None:
+    """Let a chat reply calibrate the estimate. Only the newest are kept."""
+    if not 0 < tokens_per_second < math.inf:
+        return
+    record = {
+        "model": plan.model.fingerprint,
+        "setup": setup_of(plan),
+        "runner": runner,
+        "predicted": time._asdict(),
+        "generation": Rate(tokens_per_second, 0.0)._asdict(),
+    }
+    with store.changing() as content:
+        content["replies"] = [*store.get("replies", []), record][-KEPT_REPLIES:]
+
+
+def _run(record: dict[str, Any]) -> tuple[TokenTime, float] | None:
+    try:
+        time, rate = _time(record["predicted"]), _rate(record["generation"])
+    except _DAMAGED:
+        return None
+    return (time, rate.mean) if time and rate else None
+
+
+def calibration_for(plan: Plan, runner: str = "") -> Calibration:
+    """From the runs of this model with the same devices, threads and runner."""
+    wanted = (setup_of(plan), runner)
+    runs = []
+    for key in ("results", "replies"):
+        alike = (
+            r for r in _records(key, plan.model) if (r.get("setup"), r.get("runner")) == wanted
+        )
+        runs += [run for record in alike if (run := _run(record))][-_CALIBRATING_RUNS:]
+    return calibrate(runs)

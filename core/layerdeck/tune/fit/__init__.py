@@ -1,0 +1,1 @@
+"""Fit: the search for the fastest placement that fits."""

@@ -1,0 +1,1 @@
+"""What both front ends do: open, import, export, run, benchmark and autosave."""

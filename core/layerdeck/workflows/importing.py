@@ -1,0 +1,67 @@
+"""Imported text on the machine and model that the user has at hand."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from layerdeck.base.errors import InputError
+from layerdeck.base.units import GIB, format_size
+from layerdeck.formats.llamacpp.parse import Flags
+from layerdeck.formats.targets.results import Candidate
+from layerdeck.hardware.machine import Device, Machine
+from layerdeck.library.sources import open_model
+from layerdeck.model import samples
+from layerdeck.model.model import Model
+
+_GUESSED_CAPACITY = 24 * GIB
+
+
+def is_remote(source: str) -> bool:
+    """Opening it would contact a host."""
+    return source.startswith(("hf:", "\\\\", "//")) or "://" in source
+
+
+def pick(candidates: Sequence[Candidate], choice: str | None) -> Candidate:
+    """The only candidate, or the one of this number or title."""
+    for number, candidate in enumerate(candidates, 1):
+        if choice in (str(number), candidate.title) or (choice is None and len(candidates) == 1):
+            return candidate
+    offered = "; ".join(f"{n} {candidate.title}" for n, candidate in enumerate(candidates[:20], 1))
+    raise InputError(f"The text can be read in several ways; choose with --pick: {offered}.")
+
+
+def local_model(flags: Flags) -> Model | None:
+    """The model that the text names, if it is on this computer."""
+    with suppress(InputError):
+        if flags.model and not is_remote(flags.model):
+            return open_model(flags.model)
+    return None
+
+
+def similar_sample(flags: Flags) -> Model | None:
+    """The built-in header of the same model, whatever its quant."""
+    for name in samples.skeleton_names():
+        family = re.split(r"(?i)-(?:MLA-)?(?:Q[0-9]|MXFP4)", name)[0]
+        if family.lower() in flags.model.lower():
+            return samples.open_sample(name)
+    return None
+
+
+def with_named_devices(machine: Machine, flags: Flags, remarks: list[str]) -> Machine:
+    """Add a virtual device for each that the text names and the machine lacks."""
+    names = [*(flags.placement.get("devices") or ()), *(rule.buffer for rule in flags.overrides)]
+    names = [name for name in names if name.upper() != "CPU"]
+    if not machine.devices and not names and not flags.rpc and flags.placement.get("n_gpu_layers"):
+        count = max(len(flags.placement.get("tensor_split", ())), 1)
+        names = [f"CUDA{index}" for index in range(count)]
+    for name in sorted(set(names)):
+        if machine.find(name) or name.upper().startswith("RPC"):
+            continue
+        device = Device(name, 0)
+        alike = [other.capacity for other in machine.devices if other.kind == device.kind]
+        capacity = alike[0] if alike else _GUESSED_CAPACITY if device.kind == "gpu" else 3 * GIB
+        machine = machine.with_device(Device(name, capacity))
+        remarks.append(
+            f"Added a virtual {device.name} of {format_size(capacity)}; set its size under Machine."
+        )
+    return machine

@@ -1,0 +1,40 @@
+"""How a model would do on a machine once fitted, for choosing between quants."""
+
+from typing import NamedTuple
+
+from layerdeck.base.units import format_size
+from layerdeck.hardware.machine import CPU, Machine
+from layerdeck.memory.sizer import Sizer
+from layerdeck.model.model import Model
+from layerdeck.plan.plan import Plan
+from layerdeck.tune.bench.records import calibration_for
+from layerdeck.tune.fit.placement import Check, best_placement
+from layerdeck.tune.speed.estimate import Speed, token_time
+from layerdeck.workflows.starting import starting_plan
+
+
+class Outlook(NamedTuple):
+    verdict: str
+    speed: Speed | None  # None where it doesn't fit
+
+
+def _where(plan: Plan) -> str:
+    layers, on_cpu = plan.model.layer_count, plan.homes[:-1].count(CPU)
+    if on_cpu == layers:
+        return "Fits on the CPU"
+    if on_cpu:
+        return f"Fits, {on_cpu} of {layers} layers on the CPU"
+    if plan.cpu_experts:
+        return f"Fits, experts of {plan.cpu_experts} of {layers} layers on the CPU"
+    return "Fits"
+
+
+def outlook(sizer: Sizer, model: Model, machine: Machine, check: Check = lambda: None) -> Outlook:
+    if model.obstacle:
+        return Outlook(model.obstacle, None)
+    figures = best_placement(sizer, starting_plan(model, machine), check)
+    if not figures.fits:
+        return Outlook(f"Doesn't fit: {format_size(figures.excess)} over", None)
+    plan = figures.plan
+    speed = calibration_for(plan, "").speed(token_time(plan, figures.layer_context))
+    return Outlook(_where(plan), speed)

@@ -1,0 +1,204 @@
+"""What all charts share: the look, a legend, exact values on hover, and saving."""
+
+import csv
+import html
+import io
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import QBuffer, QPointF, Qt
+from PySide6.QtGui import QColor, QCursor, QShowEvent
+from PySide6.QtWidgets import QFileDialog, QLabel, QMenu, QMessageBox, QToolTip, QWidget
+
+# isort: split
+import pyqtgraph as pg  # after PySide6, or it may pick another binding
+
+from layerdeck.base.errors import InputError
+from layerdeck.base.files import write_atomically
+from layerdeck.base.units import GIB
+from layerdeck_gui.common.theme import Theme, small_font
+from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, holding, row, tip
+
+_SMOOTH_POINTS = 130  # smoothing a long history costs time that a running model needs
+_STYLES = {
+    "solid": (Qt.PenStyle.SolidLine, "━"),
+    "dash": (Qt.PenStyle.DashLine, "╍"),
+    "dot": (Qt.PenStyle.DotLine, "┉"),
+    "points": (Qt.PenStyle.SolidLine, "●"),
+}
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    xs: Sequence[float]
+    ys: Sequence[float]  # bytes, on a chart in GiB
+    colour: QColor
+    style: str = "solid"
+
+
+def _cell(value: object) -> object:
+    """Spreadsheets run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@")) else value
+
+
+class Chart(QWidget):
+    """A subclass draws in `draw`, which runs only while the chart is on show."""
+
+    def __init__(self, theme: Theme, title: str, x_label: str, y_label: str = "GiB") -> None:
+        super().__init__()
+        self.theme = theme
+        self.x_label, self.y_label = x_label, y_label
+        self.series: list[Series] = []
+        self._curves: list[Any] = []
+        self._marks: list[Any] = []
+        self._stale = True
+        self.title, self.caption = Label(title, "strong"), ElidedLabel(tone="muted")
+        self.empty = Label(tone="muted", wrap=True)
+        self.empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.legend = QLabel(wordWrap=True, textFormat=Qt.TextFormat.RichText)
+        # Beside the legend, the axis's title costs the plot no height.
+        self._x_title = Label(tone="muted")
+        self._x_title.setFont(small_font())
+        self._x_title.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self._footer = holding(row((self.legend, 1), self._x_title))
+        self.plot = pg.PlotWidget(enableMenu=False)
+        unused = self.plot.getPlotItem().ctrlMenu  # made anyway, and owned by nobody
+        unused.setParent(self, unused.windowFlags())
+        self.plot.setAntialiasing(True)
+        self.plot.setAccessibleName(title)
+        self.plot.setMinimumSize(120, 60)
+        self.plot.setMouseEnabled(False, False)
+        self.plot.hideButtons()
+        self.plot.scene().sigMouseMoved.connect(self._hover)
+        save = Button("", look="icon", hint="Save this chart").with_icon(theme, "download")
+        menu = QMenu(save)
+        menu.addAction("Save as PNG…", lambda: self._ask_and_save("png"))
+        menu.addAction("Save as CSV…", lambda: self._ask_and_save("csv"))
+        save.setMenu(menu)
+        heading = row(self.title, (self.caption, 1), save)
+        self.setLayout(column(heading, (self.plot, 1), (self.empty, 1), self._footer, spacing=1))
+        self._restyle()
+        theme.changed.connect(self._restyle)
+
+    def draw(self) -> None:
+        raise NotImplementedError
+
+    def refresh(self) -> None:
+        self._stale = not self.isVisible()
+        if not self._stale:
+            self.draw()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        if self._stale:
+            self.refresh()
+
+    def _restyle(self) -> None:
+        self.plot.setBackground(self.theme["surface"])
+        for side in ("bottom", "left"):
+            axis = self.plot.getAxis(side)
+            axis.enableAutoSIPrefix(False)
+            axis.setPen(self.theme["border"])
+            axis.setTextPen(self.theme["muted"])
+            axis.setStyle(maxTickLevel=1, maxTextLevel=1, tickFont=small_font())
+        self.plot.getAxis("left").setLabel(self.y_label or None)
+        self._x_title.setText(f"{self.x_label} →")
+        self.refresh()
+
+    def show_nothing(self, hint: str) -> None:
+        """An empty hint brings the plot back."""
+        self.empty.setText(hint)
+        self.empty.setVisible(bool(hint))
+        self.plot.setVisible(not hint)
+        self._footer.setVisible(not hint)
+        if hint:
+            self.series = []
+            self.caption.setText("")
+
+    def show_legend(self, entries: Sequence[tuple[str, QColor, str]]) -> None:
+        words = (
+            f"<span style='color:{colour.name()}'>{mark}</span>&nbsp;"
+            + html.escape(name).replace(" ", "&nbsp;")
+            for name, colour, mark in entries
+        )
+        muted = self.theme["muted"].name()
+        self.legend.setText(f"<small style='color:{muted}'>{' &nbsp;'.join(words)}</small>")
+
+    def show_series(self, series: Sequence[Series]) -> None:
+        self.show_nothing("")
+        self.series = list(series)
+        while len(self._curves) > len(series):
+            self.plot.removeItem(self._curves.pop())
+        self._curves += [self.plot.plot() for _ in range(len(series) - len(self._curves))]
+        scale = GIB if self.y_label == "GiB" else 1
+        for curve, line in zip(self._curves, series, strict=True):
+            curve.setData(
+                list(line.xs),
+                [y / scale for y in line.ys],
+                pen=pg.mkPen(line.colour, width=2, style=_STYLES[line.style][0]),
+                symbol="o" if line.style == "points" else None,
+                symbolSize=7,
+                antialias=len(line.xs) < _SMOOTH_POINTS,
+                symbolBrush=line.colour,
+                symbolPen=None,
+            )
+        top = max((y for line in series for y in line.ys), default=0) / scale
+        self.plot.setYRange(0, top * 1.08 or 1, padding=0)
+        self.show_legend([(line.name, line.colour, _STYLES[line.style][1]) for line in series])
+
+    def show_marks(self, items: Sequence[Any]) -> None:
+        """Replace the lines, bars and shades that are no series."""
+        for item in self._marks:
+            self.plot.removeItem(item)
+        self._marks = list(items)
+        for item in items:
+            self.plot.addItem(item, ignoreBounds=True)
+
+    def upright(self, x: float, label: str, colour: str) -> Any:
+        pen = pg.mkPen(self.theme[colour], style=Qt.PenStyle.DashLine)
+        options = {"color": self.theme[colour], "position": 0.9}
+        return pg.InfiniteLine(x, pen=pen, label=label, labelOpts=options)
+
+    def describe(self, x: float, y: float) -> str:
+        """The exact values nearest to a point."""
+        lines = []
+        for line in (line for line in self.series if line.xs):
+            after = min(bisect_left(line.xs, x), len(line.xs) - 1)
+            at = min(max(after - 1, 0), after, key=lambda n: abs(line.xs[n] - x))
+            value = line.ys[at]
+            exact = (
+                f"{value:,.0f} bytes" if self.y_label == "GiB" else f"{value:.2f} {self.y_label}"
+            )
+            lines.append(f"{line.name} at {line.xs[at]:,.6g}: {exact}")
+        return "\n".join(lines)
+
+    def _hover(self, position: QPointF) -> None:
+        point = self.plot.getViewBox().mapSceneToView(position)
+        QToolTip.showText(QCursor.pos(), tip(self.describe(point.x(), point.y())), self.plot)
+
+    def rows(self) -> list[Sequence[object]]:
+        unit = "bytes" if self.y_label == "GiB" else self.y_label
+        points = [(s.name, x, y) for s in self.series for x, y in zip(s.xs, s.ys, strict=True)]
+        return [("series", self.x_label, unit), *points]
+
+    def save(self, path: Path) -> None:
+        if path.suffix.lower() == ".csv":
+            text = io.StringIO()
+            csv.writer(text).writerows([_cell(value) for value in line] for line in self.rows())
+            write_atomically(path, text.getvalue())
+        else:
+            image = QBuffer()
+            self.grab().save(image, "PNG")
+            write_atomically(path, bytes(image.data().data()))
+
+    def _ask_and_save(self, suffix: str) -> None:
+        suggested = f"{self.title.text().lower().replace(' ', '-')}.{suffix}"
+        name, _ = QFileDialog.getSaveFileName(self, "Save chart", suggested, f"*.{suffix}")
+        try:
+            if name:
+                self.save(Path(name if name.lower().endswith(suffix) else f"{name}.{suffix}"))
+        except InputError as error:
+            QMessageBox.warning(self, "Layerdeck", tip(str(error)))

@@ -1,0 +1,1 @@
+"""What surrounds the views: menus, header, banner, command line and start page."""

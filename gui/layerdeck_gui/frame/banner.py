@@ -1,0 +1,65 @@
+"""The floating strip where the window tells the user something, without stopping them."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from PySide6.QtCore import QEvent, QObject, Qt, QTimer
+from PySide6.QtWidgets import QLabel, QWidget
+
+from layerdeck_gui.common.theme import Theme
+from layerdeck_gui.common.widgets import Button, Card, Label, clear, restyle, row
+from layerdeck_gui.place.notes import LEVEL_ICONS
+
+Offer = tuple[str, Callable[[], object]]
+_LONGEST, _WIDTH, _LIFT, _INFO_MS = 700, 820, 52, 9000
+
+
+class Banner(Card):
+    def __init__(self, window: QWidget, theme: Theme) -> None:
+        super().__init__()
+        # It floats, since a strip in the layout would move the lanes under the mouse.
+        self.setParent(window)
+        self.setObjectName("banner")
+        window.installEventFilter(self)
+        self._window = window
+        self._fade = QTimer(self, singleShot=True, interval=_INFO_MS)
+        self._fade.timeout.connect(self.hide)
+        self._theme = theme
+        self._icon, self.label, self._offers = QLabel(), Label(wrap=True), row()
+        self.label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.label.setMinimumWidth(100)
+        close = Button("", self.hide, "icon", "Dismiss").with_icon(theme, "close")
+        self.setLayout(row(self._icon, (self.label, 1), self._offers, close, margin=8, spacing=8))
+        self.hide()
+
+    def say(self, level: str, text: str, offers: Sequence[Offer] = ()) -> None:
+        """An empty text takes the last message away."""
+        if not text and self.isHidden() and not self.label.text():
+            return
+        clear(self._offers)
+        self._icon.setPixmap(self._theme.icon(*LEVEL_ICONS[level]).pixmap(18, 18))
+        self.label.setText(text if len(text) < _LONGEST else text[:_LONGEST] + "…")
+        for label, action in offers:
+            self._offers.addWidget(Button(label, partial(self._take, action)))
+        restyle(self, "level", level)
+        self.setVisible(bool(text))
+        self._place()
+        self._fade.stop()
+        if level in ("info", "good") and not offers:
+            self._fade.start()
+
+    def _place(self) -> None:
+        width = min(_WIDTH, self._window.width() - 40)
+        height = max(self.heightForWidth(width), self.minimumSizeHint().height())
+        left, top = (self._window.width() - width) // 2, self._window.height() - height - _LIFT
+        self.setGeometry(left, top, width, height)
+        self.raise_()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Resize:
+            self._place()
+        return False
+
+    def _take(self, action: Callable[[], object]) -> None:
+        self.hide()
+        action()

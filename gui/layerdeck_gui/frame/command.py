@@ -1,0 +1,42 @@
+"""The llama-server command of the plan, always on show."""
+
+import sys
+
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QApplication, QWidget
+
+from layerdeck.base.errors import InputError
+from layerdeck.formats.targets.shell import one_line
+from layerdeck_gui.common.theme import Theme, fixed_font
+from layerdeck_gui.common.widgets import Button, line_edit, row
+from layerdeck_gui.state.document import Document
+
+
+class CommandBar(QWidget):
+    def __init__(self, document: Document, theme: Theme) -> None:
+        super().__init__()
+        self._document = document
+        self.line = line_edit("llama-server command")
+        self.line.setReadOnly(True)
+        self.line.setMaxLength(1 << 20)
+        self.line.setFont(fixed_font())
+        self.copy = Button("Copy", self.copy_command, hint="Copy the command (Ctrl+Shift+C)")
+        self.setLayout(row((self.line, 1), self.copy.with_icon(theme, "content-copy")))
+        self._reset = QTimer(self, singleShot=True, interval=1500)
+        self._reset.timeout.connect(lambda: self.copy.setText("Copy"))
+        document.plan_changed.connect(self._show_plan)
+
+    def _show_plan(self) -> None:
+        try:
+            text = one_line(self._document.plan, windows=sys.platform == "win32")
+        except InputError as error:
+            text = f"# {error}"
+        self.line.setText(text)
+        # Where it is too long, its end says more than the model's path.
+        too_long = self.line.fontMetrics().horizontalAdvance(text[:400]) > self.line.width()
+        self.line.setCursorPosition(len(text) if too_long else 0)
+
+    def copy_command(self) -> None:
+        QApplication.clipboard().setText(self.line.text())
+        self.copy.setText("Copied")
+        self._reset.start()

@@ -1,0 +1,135 @@
+"""The menu bar and its shortcuts."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from PySide6.QtGui import QAction, QActionGroup, QKeySequence
+from PySide6.QtWidgets import QMenu
+
+from layerdeck.base.version import VERSION
+from layerdeck.engine import PINNED_VERSION
+from layerdeck.model import samples
+from layerdeck.plan.edits import release_pins
+from layerdeck_gui.common.theme import MODES
+from layerdeck_gui.common.widgets import menu_text
+from layerdeck_gui.place.drag import fill_move_menu
+
+if TYPE_CHECKING:
+    from layerdeck_gui.window import Window
+
+
+class Menus:
+    def __init__(self, window: "Window") -> None:
+        self._window, self._document = window, window.document
+        self._need_a_plan: list[QAction] = []
+        bar = window.menuBar()
+        self._file(bar.addMenu("&File"))
+        self._edit(bar.addMenu("&Edit"))
+        machine = bar.addMenu("&Machine")
+        window.machines.attach(machine)
+        self._need_a_plan.append(machine.menuAction())
+        self._run(bar.addMenu("&Run"))
+        self._view(bar.addMenu("&View"))
+        about = f"Layerdeck {VERSION}, on llama-cpp-python {PINNED_VERSION}. MIT licence."
+        self._add(
+            bar.addMenu("&Help"), "&About", partial(window.banner.say, "info", about), always=True
+        )
+        self._document.plan_changed.connect(self._update)
+        self._update()
+
+    def _add(
+        self, menu: QMenu, text: str, action: Callable[[], object], *keys: str, always: bool = False
+    ) -> QAction:
+        made = menu.addAction(text)
+        made.setShortcuts([QKeySequence(key) for key in keys])
+        made.triggered.connect(lambda: action())
+        if not always:
+            self._need_a_plan.append(made)
+        return made
+
+    def _file(self, menu: QMenu) -> None:
+        window, files = self._window, self._window.files
+        self._add(menu, "&Open…", files.ask_and_open, "Ctrl+O", always=True)
+        self._add(menu, "Open from &Hugging Face…", window.downloading.browse, always=True)
+        recent = menu.addMenu("Open &recent or unsaved")
+        recent.aboutToShow.connect(partial(self._fill_recent, recent))
+        examples = menu.addMenu("Open a sa&mple")
+        for name in (samples.TINY, *samples.skeleton_names()):
+            self._add(examples, name, partial(files.open, samples.PREFIX + name), always=True)
+        self._add(menu, "Use another &quant…", files.ask_and_swap_model)
+        menu.addSeparator()
+        self._add(menu, "&Save the plan", files.save, "Ctrl+S")
+        self._add(menu, "Save the plan &as…", files.ask_and_save, "Ctrl+Shift+S")
+        self._add(
+            menu, "&Import a command or log…", window.exchange.import_text, "Ctrl+I", always=True
+        )
+        self._add(menu, "Import the clip&board", window.exchange.paste, "Ctrl+V", always=True)
+        self._add(menu, "&Export…", window.exchange.export, "Ctrl+E")
+        self._add(menu, "&Copy the command", window.workspace.command.copy_command, "Ctrl+Shift+C")
+        menu.addSeparator()
+        self._add(menu, "&Quit", window.close, "Ctrl+Q", always=True)
+
+    def _fill_recent(self, menu: QMenu) -> None:
+        menu.clear()
+        for text, action in self._window.files.earlier_work():
+            menu.addAction(menu_text(text), action)
+        if menu.isEmpty():
+            menu.addAction("Nothing yet").setEnabled(False)
+
+    def _edit(self, menu: QMenu) -> None:
+        document = self._document
+        self.undo = self._add(menu, "&Undo", partial(document.step, False), "Ctrl+Z")
+        self.redo = self._add(menu, "&Redo", partial(document.step, True), "Ctrl+Shift+Z", "Ctrl+Y")
+        menu.addSeparator()
+        self._add(menu, "&Fit", self._window.fitting.fit, "Ctrl+F")
+        goals = menu.addMenu("Fit for a &goal")
+        self._window.fitting.fill_menu(goals)
+        self._need_a_plan.append(goals.menuAction())
+        selection = menu.addMenu("&Selection")
+        selection.aboutToShow.connect(lambda: fill_move_menu(selection, document))
+        self._need_a_plan.append(selection.menuAction())
+        self._add(
+            menu, "Release all &pins", lambda: document.attempt(release_pins, "Release all pins")
+        )
+        for position in range(9):
+            shortcut = QAction(self._window, shortcut=QKeySequence(f"Ctrl+{position + 1}"))
+            shortcut.triggered.connect(lambda _=False, lane=position: self._move_to(lane))
+            self._window.addAction(shortcut)
+
+    def _move_to(self, lane: int) -> None:
+        document = self._document
+        if document.selection and lane < len(document.plan.machine.all):
+            document.move(document.selection, document.plan.machine.all[lane].name)
+
+    def _run(self, menu: QMenu) -> None:
+        running = self._window.running
+        self._add(menu, "&Run or unload", running.toggle, "Ctrl+R")
+        self._add(menu, "&Stop the reply", running.interrupt, "Ctrl+.")
+
+    def _view(self, menu: QMenu) -> None:
+        window = self._window
+        menu.addAction(window.sidebar.toggle)
+        menu.addSeparator()
+        for position, title in enumerate(window.workspace.pages, 1):
+            self._add(menu, title, partial(window.workspace.show_tab, title), f"Alt+{position}")
+        menu.addSeparator()
+        group = QActionGroup(menu)
+        for mode in MODES:
+            text = f"{mode.capitalize()} theme"
+            action = self._add(menu, text, partial(window.theme.set_mode, mode), always=True)
+            action.setCheckable(True)
+            action.setChecked(mode == window.theme.mode)
+            group.addAction(action)
+
+    def _update(self) -> None:
+        history = self._document.history
+        for action in self._need_a_plan:
+            if action not in (self.undo, self.redo):
+                action.setEnabled(history is not None)
+        for action, verb, label in (
+            (self.undo, "&Undo", history and history.undo_label),
+            (self.redo, "&Redo", history and history.redo_label),
+        ):
+            action.setEnabled(bool(label))
+            action.setText(f"{verb}: {menu_text(label[:60])}" if isinstance(label, str) else verb)

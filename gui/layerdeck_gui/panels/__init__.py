@@ -1,1 +1,0 @@
-"""The panels around the placement: header, settings, notes, command and start page."""

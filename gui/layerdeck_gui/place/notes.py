@@ -1,0 +1,72 @@
+"""Warnings about the plan, each with its fix."""
+
+from functools import partial
+
+from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtWidgets import QLabel, QWidget
+
+from layerdeck.memory.checks import ambient_notes, notes_for
+from layerdeck.memory.notes import Note
+from layerdeck_gui.common.theme import Theme
+from layerdeck_gui.common.widgets import Button, Card, Label, clear, column, holding, row, scrolling
+from layerdeck_gui.state.document import Document
+
+LEVEL_ICONS = {
+    "error": ("alert-circle", "error"),
+    "warning": ("alert", "warning"),
+    "info": ("information-outline", "muted"),
+    "good": ("check-circle", "good"),
+}
+_DELAY_MS = 80
+
+
+class NotesPanel(Card):
+    fit_requested = Signal()
+
+    def __init__(self, document: Document, theme: Theme) -> None:
+        super().__init__()
+        self._document, self._theme = document, theme
+        self._ambient = ambient_notes()
+        self.notes: list[Note] = []
+        self._shown: object = None
+        self._list = column(spacing=8)
+        self.setLayout(column(Label("Notes", "heading"), scrolling(holding(self._list)), margin=10))
+        # The gauges follow the mouse; rebuilding these widgets can wait until it pauses.
+        self._timer = QTimer(self, singleShot=True, interval=_DELAY_MS)
+        self._timer.timeout.connect(self._show_notes)
+        document.figures_changed.connect(self._timer.start)
+        theme.changed.connect(self._timer.start)
+
+    def _entry(self, level: str, text: str, *more: QWidget) -> None:
+        icon = QLabel()
+        icon.setPixmap(self._theme.icon(*LEVEL_ICONS[level]).pixmap(16, 16))
+        icon.setAlignment(Qt.AlignmentFlag.AlignTop)
+        icon.setAccessibleName(level)
+        label = Label(text, wrap=True)
+        label.setMinimumWidth(60)
+        self._list.addLayout(row(icon, (column(label, *more, spacing=1), 1)))
+
+    def _apply(self, label: str, position: int) -> None:
+        note = self.notes[position]
+        if note.fix:
+            self._document.attempt(note.fix, label)
+        else:
+            self.fit_requested.emit()
+
+    def _show_notes(self) -> None:
+        if not self._document.is_open:
+            return
+        figures = self._document.figures
+        self.notes = [*notes_for(figures), *self._ambient]
+        fits = figures.fits and self._document.confirmed
+        if self._shown == (self.notes, fits, self._theme.name):
+            return
+        self._shown = (self.notes, fits, self._theme.name)
+        clear(self._list)
+        if fits and not any(note.level == "error" for note in self.notes):
+            self._entry("good", "This plan fits.")
+        for position, note in enumerate(self.notes):
+            apply = partial(self._apply, note.fix_label, position)
+            fix = [Button(note.fix_label, apply, "link")] if note.fix_label else []
+            self._entry(note.level, note.text, *fix)
+        self._list.addStretch(1)

@@ -1,0 +1,198 @@
+"""The "Experts on CPU" slider: what it moves, and the lowest value that fits."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from PySide6.QtCore import QPointF, QRectF, Qt, Signal
+from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen
+from PySide6.QtWidgets import QCheckBox, QSlider, QWidget
+
+from layerdeck.base.units import format_size
+from layerdeck.memory.limits import lowest_fitting
+from layerdeck.plan.plan import Plan
+from layerdeck.tune.fit.balance import can_balance, slide
+from layerdeck_gui.common.tasks import Latest
+from layerdeck_gui.common.theme import Theme
+from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, row, tip
+from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.speeds import Speeds
+
+_RADIUS = 8
+_HINT = (
+    "Keeps the routed experts of the first N layers in host memory, as --n-cpu-moe N does. "
+    "Attention, routers, shared experts and the KV cache stay where they are."
+)
+
+
+class MarkedSlider(QSlider):
+    def __init__(self, theme: Theme) -> None:
+        super().__init__(Qt.Orientation.Horizontal)
+        self._theme = theme
+        self.mark: int | None = None
+        self.span: Callable[[], tuple[float, float]] = lambda: (_RADIUS, self.width() - _RADIUS)
+        self.setFixedHeight(28)
+        self.setPageStep(4)
+
+    def x_of(self, value: int) -> float:
+        left, right = self.span()
+        return left + (right - left) * value / max(self.maximum(), 1)
+
+    def _follow(self, event: QMouseEvent) -> None:
+        share = (event.position().x() - self.x_of(0)) / (
+            self.x_of(self.maximum() or 1) - self.x_of(0)
+        )
+        self.setValue(round(share * self.maximum()))
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        if event.button() == Qt.MouseButton.LeftButton:
+            self.setSliderDown(True)
+            self._follow(event)
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        if self.isSliderDown():
+            self._follow(event)
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        self.setSliderDown(False)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        theme, middle, at = self._theme, 11, self.x_of(self.value())
+        left, right = self.span()
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.setPen(Qt.PenStyle.NoPen)
+            for colour, end in ((theme["border"], right), (theme.nth(0), at)):
+                painter.setBrush(colour)
+                painter.drawRoundedRect(QRectF(left, middle - 3, end - left, 6), 3, 3)
+            if self.mark is not None and self.isEnabled():
+                x = self.x_of(self.mark)
+                painter.setBrush(theme["good"])
+                painter.drawPolygon([QPointF(x, 19), QPointF(x - 5, 27), QPointF(x + 5, 27)])
+            ring = "accent" if self.hasFocus() else "text" if self.isEnabled() else "border"
+            painter.setPen(QPen(theme[ring], 2))
+            painter.setBrush(theme["surface"])
+            painter.drawEllipse(QPointF(at, middle), _RADIUS - 1, _RADIUS - 1)
+
+
+class ExpertSlider(QWidget):
+    marked = Signal()
+
+    def __init__(self, document: Document, speeds: Speeds, theme: Theme) -> None:
+        super().__init__()
+        self._document, self._speeds = document, speeds
+        self._searching = Latest(document.tasks)
+        self._searched: object = None
+        self._gesture: object = None
+        self.slider = MarkedSlider(theme)
+        self.slider.setAccessibleName("Experts on CPU")
+        self.slider.setToolTip(tip(_HINT))
+        self.moves = ElidedLabel()
+        self.lowest = Button("", self._go_to_mark, "link", "Set the slider to this value")
+        self.speed = ElidedLabel(tone="muted", right=True)
+        self.even = QCheckBox("Keep devices even")
+        self.even.setChecked(True)
+        self.even.setToolTip(
+            tip("Re-cut the layer split as the slider moves, so that no device overflows first.")
+        )
+        self.even.toggled.connect(self._search_again)
+        heading = row(
+            Label("Experts on CPU", "strong"),
+            (self.moves, 1),
+            (self.speed, 1),
+            self.lowest,
+            spacing=10,
+        )
+        self.setLayout(column(heading, self.slider, spacing=0))
+        speeds.changed.connect(self._show_speed)
+        document.figures_changed.connect(self._show_speed)
+        self.slider.sliderPressed.connect(self._begin_sweep)
+        self.slider.valueChanged.connect(self._slide)
+        document.plan_changed.connect(self._show_plan)
+        document.settled.connect(self._search)
+
+    def plan_maker(self) -> Callable[[int], Plan]:
+        """The plan at any slider value. The function is safe on any thread."""
+        plan, known, even = self._document.plan, self._document.known, self.even.isChecked()
+        return lambda value: slide(plan, value, known, even)
+
+    def _show_speed(self) -> None:
+        speed = self._speeds.of(self._document.plan)
+        self.speed.setText(str(speed) if speed else "")
+
+    def _search_again(self) -> None:
+        self._searched = None
+        self._search()
+
+    def _begin_sweep(self) -> None:
+        self._gesture = object()
+
+    def _slide(self, value: int) -> None:
+        gesture = self._gesture if self.slider.isSliderDown() else None
+        self._document.edit(self.plan_maker()(value), f"Set experts on CPU to {value}", gesture)
+
+    def _go_to_mark(self) -> None:
+        if self.slider.mark is not None:
+            self._slide(self.slider.mark)
+
+    def _subject(self) -> tuple[Plan, int]:
+        """The plan without what the slider itself changes."""
+        plan = self._document.plan
+        shares = plan.shares
+        if self.even.isChecked() and can_balance(plan):
+            # The cut is the slider's too; only which devices have a share is not.
+            shares = tuple(min(share, 1) for share in shares)
+        return replace(plan, cpu_experts=0, pins=plan.hand_pins, shares=shares), sum(plan.shares)
+
+    def _show_plan(self) -> None:
+        plan, model = self._document.plan, self._document.plan.model
+        self.slider.blockSignals(True)
+        self.slider.setRange(0, model.layer_count)
+        self.slider.setValue(plan.cpu_experts)
+        self.slider.blockSignals(False)
+        self.slider.setEnabled(model.is_moe)
+        self.even.setVisible(model.is_moe and can_balance(plan))
+        if self._subject() != self._searched:
+            self._searched = None
+            self._searching.cancel()
+            self._show_mark(None, "")
+        elif self.slider.mark is not None:
+            self.lowest.setText(self._mark_text(self.slider.mark))
+        if not model.is_moe:
+            text = "A dense model has no experts; drag layers instead."
+            self.moves.say(text, "muted")
+            return
+        experts = [t for layer in model.layers[: plan.cpu_experts] for t in layer if t.is_expert]
+        size = sum(t.nbytes for t in experts if not t.unused and t.name not in plan.pinned)
+        pinned = ", without those pinned" * any(t.name in plan.pinned for t in experts)
+        count = f"{plan.cpu_experts} of {model.layer_count} layers"
+        self.moves.say(f"{count} · {format_size(size)} of experts{pinned}", "")
+
+    def _search(self) -> None:
+        document = self._document
+        if self._searched or not document.confirmed or not document.plan.model.is_moe:
+            return
+        self._searched, make, top = self._subject(), self.plan_maker(), self.slider.maximum()
+
+        def search(check: Callable[[], None]) -> int | None:
+            def at(value: int) -> Plan:
+                check()
+                return make(value)
+
+            return lowest_fitting(document.sizer, at, top)
+
+        self._searching.submit(search, self._found, lambda _: None)
+
+    def _mark_text(self, value: int) -> str:
+        """Fit's pins can make a plan fit below the mark, and moving the slider lets them go."""
+        alone = " without Fit's pins" if self._document.plan.fitted_pins else ""
+        return f"▲ fits from {value}{alone}"
+
+    def _found(self, value: int | None) -> None:
+        self._show_mark(value, "no value fits" if value is None else self._mark_text(value))
+        self.marked.emit()
+
+    def _show_mark(self, value: int | None, text: str) -> None:
+        self.slider.mark = value
+        self.slider.update()
+        self.lowest.setText(text)
+        self.lowest.setEnabled(value is not None)

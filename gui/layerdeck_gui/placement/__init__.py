@@ -1,1 +1,0 @@
-"""The slider, the layer map and the lanes."""

@@ -1,0 +1,1 @@
+"""The Run view: chat, live charts and the log."""

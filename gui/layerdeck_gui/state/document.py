@@ -1,0 +1,146 @@
+"""The open plan. Every edit comes through here, and every panel listens here."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from layerdeck.base.errors import InputError
+from layerdeck.hardware.machine import Machine
+from layerdeck.memory.figures import Certainty, Figures
+from layerdeck.memory.instant import estimate
+from layerdeck.memory.sizer import Sizer
+from layerdeck.plan import edits
+from layerdeck.plan.groups import Selection
+from layerdeck.plan.plan import Plan
+from layerdeck.plan.remap import with_machine
+from layerdeck.plan.undo import History
+from layerdeck_gui.common.tasks import Latest, Tasks
+
+_SETTLE_MS = 150
+
+
+class Document(QObject):
+    model_changed = Signal()
+    plan_changed = Signal()
+    figures_changed = Signal()
+    settled = Signal()  # the plan is confirmed and has stood still for a moment
+    selection_changed = Signal()
+    said = Signal(str, str)  # a level and a message
+
+    def __init__(self, tasks: Tasks) -> None:
+        super().__init__()
+        self.tasks = tasks
+        self.sizer = Sizer()
+        self.history: History | None = None
+        self.selection = Selection()
+        self.path: Path | None = None
+        self.saved: Plan | None = None
+        self.known: Figures | None = None  # the last that the engine confirmed
+        self.figures: Figures
+        self._confirming = Latest(tasks)
+        self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MS)
+        self._settle.timeout.connect(self.settled)
+
+    @property
+    def is_open(self) -> bool:
+        return self.history is not None
+
+    @property
+    def plan(self) -> Plan:
+        assert self.history
+        return self.history.plan
+
+    @property
+    def modified(self) -> bool:
+        return self.is_open and self.plan != self.saved
+
+    @property
+    def confirmed(self) -> bool:
+        return self.is_open and self.figures.certainty is Certainty.CONFIRMED
+
+    def open(self, plan: Plan, path: Path | None = None, unsaved: bool = False) -> None:
+        self.history, self.path, self.saved = History(plan), path, None if unsaved else plan
+        self.known = None
+        self._refresh(new_model=True)
+
+    def edit(self, plan: Plan, label: str, gesture: object = None) -> None:
+        """Edits with the same gesture, one after another, are one undo step."""
+        model = self.plan.model
+        if self.history and self.history.apply(plan, label, gesture):
+            self._refresh(new_model=plan.model != model)
+
+    def attempt(self, change: Callable[[Plan], Plan], label: str) -> bool:
+        """Make an edit that may be refused, and tell the user if it is."""
+        try:
+            self.edit(change(self.plan), label)
+        except InputError as error:
+            self.said.emit("error", str(error))
+            return False
+        return True
+
+    def change_settings(self, label: str, **changes: Any) -> bool:
+        return self.attempt(lambda plan: edits.change_settings(plan, **changes), label)
+
+    def move(self, selection: Selection, device: str) -> None:
+        try:
+            moved = edits.move(self.plan, selection, device)
+        except InputError as error:
+            self.said.emit("error", str(error))
+            return
+        self.edit(moved.plan, moved.label)
+        self.select(Selection())
+        self.said.emit("info", moved.remark)
+
+    def set_machine(self, machine: Machine, label: str) -> None:
+        plan, changes = with_machine(self.plan, machine)
+        self.edit(plan, label)
+        self.said.emit("info", " ".join(changes))
+
+    def step(self, forward: bool) -> None:
+        if self.history:
+            model = self.plan.model
+            (self.history.redo if forward else self.history.undo)()
+            self._refresh(new_model=self.plan.model != model)
+            self.said.emit("info", "")
+
+    def select(self, selection: Selection) -> None:
+        if selection != self.selection:
+            self.selection = selection
+            self.selection_changed.emit()
+
+    def resize(self) -> None:
+        """Size the same plan again, since the runner has changed."""
+        if self.is_open:
+            self._refresh(new_model=False)
+
+    def preview(self, plan: Plan) -> Figures:
+        return self.sizer.remembered(plan) or estimate(plan, self.known)
+
+    def _refresh(self, new_model: bool) -> None:
+        plan, known = self.plan, self.known
+        self.figures = self.preview(plan)
+        self._settle.stop()
+        if new_model:
+            self.selection = Selection()
+            self.model_changed.emit()
+        self.plan_changed.emit()
+        if self.confirmed:
+            self._confirming.cancel()
+            self._arrived(self.figures)
+        else:
+            self.figures_changed.emit()
+            self._confirming.submit(lambda _: self.sizer.best_effort(plan, known), self._arrived)
+
+    def _arrived(self, figures: Figures) -> None:
+        self.figures = replace(figures, plan=self.plan)
+        if self.confirmed:
+            self.known = figures
+        self.figures_changed.emit()
+        self._settle.start()
+
+    def close(self) -> None:
+        self._settle.stop()
+        self.sizer.close()

@@ -1,0 +1,157 @@
+"""The running model, as the window sees it: its state, log, samples and replies."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from enum import Enum, auto
+from functools import partial
+from typing import Any
+
+from PySide6.QtCore import QObject, Signal
+
+from layerdeck.engine.messages import Message
+from layerdeck.engine.runners.base import Runner
+from layerdeck.engine.runners.choose import make_runner
+from layerdeck.hardware.buffers import Buffer
+from layerdeck.memory.live import Monitor, Sample, SampleHistory
+from layerdeck.plan.plan import Plan
+from layerdeck_gui.common.tasks import Tasks
+
+_SAMPLE_SECONDS = 0.5
+
+
+class State(Enum):
+    IDLE = auto()
+    LOADING = auto()
+    READY = auto()
+    REPLYING = auto()
+
+
+class Running(QObject):
+    start_requested = Signal()
+    state_changed = Signal()
+    progressed = Signal(float)
+    logged = Signal(str)
+    sampled = Signal()
+    wrote = Signal(str)
+    replied = Signal(object)  # the Reply, or None if there was none
+    failed = Signal(str)
+
+    def __init__(self, tasks: Tasks) -> None:
+        super().__init__()
+        self._tasks = tasks
+        self.server: str | None = None  # the user's llama-server, if they run on it
+        self.runner: Runner | None = None
+        self.state = State.IDLE
+        self.plan: Plan | None = None  # of this run or the last, like the figures below
+        self.buffers: tuple[Buffer, ...] = ()
+        self.history = SampleHistory()
+        self._lines: deque[str] = deque()
+        self._stopped = threading.Event()
+
+    def make_runner(self, plan: Plan, on_log: Callable[[str], None]) -> Runner:
+        return make_runner(plan, on_log, self.server)
+
+    def runs(self, plan: Plan) -> bool:
+        return self.state in (State.READY, State.REPLYING) and self.plan == plan
+
+    def _enter(self, state: State) -> None:
+        self.state = state
+        self.state_changed.emit()
+
+    def _while_current(self, runner: Runner, action: Callable[..., object]) -> Callable[..., None]:
+        """News of a run that was stopped meanwhile is dropped."""
+
+        def deliver(*values: Any) -> None:
+            if runner is self.runner:
+                action(*values)
+
+        return deliver
+
+    def toggle(self) -> None:
+        if self.state is State.IDLE:
+            self.start_requested.emit()
+        else:
+            self.stop()
+
+    def start(self, plan: Plan) -> None:
+        self.stop()
+        runner = self.runner = self.make_runner(plan, self._lines.append)
+        self.plan, self.buffers, self.history = plan, (), SampleHistory()
+        self._stopped = threading.Event()
+        current = partial(self._while_current, runner)
+        self.progressed.emit(0.0)
+        self._enter(State.LOADING)
+        progress = partial(self._tasks.post, current(self.progressed.emit))
+        self._tasks.run(partial(runner.load, progress), current(self._loaded), current(self._fail))
+        watch = partial(self._watch, runner, self._stopped, current(self._take_sample))
+        threading.Thread(target=watch, daemon=True).start()
+
+    def _watch(
+        self, runner: Runner, stopped: threading.Event, deliver: Callable[..., None]
+    ) -> None:
+        monitor = Monitor(runner)
+        while not stopped.is_set():
+            try:
+                self._tasks.post(deliver, monitor.sample())
+            except Exception as error:
+                self._tasks.post(self._while_current(runner, self._fail), str(error))
+                return
+            stopped.wait(_SAMPLE_SECONDS if runner.loaded else _SAMPLE_SECONDS / 3)
+
+    def _collect(self) -> None:
+        if lines := [self._lines.popleft() for _ in range(len(self._lines))]:
+            self.logged.emit("\n".join(lines))
+        if self.runner:
+            self.buffers = self.runner.buffers
+
+    def _take_sample(self, sample: Sample) -> None:
+        self.history.add(sample)
+        self._collect()
+        self.sampled.emit()
+
+    def _loaded(self, _result: None) -> None:
+        self._collect()
+        self._enter(State.READY)
+
+    def _fail(self, message: str) -> None:
+        self.stop()
+        self.logged.emit(message)
+        self.failed.emit(message)
+
+    def ask(self, messages: list[Message], max_tokens: int, temperature: float) -> None:
+        runner = self.runner
+        if runner is None or self.state is not State.READY:
+            return
+        current = partial(self._while_current, runner)
+        on_text = partial(self._tasks.post, current(self.wrote.emit))
+        self._enter(State.REPLYING)
+        chat = partial(runner.chat, messages, max_tokens, temperature, on_text)
+        self._tasks.run(chat, current(self._answered), current(self._unanswered))
+
+    def _answered(self, reply: object) -> None:
+        self._enter(State.READY)
+        self.replied.emit(reply)
+
+    def _unanswered(self, message: str) -> None:
+        """If the runner has died, the next sample says so and ends the run."""
+        self._answered(None)
+        self.failed.emit(message)
+
+    def interrupt(self) -> None:
+        if self.runner and self.state is State.REPLYING:
+            self.runner.interrupt()
+
+    def stop(self, wait: bool = False) -> None:
+        self._collect()
+        runner, self.runner = self.runner, None
+        if runner is None:
+            return
+        self._stopped.set()
+        if wait:
+            runner.close()
+        else:
+            self._tasks.run(runner.close)  # giving back hundreds of GiB takes a while
+        if self.state is State.REPLYING:
+            self.replied.emit(None)
+        self._enter(State.IDLE)

@@ -1,0 +1,1 @@
+"""The Tune view: the speed estimate and benchmarks."""

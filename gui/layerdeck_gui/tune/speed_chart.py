@@ -1,0 +1,85 @@
+"""The speed estimate over the slider's whole range, with the part that doesn't fit shaded."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pyqtgraph as pg
+
+from layerdeck.base.units import runs
+from layerdeck.memory.instant import estimate
+from layerdeck.tune.speed.estimate import Speed, token_time
+from layerdeck_gui.common.chart import Chart, Series
+from layerdeck_gui.common.tasks import Latest
+from layerdeck_gui.common.theme import Theme
+from layerdeck_gui.place.slider import ExpertSlider
+from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.speeds import Speeds
+
+
+class Point(NamedTuple):
+    speed: Speed
+    fits: bool
+
+
+class SpeedChart(Chart):
+    def __init__(
+        self, document: Document, speeds: Speeds, slider: ExpertSlider, theme: Theme
+    ) -> None:
+        self._document, self._speeds, self._slider = document, speeds, slider
+        self._working = Latest(document.tasks)
+        self.points: list[Point] = []
+        super().__init__(theme, "Estimated speed", "experts on CPU", "tokens/s")
+        for signal in (document.settled, speeds.changed, slider.marked):
+            signal.connect(self.refresh)
+        document.plan_changed.connect(lambda: self._working.cancel())
+
+    def draw(self) -> None:
+        document, calibration = self._document, self._speeds.calibration
+        if document.is_open and not document.plan.model.is_moe:
+            self.show_nothing(
+                "A dense model has no slider to sweep; its estimate is above the map."
+            )
+        elif calibration is None or not document.confirmed:
+            self.show_nothing("" if self.series else "The estimate needs the engine's figures.")
+        else:
+            at, known, lowest = (
+                self._slider.plan_maker(),
+                document.figures,
+                self._slider.slider.mark,
+            )
+
+            def sweep(check: Callable[[], None]) -> list[Point]:
+                points = []
+                for value in range(known.plan.model.layer_count + 1):
+                    check()
+                    plan = at(value)
+                    figures = document.sizer.remembered(plan) or estimate(plan, known)
+                    speed = calibration.speed(token_time(plan, known.layer_context))
+                    points.append(Point(speed, figures.fits and value >= (lowest or 0)))
+                return points
+
+            self._working.submit(sweep, self._show_points)
+
+    def _show_points(self, points: list[Point]) -> None:
+        self.points, accent = points, self.theme["accent"]
+        xs = list(range(len(points)))
+        self.show_series(
+            [
+                Series(name, xs, [getattr(point.speed, name) for point in points], accent, style)
+                for name, style in (("high", "dot"), ("likely", "solid"), ("low", "dot"))
+            ]
+        )
+        # Speeds that no fitting plan reaches would flatten the part that matters.
+        if fitting := [point.speed.high for point in points if point.fits]:
+            self.plot.setYRange(0, min(max(fitting) * 2, points[0].speed.high * 1.08), padding=0)
+        shade = self.theme["error"]
+        shade.setAlpha(40)
+        marks = [
+            pg.LinearRegionItem(
+                (first - 0.5, last + 0.5), brush=shade, pen=pg.mkPen(None), movable=False
+            )
+            for first, last in runs(x for x in xs if not points[x].fits)
+        ]
+        self.show_marks([*marks, self.upright(self._document.plan.cpu_experts, "now", "text")])
+        basis = "calibrated by measured runs" if points[0].speed.calibrated else "from bandwidths"
+        self.caption.setText(f"{basis}; the shaded values don't fit")
