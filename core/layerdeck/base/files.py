@@ -1,7 +1,8 @@
 """Where Layerdeck keeps things, and how it reads and writes text without losing any."""
 
-import codecs
 import hashlib
+import json
+import logging
 import os
 import secrets
 import shutil
@@ -9,6 +10,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import platformdirs
@@ -17,13 +19,9 @@ from layerdeck.base.errors import InputError, os_reason
 from layerdeck.base.units import MIB
 
 MAX_TEXT_BYTES = 16 * MIB
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+
+# Beautiful Soup warns of lost characters whenever a text is empty, and loses none on our input.
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
 def data_dir() -> Path:
@@ -44,16 +42,15 @@ def decode_text(data: bytes, origin: str) -> str:
         raise InputError(
             f"{origin} is over {MAX_TEXT_BYTES // MIB} MiB, too large for a text file."
         )
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "")
-    if not encoding and data[:4].count(0) == 2:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        if encoding:
-            raise InputError(f"{origin} is not valid {encoding.upper()} text.") from None
-        text = data.decode("cp1252", errors="replace")
-    if "\0" in text:
+    from bs4 import UnicodeDammit  # slow to import, and many commands read no text
+
+    # The first candidate that fits is taken, and Latin-1 fits anything. That keeps statistical
+    # guessing out, which misreads short texts. The json module knows UTF-16 without a mark.
+    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252", "latin-1"])
+    text, marked = decoded.unicode_markup, decoded.detector.sniffed_encoding
+    if marked and marked != decoded.original_encoding:
+        raise InputError(f"{origin} is not valid {marked.upper()} text.")
+    if text is None or "\0" in text:
         raise InputError(f"{origin} is not a text file.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
@@ -89,8 +86,11 @@ def _replace(draft: Path, target: Path) -> None:
     draft.replace(target)
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
-    """Replace a file in one step, so that a crash or a full disk leaves the old one whole."""
+def write_atomically(path: Path, content: str | bytes, private: bool = False) -> None:
+    """Replace a file in one step, so that a crash or a full disk leaves the old one whole.
+
+    A private file is readable by its owner alone, from before its first byte is written.
+    """
     data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
     target = Path(os.path.realpath(path))  # a link stays a link
     draft = target.parent / f".layerdeck-{secrets.token_hex(6)}.tmp"
@@ -98,11 +98,11 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         if path.exists() and not path.is_file():  # a terminal or a pipe can't be replaced
             path.write_bytes(data)
             return
-        with draft.open("xb") as file:
+        with open(draft, "xb", opener=partial(os.open, mode=0o600 if private else 0o666)) as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
+        if target.exists() and not private:
             shutil.copymode(target, draft)
         _replace(draft, target)
     except OSError as error:
