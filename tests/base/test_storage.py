@@ -1,13 +1,11 @@
+import os
+import sys
+
 import pytest
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.files import decode_text, make_folder, write_atomically
+from layerdeck.base.files import make_folder, write_atomically
 from layerdeck.base.json_store import Store
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
-def test_text_is_read_as_editors_save_it(encoding):
-    assert decode_text("café\r\nau lait".encode(encoding), "x") == "café\nau lait"
 
 
 def test_replacing_a_file_leaves_no_draft(tmp_path):
@@ -18,19 +16,28 @@ def test_replacing_a_file_leaves_no_draft(tmp_path):
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+def test_a_private_file_is_never_open_to_others(tmp_path, monkeypatch):
+    path, modes = tmp_path / "plan.toml", []
+    monkeypatch.setattr(os, "fsync", lambda handle: modes.append(os.fstat(handle).st_mode & 0o777))
+    write_atomically(path, "secret", private=True)
+    assert modes == [path.stat().st_mode & 0o777] == [0o600]
+
+
 def test_failed_write_names_the_file(tmp_path):
     with pytest.raises(InputError, match=r"Can't write .*plan\.toml"):
         write_atomically(tmp_path / "absent" / "plan.toml", "text")
 
 
-def test_damaged_store_is_set_aside():
+@pytest.mark.parametrize("damaged", ["{ half", "[]", "{}", '{"version": "1"}'])
+def test_damaged_store_is_set_aside(damaged):
     store = Store("example")
     make_folder(store.path.parent)
-    store.path.write_text("{ half")
+    store.path.write_text(damaged)
     for item in "aba":
         store.remember("recent", item)
     assert store.texts("recent") == ["a", "b"]
-    assert store.path.with_suffix(".damaged").read_text() == "{ half"
+    assert store.path.with_suffix(".damaged").read_text() == damaged
 
 
 def test_newer_store_is_left_alone():

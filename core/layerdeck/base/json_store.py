@@ -22,12 +22,14 @@ class Store:
         """None if the file is damaged."""
         if not self.path.exists():
             return {}
+        from layerdeck.base.store_schema import ENVELOPE  # slow to import
+
         try:
-            content = json.loads(read_text(self.path))
+            content: dict[str, Any] = json.loads(read_text(self.path))
+            ENVELOPE.validate_python(content)
         except (ValueError, RecursionError):
             return None
-        valid = isinstance(content, dict) and isinstance(content.get("version"), int)
-        return content if valid else None
+        return content
 
     def get(self, key: str, default: Any) -> Any:
         """The stored value, if it has the type of the default."""

@@ -19,7 +19,6 @@ from layerdeck.tune.speed.estimate import Calibration, TokenTime, calibrate
 store = Store("benchmarks", version=1)
 KEPT_REPLIES = 200
 _CALIBRATING_RUNS = 40  # the newest, since drivers and engines change
-_DAMAGED = (KeyError, TypeError, ValueError, OverflowError)
 
 
 class Rate(NamedTuple):
@@ -79,41 +78,20 @@ def to_record(result: Result) -> dict[str, Any]:
     }
 
 
-def _number(value: Any) -> float:
-    if not math.isfinite(value) or value < 0:
-        raise ValueError(value)
-    return float(value)
-
-
-def _text(value: object) -> str:
-    if not isinstance(value, str):
-        raise TypeError(value)
-    return value
-
-
-def _rate(record: Any) -> Rate | None:
-    return None if record is None else Rate(_number(record["mean"]), _number(record["spread"]))
-
-
-def _time(record: Any) -> TokenTime | None:
-    return None if record is None else TokenTime(_number(record["host"]), _number(record["rest"]))
-
-
 def _from_record(record: dict[str, Any]) -> Result | None:
-    try:
-        plain: dict[str, Any] = {name: _text(record.get(name, "")) for name in _TEXTS}
-        plain |= {name: int(_number(record.get(name, 0))) for name in _COUNTS}
-        result = Result(
-            _text(record["plan"]),
-            prompt=_rate(record.get("prompt")),
-            generation=_rate(record.get("generation")),
-            predicted=_time(record.get("predicted")),
-            date=datetime.fromisoformat(record["date"]).astimezone(UTC),
-            **plain,
-        )
-    except _DAMAGED:
+    from layerdeck.tune.bench.schema import ResultEntry, read_entry  # slow to import
+
+    entry = read_entry(ResultEntry, record)
+    if entry is None:
         return None
-    return result if result.id and (result.error or (result.prompt and result.generation)) else None
+    return Result(
+        entry.plan,
+        prompt=Rate(**dict(entry.prompt)) if entry.prompt else None,
+        generation=Rate(**dict(entry.generation)) if entry.generation else None,
+        predicted=TokenTime(**dict(entry.predicted)) if entry.predicted else None,
+        date=entry.date,
+        **{name: getattr(entry, name) for name in (*_TEXTS, *_COUNTS)},
+    )
 
 
 def _records(key: str, model: Model) -> list[dict[str, Any]]:
@@ -156,11 +134,10 @@ def record_reply(plan: Plan, time: TokenTime, tokens_per_second: float, runner: 
 
 
 def _run(record: dict[str, Any]) -> tuple[TokenTime, float] | None:
-    try:
-        time, rate = _time(record["predicted"]), _rate(record["generation"])
-    except _DAMAGED:
-        return None
-    return (time, rate.mean) if time and rate else None
+    from layerdeck.tune.bench.schema import RunEntry, read_entry  # slow to import
+
+    entry = read_entry(RunEntry, record)
+    return (TokenTime(**dict(entry.predicted)), entry.generation.mean) if entry else None
 
 
 def calibration_for(plan: Plan, runner: str = "") -> Calibration:
