@@ -1,7 +1,11 @@
 """Plans, profiles and configs as people edit them, and as earlier releases wrote them."""
 
+import json
 import re
 import shutil
+import subprocess
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -15,7 +19,7 @@ from layerdeck.hardware.profiles import load_profile, save_profile
 from layerdeck.library.local.places import user_folders
 from layerdeck.library.sources import load_plan
 from layerdeck.plan.file import save_plan
-from layerdeck.tune.bench.records import results_for
+from layerdeck.tune.bench.records import delete, results_for, store
 
 # Users have files like these, so they are never edited or written again. The speeds are made up.
 VERSION_1 = Path(__file__).parent / "data" / "version-1"
@@ -80,6 +84,10 @@ EDITS = {
     "decimal comma": lambda text: text.replace("24064 MiB", "23,5 GiB").encode(),
     "32k": lambda text: text.replace("32768", "32k").encode(),
     "curly quotes": lambda text: text.replace('"CPU"', "“CPU”").encode(),
+    "dashes": lambda text: text.replace("cpu_experts", "cpu-experts").encode(),
+    "True": lambda text: text.replace("true", "True").encode(),
+    "no-break spaces": lambda text: text.replace(" = ", "\xa0= ").encode(),
+    "single table": lambda text: text.replace("[[pins]]", "[pins]").encode(),
     "code fence": lambda text: f"```toml\n{text}```\n".encode(),
 }
 
@@ -104,11 +112,74 @@ def test_a_mistake_gets_its_line(old, new, tmp_path):
         load_plan(path)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("slots = 8", "slots = -8", "line 17: slots: -8 can't be negative"),
+        ("slots = 8", "", "line 15: slots is missing"),
+        ("slots = 8", "stages = 8", "line 17: 'stages' is not a known key; did you mean slots"),
+        ("slots = 8", "slots = 80", "line 11: homes: they hold 95 stages of 25"),
+        ('"attn_q.weight"', '"attn_q.weight", 1', "line 22: tensors: 1 should be text in quotes"),
+        ('["attn_q.weight"]', '"a"', "line 22: tensors: 'a' should be a list"),
+        ('"CUDA1"\nlayers', '"CUDA7"\nlayers', "line 20: device: There is no device 'CUDA7'"),
+        ("micro_batch", "CONTEXT", "line 30: context is given twice"),
+        ("[settings]", "[[settings]]", "line 29: settings should be a table"),
+        ("GGML_CUDA_NO_PINNED", '"A B"', "line 35: env: 'A B' is not a valid"),
+        ("936.0", '"fast"', "line 53: bandwidth: 'fast' is not a number"),
+        (":50052", "", "line 64: endpoint: .* is not an RPC address"),
+    ],
+)
+def test_a_mistake_is_named_by_line_and_key(old, new, message, tmp_path):
+    path = tmp_path / "plan.toml"
+    path.write_text(PLAN.read_text().replace(old, new))
+    with pytest.raises(InputError, match=f"plan.toml, {message}"):
+        load_plan(path)
+
+
+def test_a_version_1_plan_is_saved_in_format_2(tmp_path):
+    path = tmp_path / "plan.toml"
+    path.write_text(PLAN.read_text().replace("[settings]", "[settings]\nslots = 2"))
+    plan = load_plan(path)
+    save_plan(plan, path)
+    saved = tomllib.loads(path.read_text())
+    assert (saved["version"], saved["settings"]["slots"]) == (2, 2)
+    assert saved["homes"] == [{"device": "CUDA0", "stages": 15}, {"device": "CUDA1", "stages": 8}]
+    assert load_plan(path) == plan
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"id": ""},
+        {"tokens": -1},
+        {"tokens": 10**400},
+        {"date": 7},
+        {"date": "0001-01-01T00:00+05:00"},
+        {"prompt": None},
+        {"generation": {"mean": "30", "spread": 0}},
+    ],
+)
+def test_a_damaged_result_is_skipped_and_stays_in_the_file(installed, damage):
+    model, content = load_plan(PLAN).model, json.loads(store.path.read_text())
+    content["results"][0] |= damage
+    content["results"][1] |= {"runner": "/b\udcffro/llama-server", "a later key": 1}
+    store.path.write_text(json.dumps(content))
+    (failed,) = results_for(model)
+    delete([failed.id])
+    assert json.loads(store.path.read_text())["results"] == content["results"][:1]
+
+
+def test_the_command_starts_without_the_libraries_that_read_documents():
+    script = "import sys, layerdeck.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"bs4", "pydantic", "pydantic_core"} & set(loaded)
+
+
 def test_newer_files_are_refused_and_left_alone(installed):
     plan, folder = load_plan(PLAN), data_dir()
     files = [folder / name for name in ("plan.toml", "profiles/Desk.toml", "preferences.json")]
-    for path in files:
-        path.write_text(re.sub(r'(version"?(:| =)) 1', r"\1 2", path.read_text(), count=1))
+    for path, newer in zip(files, (3, 2, 2), strict=True):
+        path.write_text(re.sub(r'(version"?(:| =)) 1', rf"\1 {newer}", path.read_text(), count=1))
     before = [path.read_bytes() for path in files]
     for attempt in (
         lambda: load_plan(files[0]),

@@ -1,20 +1,25 @@
-"""Reading the TOML files that people edit by hand, with errors that name the line."""
+"""Reading and writing the versioned TOML files that people edit by hand."""
 
-import difflib
 import re
 import tomllib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.files import read_text
-from layerdeck.base.units import parse_count, parse_size
+from layerdeck.base.values import FALSE_WORDS as FALSE_WORDS
+from layerdeck.base.values import TRUE_WORDS as TRUE_WORDS
+from layerdeck.base.values import as_count as as_count
+from layerdeck.base.values import as_number as as_number
+from layerdeck.base.values import as_size as as_size
+from layerdeck.base.values import as_text as as_text
+from layerdeck.base.values import parse_switch as parse_switch
 
-T = TypeVar("T")
-TRUE_WORDS = ("on", "enabled", "true", "1", "yes")
-FALSE_WORDS = ("off", "disabled", "false", "0", "no")
+KeyPath = tuple[str | int, ...]  # such as ("homes", 1, "device")
+_CODE_FENCE = re.compile(r"(?m)^```\w*[ \t]*$")
 _TYPOGRAPHIC_VALUE = re.compile(r"(?m)^([^=\n\"'#]+=[ \t]*)[“”„]([^\"\n“”]*)[“”]")
 _BARE_VALUE = re.compile(
     r"(?mi)^([\w \t-]+=[ \t]*)"
@@ -26,133 +31,75 @@ class NewerFormatError(InputError):
     """A later release wrote the file."""
 
 
-def parse_switch(value: object) -> bool:
-    word = str(value).strip().lower()
-    if word not in TRUE_WORDS + FALSE_WORDS:
-        raise InputError(f"{value!r} is neither on nor off.")
-    return word in TRUE_WORDS
-
-
-def as_text(value: object) -> str:
-    if not isinstance(value, str):
-        raise InputError(f"{value!r} should be text in quotes.")
-    return value
-
-
-def as_texts(value: object) -> tuple[str, ...]:
-    if not isinstance(value, list):
-        raise InputError(f"{value!r} should be a list in square brackets.")
-    return tuple(as_text(item) for item in value)
-
-
-def as_count(value: object) -> int:
-    count = parse_count(str(value))
-    if count < 0:
-        raise InputError(f"{value!r} can't be negative.")
-    return count
-
-
-def as_size(value: object) -> int:
-    return parse_size(str(value))
-
-
-def as_number(value: object) -> float:
-    if not re.fullmatch(r"[0-9]{1,15}([.,][0-9]+)?", str(value).strip()):
-        raise InputError(f"{value!r} is not a number of zero or more.")
-    return float(str(value).replace(",", "."))
-
-
-def _fold(key: str) -> str:
+def fold_key(key: str) -> str:
     return key.strip().lower().replace("-", "_")
 
 
-class Table:
-    """One table of a document. Keys ignore case; a key that nobody reads is an error."""
+@dataclass(frozen=True)
+class Document:
+    """A parsed file, which keeps its text so that a mistake can be given its line."""
 
-    def __init__(self, values: dict[str, Any], lines: list[str], origin: str, start: int) -> None:
-        self.raw = values
-        self._values = {_fold(key): value for key, value in values.items()}
-        self._lines, self._origin, self._start = lines, origin, start
+    origin: str
+    text: str
+    values: dict[str, Any]
 
-    def _line(self, key: str, skip: int = 0) -> int:
-        spelled = re.escape(key).replace("_", "[_-]")
-        pattern = re.compile(rf"\s*(\[+\s*([\w.]+\.)?)?[\"']?{spelled}[\"']?\s*[=\]]", re.I)
-        found = [n for n in range(self._start, len(self._lines)) if pattern.match(self._lines[n])]
-        return found[min(skip, len(found) - 1)] if found else self._start
+    @property
+    def version(self) -> int:
+        folded = {fold_key(key): value for key, value in self.values.items()}
+        with self.at("version"):
+            return as_count(folded["version"])
+
+    def mistake(self, path: KeyPath, message: str) -> InputError:
+        return InputError(f"{self.origin}, line {self._line(path)}: {message}")
 
     @contextmanager
-    def at(self, key: str) -> Iterator[None]:
-        """Give the errors raised inside the line of this key."""
+    def at(self, *path: str | int) -> Iterator[None]:
+        """Give the errors raised inside this key's name and line."""
         try:
             yield
         except InputError as error:
-            raise InputError(f"{self._origin}, line {self._line(key) + 1}: {error}") from None
+            raise self.mistake(path, f"{path[-1]}: {error}") from None
 
-    def allow(self, keys: Collection[str]) -> None:
-        seen: set[str] = set()
-        for key in map(_fold, self.raw):
-            with self.at(key):
-                if key in seen:
-                    raise InputError(f"{key} is given twice.")
-                if key not in keys:
-                    near = difflib.get_close_matches(key, list(keys), 1)
-                    hint = f"; did you mean {near[0]}?" if near else "."
-                    raise InputError(f"{key!r} is not a known key{hint}")
-            seen.add(key)
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._values
-
-    def need(self, key: str, convert: Callable[[Any], T]) -> T:
-        with self.at(key):
-            if key not in self._values:
-                raise InputError(f"{key} is missing.")
-            return convert(self._values[key])
-
-    def get(self, key: str, convert: Callable[[Any], T], default: T) -> T:
-        return self.need(key, convert) if key in self._values else default
-
-    def table(self, key: str) -> "Table":
-        return self._child(key, self._values.get(key, {}), 0)
-
-    def tables(self, key: str) -> list["Table"]:
-        items = self._values.get(key, [])
-        items = items if isinstance(items, list) else [items]
-        return [self._child(key, item, index) for index, item in enumerate(items)]
-
-    def _child(self, key: str, values: object, index: int) -> "Table":
-        if not isinstance(values, dict):
-            with self.at(key):
-                raise InputError(f"{key} should be a table, like [{key}].")
-        return Table(values, self._lines, self._origin, self._line(key, index))
+    def _line(self, path: KeyPath) -> int:
+        """The parser keeps no positions, so each key is looked for from its parent's line on."""
+        start = 0
+        starts: list[int] = []
+        for step in path:
+            if isinstance(step, str):
+                key = re.escape(step).replace("_", "[_-]")
+                pattern = re.compile(rf"""(?mi)^[ \t\[]*(\w+\.)?["']?{key}["']?[ \t]*[=.\]]""")
+                starts = [match.start() for match in pattern.finditer(self.text, start)]
+            index = step if isinstance(step, int) else 0
+            if index < len(starts):
+                start = starts[index]
+        return self.text.count("\n", 0, start) + 1
 
 
 def _load(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError:
-        # Curly quotes, `True` and an unquoted `32k` have only one possible meaning.
-        # A code fence from a chat is blanked, which keeps the line numbers.
-        text = re.sub(r"(?m)^```\w*[ \t]*$", "", text)
-        text = _TYPOGRAPHIC_VALUE.sub(r'\1"\2"', text.replace("\u00a0", " "))
+        # No TOML parser takes curly quotes, `True`, an unquoted `32k` or a chat's code fence,
+        # though each has only one meaning. Mending them moves no line.
+        text = _CODE_FENCE.sub("", text).replace("\u00a0", " ")
+        text = _TYPOGRAPHIC_VALUE.sub(r'\1"\2"', text)
         return tomllib.loads(_BARE_VALUE.sub(r'\1"\2"\3', text))
 
 
-def parse_document(text: str, origin: str, kind: str, version: int) -> Table:
+def parse_document(text: str, origin: str, kind: str, version: int) -> Document:
     """Parse a versioned document, refusing one that a later release wrote."""
     try:
-        root = Table(_load(text), text.split("\n"), origin, 0)
+        document = Document(origin, text, _load(text))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{origin} is not valid TOML: {error}.") from None
-    if "version" not in root:
+    if "version" not in map(fold_key, document.values):
         raise InputError(f"{origin} is not a Layerdeck {kind}: it has no version.")
-    found = root.need("version", as_count)
-    if not 1 <= found <= version:
+    if not 1 <= document.version <= version:
         raise NewerFormatError(
-            f"{origin} has {kind} format {found}, and this Layerdeck reads up to {version}; "
-            "a newer Layerdeck is needed to open it."
+            f"{origin} has {kind} format {document.version}, and this Layerdeck reads up to "
+            f"{version}; a newer Layerdeck is needed to open it."
         )
-    return root
+    return document
 
 
 def refuse_newer(path: Path, kind: str, version: int) -> None:

@@ -7,7 +7,7 @@ from layerdeck.base.errors import InputError, os_reason
 from layerdeck.base.files import data_dir, make_folder, read_text, write_atomically
 from layerdeck.base.toml_file import dump_document, parse_document, refuse_newer
 from layerdeck.hardware.machine import Machine
-from layerdeck.hardware.records import machine_record, read_machine
+from layerdeck.hardware.records import machine_record
 
 VERSION = 1
 
@@ -33,14 +33,16 @@ def profile_names() -> list[str]:
 
 def load_profile(name: str) -> Machine:
     """A saved profile by its name, in any case, or a profile file by its path."""
+    from layerdeck.base.schema import validate  # slow to import
+    from layerdeck.hardware.schema import ProfileFile, read_machine
+
     saved = _find(name)
     if saved is None and not name.lower().endswith(".toml"):
         known = ", ".join(profile_names()) or "none yet"
         raise InputError(f"There is no machine profile {name!r}; saved ones: {known}.")
     path = saved or Path(name)
-    root = parse_document(read_text(path), path.name, "profile", VERSION)
-    root.allow(("version", "machine"))
-    return read_machine(root.table("machine"))
+    document = parse_document(read_text(path), path.name, "profile", VERSION)
+    return read_machine(document, validate(document, ProfileFile).machine)
 
 
 def save_profile(machine: Machine) -> Path:

@@ -3,34 +3,27 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.files import write_atomically
-from layerdeck.base.toml_file import (
-    Table,
-    as_count,
-    as_text,
-    as_texts,
-    dump_document,
-    parse_document,
-    parse_switch,
-    refuse_newer,
-)
-from layerdeck.base.units import format_ranges, parse_ranges
-from layerdeck.hardware.machine import CPU
-from layerdeck.hardware.records import as_device_name, machine_record, read_machine
+from layerdeck.base.toml_file import Document, dump_document, parse_document, refuse_newer
+from layerdeck.base.units import format_ranges
+from layerdeck.hardware.machine import CPU, Machine
+from layerdeck.hardware.records import machine_record
 from layerdeck.model.model import Model
 from layerdeck.plan.plan import Pairs, Plan, pairs
 from layerdeck.plan.remap import place_on_model
-from layerdeck.plan.settings import DEFAULTS, NAMES, Settings, parse_setting
+from layerdeck.plan.settings import DEFAULTS, NAMES, Settings
 
-VERSION = 1
-_KEYS = (
-    *("version", "model", "layer_count", "cpu_experts", "split_mode", "pipelining", "flags"),
-    *("homes", "pins", "fitted_pins", "settings", "env", "machine"),
+if TYPE_CHECKING:
+    from layerdeck.plan.schema import PinTable, PlanFile
+
+VERSION = 2
+_HEADING = (
+    "# A Layerdeck plan. Each layer is a stage and the output is the last. The homes take\n"
+    "# their stages in order; the first ones, if any are left over, are the CPU's.\n"
 )
 
 
@@ -51,23 +44,27 @@ def _pin_records(plan: Plan, pins: Pairs) -> list[dict[str, Any]]:
     ]
 
 
-def plan_to_text(plan: Plan) -> str:
-    changed = {
-        name: getattr(plan.settings, name)
-        for name in NAMES
-        if name == "context" or getattr(plan.settings, name) != getattr(DEFAULTS, name)
-    }
+def _settings_record(settings: Settings) -> dict[str, Any]:
+    record = {}
+    for name in NAMES:
+        value = getattr(settings, name)
+        if name == "context" or value != getattr(DEFAULTS, name):
+            record[name] = list(value) if isinstance(value, tuple) else value
+    return record
+
+
+def _plan_record(plan: Plan) -> dict[str, Any]:
     homes = zip(plan.devices, plan.shares, strict=True)
     optional = {
         "flags": list(plan.passthrough),
-        "homes": [{"device": device, "slots": share} for device, share in homes],
+        "homes": [{"device": device, "stages": share} for device, share in homes],
         "pins": _pin_records(plan, plan.hand_pins),
         "fitted_pins": _pin_records(plan, plan.fitted_pins),
-        "settings": changed,
+        "settings": _settings_record(plan.settings),
         "env": dict(plan.env),
         "machine": machine_record(plan.machine),
     }
-    record = {
+    return {
         "version": VERSION,
         "model": plan.model.source,
         "layer_count": plan.model.layer_count,
@@ -76,72 +73,87 @@ def plan_to_text(plan: Plan) -> str:
         "pipelining": plan.pipelining,
         **{key: value for key, value in optional.items() if value},
     }
-    heading = (
-        "# A Layerdeck plan. Each layer has a slot and the output has the last. The homes take\n"
-        "# their slots in order; the first ones, if any are left over, are the CPU's.\n"
-    )
-    return heading + dump_document(record)
+
+
+def plan_to_text(plan: Plan) -> str:
+    return _HEADING + dump_document(_plan_record(plan))
+
+
+def holds_secret(plan: Plan) -> bool:
+    """Whether the plan's text must be kept from the computer's other users."""
+    return "api_key" in _settings_record(plan.settings)
 
 
 def save_plan(plan: Plan, path: str | Path) -> None:
     """Write the plan in one step. A file in a newer format is refused and left as it is."""
     refuse_newer(Path(path), "plan", VERSION)
-    write_atomically(Path(path), plan_to_text(plan))
+    write_atomically(Path(path), plan_to_text(plan), private=holds_secret(plan))
 
 
-def _read_settings(table: Table) -> Settings:
-    table.allow(NAMES)
-    values: dict[str, Any] = {
-        name: table.need(name, partial(parse_setting, name)) for name in NAMES if name in table
-    }
-    return Settings(**values)
-
-
-def _read_pins(root: Table, key: str, devices: list[str]) -> dict[str, str]:
+def _read_pins(tables: "list[PinTable]") -> dict[str, str]:
     pins: dict[str, str] = {}
-    for table in root.tables(key):
-        table.allow(("device", "layers", "tensors"))
-        device = table.need("device", as_device_name)
-        if device != CPU and device not in devices:
-            devices.append(device)
-        layers = table.get("layers", lambda value: parse_ranges(str(value)), list[int]())
-        for stem in table.need("tensors", as_texts):
-            pins |= dict.fromkeys([f"blk.{layer}.{stem}" for layer in layers] or [stem], device)
+    for table in tables:
+        for stem in table.tensors:
+            names = [f"blk.{layer}.{stem}" for layer in table.layers] or [stem]
+            pins |= dict.fromkeys(names, table.device)
     return pins
 
 
-def plan_from_text(
-    text: str, origin: str, open_model: Callable[[str], Model]
-) -> tuple[Plan, list[str]]:
-    """The plan, and what had to change if its model is no longer the same."""
-    root = parse_document(text, origin, "plan", VERSION)
-    root.allow(_KEYS)
-    machine = read_machine(root.table("machine"))
-    settings = _read_settings(root.table("settings"))
-    devices, shares = [], []
-    for table in root.tables("homes"):
-        table.allow(("device", "slots"))
-        devices.append(table.need("device", lambda name: machine[as_device_name(name)].name))
-        shares.append(table.need("slots", as_count))
-    fitted = _read_pins(root, "fitted_pins", devices)
-    pins = fitted | _read_pins(root, "pins", devices)
-    shares += [0] * (len(devices) - len(shares))
-    slider = root.get("cpu_experts", as_count, 0)
-    split_mode = root.get("split_mode", as_text, "layer").lower()
-    pipelining = root.get("pipelining", parse_switch, True)
-    flags: tuple[str, ...] = root.get("flags", as_texts, ())
-    env = pairs({name: str(value) for name, value in root.table("env").raw.items()})
+def _devices_in_use(document: Document, stored: "PlanFile", machine: Machine) -> list[str]:
+    """The homes, and after them the devices that hold only pins."""
+    devices = []
+    for index, home in enumerate(stored.homes):
+        with document.at("homes", index, "device"):
+            devices.append(machine[home.device].name)
+    for key, tables in (("fitted_pins", stored.fitted_pins), ("pins", stored.pins)):
+        for index, table in enumerate(tables):
+            if table.device != CPU and table.device not in devices:
+                with document.at(key, index, "device"):
+                    devices.append(machine[table.device].name)
+    return devices
 
-    model = open_model(root.need("model", as_text))
-    layer_count = root.get("layer_count", as_count, model.layer_count)
-    plan = Plan(model, machine, settings=settings, pipelining=pipelining, passthrough=flags)
-    with root.at("env"):
-        plan = replace(plan, env=env)
-    with root.at("split_mode"):
-        plan = replace(plan, split_mode=split_mode)
-    with root.at("homes"):
+
+def plan_from_text(
+    text: str,
+    origin: str,
+    open_model: Callable[[str], Model],
+    check_flags: Callable[[Plan], tuple[Plan, list[str]]] | None = None,
+) -> tuple[Plan, list[str]]:
+    """The plan, and what had to change if its model is no longer the same.
+
+    `check_flags` gets the finished plan, and returns the one to use with its remarks.
+    """
+    from layerdeck.hardware.schema import read_machine  # slow to import
+    from layerdeck.plan.schema import validate_plan
+
+    document = parse_document(text, origin, "plan", VERSION)
+    stored = validate_plan(document)
+    machine = read_machine(document, stored.machine)
+    with document.at("settings"):
+        settings = Settings(**dict(stored.settings))
+    devices = _devices_in_use(document, stored, machine)
+    shares = [home.stages for home in stored.homes]
+    shares += [0] * (len(devices) - len(shares))
+    fitted = _read_pins(stored.fitted_pins)
+    pins = fitted | _read_pins(stored.pins)
+
+    model = open_model(stored.model)
+    layer_count = model.layer_count if stored.layer_count is None else stored.layer_count
+    flags = tuple(stored.flags)
+    plan = Plan(model, machine, settings=settings, pipelining=stored.pipelining, passthrough=flags)
+    with document.at("env"):
+        plan = replace(plan, env=pairs(stored.env))
+    with document.at("split_mode"):
+        plan = replace(plan, split_mode=stored.split_mode)
+    with document.at("homes"):
         if sum(shares) > layer_count + 1:
-            raise InputError(f"the homes hold {sum(shares)} slots of {layer_count + 1}.")
+            raise InputError(f"they hold {sum(shares)} stages of {layer_count + 1}.")
         plan = replace(plan, devices=tuple(devices), shares=(0,) * len(devices))
-    plan, changes = place_on_model(plan, layer_count, shares, min(slider, layer_count), pins)
-    return replace(plan, fitted_pins=pairs(fitted)), changes
+    slider = min(stored.cpu_experts, layer_count)
+    plan, changes = place_on_model(plan, layer_count, shares, slider, pins)
+    plan = replace(plan, fitted_pins=pairs(fitted))
+    if check_flags:
+        with document.at("flags"):
+            plan, remarks = check_flags(plan)
+        changes += remarks
+    return plan, changes

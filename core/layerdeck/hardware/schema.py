@@ -1,0 +1,52 @@
+"""What a machine may hold in a plan file or a profile."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from layerdeck.base.errors import InputError
+from layerdeck.base.schema import Count, Number, Size, Switch, Table, Tables
+from layerdeck.base.toml_file import Document
+from layerdeck.hardware.backends import identify
+from layerdeck.hardware.machine import Device, Machine, Origin, check_endpoint, described
+
+DeviceName = Annotated[str, AfterValidator(lambda name: identify(name)[0])]
+
+
+def _as_origin(value: object) -> Origin:
+    choices = [origin.value for origin in Origin]
+    if str(value).lower() not in choices:
+        raise InputError(f"{value!r} is not one of {', '.join(choices)}.")
+    return Origin(str(value).lower())
+
+
+class DeviceTable(Table):
+    name: DeviceName
+    memory: Size
+    description: str = ""
+    origin: Annotated[Origin, BeforeValidator(_as_origin)] = Origin.VIRTUAL
+    headroom: Size | None = None
+    overhead: Size = 0
+    bandwidth: Number = 0.0
+    integrated: Switch = False
+    endpoint: Annotated[str, AfterValidator(check_endpoint)] = ""
+    remote_index: Count = 0
+
+    def device(self) -> Device:
+        values = dict(self)
+        return Device(capacity=values.pop("memory"), **values)
+
+
+class MachineTable(Table):
+    name: str = ""
+    devices: Tables[DeviceTable] = Field(default_factory=list)
+
+
+class ProfileFile(Table):
+    version: Count
+    machine: MachineTable = Field(default_factory=MachineTable)
+
+
+def read_machine(document: Document, table: MachineTable) -> Machine:
+    with document.at("machine", "devices"):
+        return described([entry.device() for entry in table.devices], table.name)
