@@ -3,6 +3,7 @@
 import threading
 import time
 from contextlib import suppress
+from functools import cache
 
 import psutil
 
@@ -12,14 +13,21 @@ from layerdeck.base.units import MIB
 from layerdeck.hardware.machine import CPU, Device, Machine, Origin
 
 GIGA = 1e9
-# The share of a maker's figure that matrix kernels reach.
-_DEVICE_EFFICIENCY, _HOST_EFFICIENCY = 0.7, 0.65
-_UNKNOWN_GPU = 500 * GIGA
-_UNKNOWN_GPU_OVER_HOST, _SHARED_OVER_HOST = 3.0, 1.4
+# Matrix kernels reach this share of the maker's figure.
+_DEVICE_EFFICIENCY = 0.7
+_HOST_EFFICIENCY = 0.65
+# A device with no stated figure is taken for a mid-range card, and well ahead of the host.
+_UNKNOWN_GPU_BANDWIDTH = 500 * GIGA
+_UNKNOWN_GPU_OVER_HOST = 3.0
+# A device in host memory reads the same memory as the CPU, but with more readers.
+_SHARED_OVER_HOST = 1.4
+
 _PROBE_BYTES = 512 * MIB
-_KEY, _WHEN_KEY = "host_bandwidth", "host_bandwidth_measured"
+_PROBE_REPEATS = 4
+_BANDWIDTH_KEY = "host_bandwidth"
+_MEASURED_AT_KEY = "host_bandwidth_measured"
 _KEPT_SECONDS = 7 * 24 * 3600
-_measured: list[float] = []
+_MOST_CREDIBLE_BANDWIDTH = 1e14
 
 
 def measure_host_bandwidth() -> float:
@@ -28,9 +36,9 @@ def measure_host_bandwidth() -> float:
 
     cores = psutil.cpu_count(logical=False) or 1
     size = min(_PROBE_BYTES, psutil.virtual_memory().available // 4)
-    arrays = [np.ones(size // cores // 8, dtype=np.int64) for _ in range(cores)]
+    arrays = [np.ones(size // cores // np.int64().itemsize, dtype=np.int64) for _ in range(cores)]
     fastest = float("inf")
-    for _ in range(4):
+    for _ in range(_PROBE_REPEATS):
         threads = [threading.Thread(target=array.max) for array in arrays]
         started = time.perf_counter()
         for thread in threads:
@@ -41,29 +49,36 @@ def measure_host_bandwidth() -> float:
     return size / fastest
 
 
+@cache
 def host_bandwidth() -> float:
-    """This computer's. It is measured again each week, so a busy moment doesn't stick."""
-    if not _measured:
-        stored: float = preferences.get(_KEY, 0.0)
-        age = time.time() - preferences.get(_WHEN_KEY, 0.0)
-        fresh = 0 < stored < 1e14 and 0 <= age < _KEPT_SECONDS
-        _measured.append(stored if fresh else measure_host_bandwidth())
-        if not fresh:
-            with suppress(InputError), preferences.changing() as content:
-                content |= {_KEY: _measured[0], _WHEN_KEY: time.time()}
-    return _measured[0]
+    """This computer's bandwidth. It is measured each week, so a busy moment's figure won't last."""
+    stored: float = preferences.get(_BANDWIDTH_KEY, 0.0)
+    age = time.time() - preferences.get(_MEASURED_AT_KEY, 0.0)
+    if 0 < stored < _MOST_CREDIBLE_BANDWIDTH and 0 <= age < _KEPT_SECONDS:
+        return stored
+    measured = measure_host_bandwidth()
+    # If the figure can't be saved, the only harm is that the next start measures it again.
+    with suppress(InputError), preferences.changing() as content:
+        content |= {_BANDWIDTH_KEY: measured, _MEASURED_AT_KEY: time.time()}
+    return measured
 
 
-def _of_device(device: Device, host: float) -> float:
+def _device_bandwidth(device: Device, host: float) -> float:
     stated = device.bandwidth * GIGA * _DEVICE_EFFICIENCY
+    if device.shares_host_memory and device.origin is not Origin.LOOPBACK:
+        return max(stated, _SHARED_OVER_HOST * host)
+    if stated != 0:
+        return stated
     if device.origin is Origin.LOOPBACK:
-        return stated or host
-    if device.shares_host_memory:
-        return max(stated, _SHARED_OVER_HOST * host)  # the same memory, with more readers
-    return stated or max(_UNKNOWN_GPU * _DEVICE_EFFICIENCY, _UNKNOWN_GPU_OVER_HOST * host)
+        return host  # A loopback server runs on the host's own cores.
+    return max(_UNKNOWN_GPU_BANDWIDTH * _DEVICE_EFFICIENCY, _UNKNOWN_GPU_OVER_HOST * host)
 
 
 def bandwidths(machine: Machine) -> dict[str, float]:
     """Bytes a second, by device. A CPU without a stated figure is taken to be this computer's."""
-    host = machine.cpu.bandwidth * GIGA * _HOST_EFFICIENCY or host_bandwidth()
-    return {CPU: host} | {device.name: _of_device(device, host) for device in machine.devices}
+    if machine.cpu.bandwidth != 0:
+        host = machine.cpu.bandwidth * GIGA * _HOST_EFFICIENCY
+    else:
+        host = host_bandwidth()
+    devices = {device.name: _device_bandwidth(device, host) for device in machine.devices}
+    return {CPU: host} | devices

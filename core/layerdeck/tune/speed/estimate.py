@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from layerdeck.hardware.machine import CPU, Device, Origin
-from layerdeck.model.model import Model
+from layerdeck.model.model import Model, Tensor
 from layerdeck.model.roles import Role
 from layerdeck.plan.placement import cache_homes, place
 from layerdeck.plan.plan import Plan
@@ -15,22 +15,35 @@ from layerdeck.tune.speed.bandwidth import GIGA, bandwidths
 
 LAYER_SECONDS = 60e-6  # kernel launches and small ops
 TYPICAL_TOKENS = 2048  # in the cache, while a reply is written
-_CROSSING_SECONDS, _NETWORK_CROSSING_SECONDS = 25e-6, 400e-6
-_BUS = 20 * GIGA  # PCIe 4.0 x16, as reached in practice
-# Prompt batches are bound by arithmetic, which goes with memory bandwidth on real hardware.
+_CROSSING_SECONDS = 25e-6
+_NETWORK_CROSSING_SECONDS = 400e-6
+_BUS_BANDWIDTH = 20 * GIGA  # PCIe 4.0 x16, as reached in practice
+# Prompts are bound by arithmetic. We know only a device's bandwidth, but on real hardware the two
+# go together: this is the operations it does in the time that it takes to read one byte.
 _OPERATIONS_PER_BYTE = {"cpu": 10, "gpu": 50, "npu": 30}
-_UNCALIBRATED_SPREAD, _CALIBRATED_SPREAD = 1.5, 1.15
+_OPERATIONS_PER_PARAMETER = 2  # a multiplication and an addition
+# The range shown is the likely speed divided and multiplied by the spread.
+_UNCALIBRATED_SPREAD = 1.5
+_CALIBRATED_SPREAD = 1.15
+_SHORTEST_TOKEN_SECONDS = 1e-9  # It keeps a speed finite.
+_DECIMAL_SHOWN_BELOW = 10  # tokens a second
+# Runs can tell the host's time from the rest only if they mix the two differently. The measure
+# of that goes from 0, for the same mix in every run, to 1.
+_LEAST_VARIETY = 1e-3
+
+
+def _bytes_read(model: Model, tensor: Tensor) -> float:
+    if tensor.unused or tensor.role is Role.EMBEDDINGS:
+        return 0.0  # A token reads one row of an embedding table, which is too little to count.
+    if tensor.is_expert:
+        return tensor.nbytes * model.active_share
+    return tensor.nbytes
 
 
 @lru_cache(8)
 def bytes_per_token(model: Model) -> tuple[float, ...]:
-    """What one token reads of each tensor. Of an embedding table that is one row."""
-    return tuple(
-        0.0
-        if tensor.unused or tensor.role is Role.EMBEDDINGS
-        else tensor.nbytes * (model.active_share if tensor.is_expert else 1)
-        for tensor in model.tensors
-    )
+    """What one token reads of each tensor."""
+    return tuple(_bytes_read(model, tensor) for tensor in model.tensors)
 
 
 def cache_share(plan: Plan) -> float:
@@ -40,10 +53,10 @@ def cache_share(plan: Plan) -> float:
 
 def crossing_seconds(device: Device) -> float:
     """What it costs a token to enter or leave a device."""
-    remote = device.origin is Origin.REMOTE and not device.endpoint.startswith(
-        ("127.", "localhost")
-    )
-    return _NETWORK_CROSSING_SECONDS if remote else _CROSSING_SECONDS
+    on_this_computer = device.endpoint.startswith(("127.", "localhost"))
+    if device.origin is Origin.REMOTE and not on_this_computer:
+        return _NETWORK_CROSSING_SECONDS
+    return _CROSSING_SECONDS
 
 
 def traffic(plan: Plan, layer_context: Sequence[int] = ()) -> dict[str, float]:
@@ -59,22 +72,30 @@ def traffic(plan: Plan, layer_context: Sequence[int] = ()) -> dict[str, float]:
     return read
 
 
-def _crossings(plan: Plan) -> float:
+def _all_crossings_seconds(plan: Plan) -> float:
     """A token changes device between homes, and goes there and back for what is held away."""
     placement = place(plan)
     cost = {device.name: crossing_seconds(device) for device in (plan.machine.cpu, *plan.listed)}
-    seconds, previous = 0.0, CPU
+    seconds = 0.0
+    previous = CPU  # A token starts on the CPU, where the input is.
     for stage, home in enumerate(plan.homes):
-        held: Collection[str | None] = {placement.output}
+        holders: Collection[str | None]
         if stage < plan.model.layer_count:
-            held = {placement.devices[tensor.index] for tensor in plan.model.layers[stage]}
-        for away in held:
-            if away and away != home:
-                seconds += 2 * max(cost[home], cost[away])
+            holders = {placement.devices[tensor.index] for tensor in plan.model.layers[stage]}
+        else:
+            holders = {placement.output}
+        for holder in holders:
+            if holder is not None and holder != home:
+                seconds += 2 * max(cost[home], cost[holder])
         if home != previous:
             seconds += max(cost[home], cost[previous])
         previous = home
     return seconds
+
+
+def _fixed_seconds(plan: Plan) -> float:
+    """What a pass through the model costs, however many bytes or tokens it handles."""
+    return LAYER_SECONDS * plan.model.used_layer_count + _all_crossings_seconds(plan)
 
 
 class TokenTime(NamedTuple):
@@ -91,29 +112,48 @@ class TokenTime(NamedTuple):
 def token_time(plan: Plan, layer_context: Sequence[int] = ()) -> TokenTime:
     speeds = bandwidths(plan.machine)
     seconds = {name: size / speeds[name] for name, size in traffic(plan, layer_context).items()}
-    fixed = LAYER_SECONDS * plan.model.used_layer_count + _crossings(plan)
-    return TokenTime(seconds.pop(CPU), sum(seconds.values()) + fixed)
+    host = seconds.pop(CPU)
+    return TokenTime(host, rest=sum(seconds.values()) + _fixed_seconds(plan))
+
+
+def _prompt_device(plan: Plan, holder: str) -> Device:
+    """The device that computes a prompt with the weights that `holder` has.
+
+    The engine hands the CPU's work to the first device that takes offloaded ops.
+    """
+    if holder == CPU and plan.settings.op_offload:
+        for device in plan.listed:
+            if device.backend.offloads != "never":
+                return device
+    return plan.machine[holder]
+
+
+def _layer_bytes_held(plan: Plan) -> Counter[str]:
+    held: Counter[str] = Counter()
+    for tensor, device in zip(plan.model.tensors, place(plan).devices, strict=True):
+        if device is not None and tensor.layer is not None:
+            held[device] += tensor.nbytes
+    return held
 
 
 def prompt_seconds(plan: Plan) -> float:
-    """Seconds for each token of a long prompt. It ranks plans, and is too rough to show."""
+    """Seconds for each token of a long prompt. It ranks plans, and is too rough to show.
+
+    A batch reads all of the layers' weights once, and its tokens share that time. The arithmetic
+    is done for each token.
+    """
     model, speeds = plan.model, bandwidths(plan.machine)
     batch = min(plan.settings.micro_batch, plan.settings.batch, plan.context)
-    helper = next((d for d in plan.listed if d.backend.offloads != "never"), None)
-    helper = helper if plan.settings.op_offload else None
-    held: Counter[str] = Counter()
-    for tensor, device in zip(model.tensors, place(plan).devices, strict=True):
-        if device and tensor.layer is not None:
-            held[device] += tensor.nbytes
-    operations_per_byte = 2 * model.parameters / max(model.nbytes, 1)
-    seconds = (LAYER_SECONDS * model.used_layer_count + _crossings(plan)) / batch
-    for name, read in traffic(plan).items():
-        worker = helper if name == CPU and helper else plan.machine[name]
-        copied = worker.name != name and not worker.shares_host_memory
-        seconds += held[name] / (_BUS if copied else speeds[worker.name]) / batch
-        seconds += (
-            read * operations_per_byte / (speeds[worker.name] * _OPERATIONS_PER_BYTE[worker.kind])
-        )
+    held = _layer_bytes_held(plan)
+    operations_per_weight_byte = _OPERATIONS_PER_PARAMETER * model.parameters / max(model.nbytes, 1)
+    seconds = _fixed_seconds(plan) / batch
+    for holder, read in traffic(plan).items():
+        worker = _prompt_device(plan, holder)
+        crosses_the_bus = worker.name != holder and not worker.shares_host_memory
+        bandwidth = _BUS_BANDWIDTH if crosses_the_bus else speeds[worker.name]
+        seconds += held[holder] / bandwidth / batch
+        operations_per_second = speeds[worker.name] * _OPERATIONS_PER_BYTE[worker.kind]
+        seconds += read * operations_per_weight_byte / operations_per_second
     return seconds
 
 
@@ -126,7 +166,7 @@ class Speed(NamedTuple):
     calibrated: bool
 
     def __str__(self) -> str:
-        digits = int(self.low < 10)
+        digits = 1 if self.low < _DECIMAL_SHOWN_BELOW else 0
         basis = "calibrated estimate" if self.calibrated else "estimate"
         return f"{self.low:.{digits}f}–{self.high:.{digits}f} tokens/s ({basis})"
 
@@ -140,24 +180,44 @@ class Calibration:
     runs: int = 0
 
     def speed(self, time: TokenTime) -> Speed:
-        likely = 1 / max(self.host * time.host + self.rest * time.rest, 1e-9)
-        spread = _CALIBRATED_SPREAD if self.runs else _UNCALIBRATED_SPREAD
-        return Speed(likely / spread, likely, likely * spread, bool(self.runs))
+        seconds = self.host * time.host + self.rest * time.rest
+        likely = 1 / max(seconds, _SHORTEST_TOKEN_SECONDS)
+        calibrated = self.runs > 0
+        spread = _CALIBRATED_SPREAD if calibrated else _UNCALIBRATED_SPREAD
+        return Speed(likely / spread, likely, likely * spread, calibrated)
+
+
+class _RelativeTime(NamedTuple):
+    """The two predicted parts of a token, each as a share of the time that was measured."""
+
+    host: float
+    rest: float
 
 
 def calibrate(runs: Iterable[tuple[TokenTime, float]]) -> Calibration:
-    """From (predicted time, measured tokens a second) pairs, by least squares of relative error."""
+    """From (predicted time, measured tokens a second) pairs, by least squares of relative error.
+
+    Perfect factors would make `host_factor * row.host + rest_factor * row.rest` 1 for every run.
+    """
     rows = [
-        (time.host * speed, time.rest * speed) for time, speed in runs if speed > 0 < time.total
+        _RelativeTime(time.host * speed, time.rest * speed)
+        for time, speed in runs
+        if speed > 0 and time.total > 0
     ]
     if not rows:
         return Calibration()
-    hh, hr, rr = (sum(row[i] * row[j] for row in rows) for i, j in ((0, 0), (0, 1), (1, 1)))
-    h, r = (sum(row[i] for row in rows) for i in (0, 1))
-    # Runs with nearly the same placement can't tell the two parts apart.
-    if (determinant := hh * rr - hr * hr) > 1e-3 * hh * rr:
-        host, rest = (h * rr - r * hr) / determinant, (r * hh - h * hr) / determinant
-        if host > 0 and rest > 0:
-            return Calibration(host, rest, len(rows))
-    both = (h + r) / (hh + 2 * hr + rr)
-    return Calibration(both, both, len(rows))
+    host_sum = sum(row.host for row in rows)
+    rest_sum = sum(row.rest for row in rows)
+    host_squares = sum(row.host * row.host for row in rows)
+    rest_squares = sum(row.rest * row.rest for row in rows)
+    products = sum(row.host * row.rest for row in rows)
+    # Cramer's rule solves the two normal equations.
+    determinant = host_squares * rest_squares - products * products
+    if determinant > _LEAST_VARIETY * host_squares * rest_squares:
+        host_factor = (host_sum * rest_squares - rest_sum * products) / determinant
+        rest_factor = (rest_sum * host_squares - host_sum * products) / determinant
+        if host_factor > 0 and rest_factor > 0:
+            return Calibration(host_factor, rest_factor, len(rows))
+    # The runs don't tell the two parts apart, so one factor scales both.
+    factor = (host_sum + rest_sum) / (host_squares + 2 * products + rest_squares)
+    return Calibration(factor, factor, len(rows))
