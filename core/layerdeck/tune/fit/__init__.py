@@ -1,1 +1,28 @@
-"""Fit: the search for the fastest placement that fits."""
+"""Fit: the search for the fastest placement that fits.
+
+Words used here:
+
+- A *stage* is a layer, or the output. Its *home* is the device that the layer split gives it.
+- A stage's *core* (attention, norms, router, KV cache) always goes to its home.
+- A *piece* can go to any device: one expert or FFN projection of a layer, a layer's shared
+  experts, or the output weights.
+- A *reserve* is what a device needs beside weights and cache, mostly its compute buffer.
+- A *packing* is a choice of homes with a device for each piece. Its *cost* is the predicted time
+  of a token, with a small penalty for each pin and a huge one for each byte that doesn't fit.
+
+From the top down:
+
+1. `goals.fit` chooses the settings to try and asks for the best placement at each. `changes`
+   describes the result and, if nothing fits, `ways_out` looks for settings that do.
+2. `placement.best_placement` alternates between searching and dry runs. Only the engine knows the
+   `reserves`, and they depend on the placement, so each dry run corrects them for the next search.
+3. `problem.Problem` turns the plan into numbers, so that the search needs no engine.
+4. `search.Search` chooses the `homes`. It tries every split of a small problem. For a large one
+   it takes a few guesses from `splits` and moves stages between devices while that helps.
+5. `packing.Packing` prices one choice of homes, by placing the pieces greedily.
+6. The best few packings are improved: `exchange` swaps pieces between two devices, and `margin`
+   places the most doubtful pieces again by branch and bound.
+7. `solution.to_plan` writes the winner as a plan: a layer split, a slider value and pins.
+
+`balance` is no part of the search. It cuts the layer split anew when the user moves the slider.
+"""

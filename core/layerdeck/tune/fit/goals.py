@@ -1,18 +1,18 @@
-"""Fit towards a goal, what it changed, and the ways out when nothing fits."""
+"""Fit towards a goal. The goal decides which settings may change beside the placement."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from layerdeck.base.errors import EngineError, InputError
-from layerdeck.base.units import format_ranges, format_size
+from layerdeck.base.errors import InputError
+from layerdeck.base.units import format_size
 from layerdeck.hardware.machine import CPU
 from layerdeck.memory.figures import Figures
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.edits import change_settings
-from layerdeck.plan.groups import describe, of_tensors
 from layerdeck.plan.plan import Plan
+from layerdeck.tune.fit.changes import describe_changes
+from layerdeck.tune.fit.context import CONTEXT_STEP, Attempt, longest_context
 from layerdeck.tune.fit.placement import Check, best_placement
+from layerdeck.tune.fit.ways_out import WayOut, find_ways_out
 from layerdeck.tune.speed.estimate import prompt_seconds
 
 GOALS = {
@@ -21,111 +21,54 @@ GOALS = {
     "context": "Longest context",
 }
 _MICRO_BATCHES = (512, 1024, 2048, 4096, 8192)
-_WORTHWHILE = 1.05  # a larger micro-batch costs generation speed, so it must win by this much
-_CONTEXT_STEP = 256
-Attempt = Callable[[Plan], Figures]
+# A larger micro-batch takes room from the weights and so slows generation. It must make prompts
+# this many times as fast to be worth that.
+_WORTHWHILE_SPEEDUP = 1.05
 
 
 @dataclass(frozen=True)
 class Fitted:
-    figures: Figures  # confirmed; of the nearest miss if nothing fits
+    figures: Figures  # They are confirmed. If nothing fits, they are those of the nearest miss.
     changes: tuple[str, ...]
-    ways_out: tuple[tuple[str, Plan], ...] = ()  # each is fitted and confirmed
+    ways_out: tuple[WayOut, ...] = ()  # Each has a plan that is fitted and confirmed.
 
     @property
     def shortfall(self) -> str:
-        over = [(name, usage) for name, usage in self.figures.usage.items() if usage.overflows]
-        parts = (
-            f"{'host memory' if n == CPU else n} is {format_size(-u.spare)} over" for n, u in over
-        )
-        return f"Nothing fits: at best, {' and '.join(parts)}." if over else ""
+        """A sentence that says what overflows, or an empty string if the plan fits."""
+        parts = []
+        for name, usage in self.figures.usage.items():
+            if usage.overflows:
+                memory = "host memory" if name == CPU else name
+                parts.append(f"{memory} is {format_size(-usage.spare)} over")
+        return f"Nothing fits: at best, {' and '.join(parts)}." if parts else ""
 
 
-def _longest(plan: Plan, top: int, attempt: Attempt) -> Figures | None:
-    """The longest context up to `top` at which the attempt fits, to within 2%."""
-    best, low, high, context = None, 0, top, top
-    while context > low:
-        figures = attempt(change_settings(plan, context=context))
-        best, low, high = (figures, context, high) if figures.fits else (best, low, context)
-        middle = (low + high) // 2 // _CONTEXT_STEP * _CONTEXT_STEP
-        context = middle if high - low > low // 50 else low
-    return best
-
-
-def _for_prompts(plan: Plan, attempt: Attempt) -> Figures:
-    best = None
+def _fit_for_prompts(plan: Plan, attempt: Attempt) -> Figures:
+    """Double the micro-batch for as long as it fits and prompts gain enough."""
     sizes = [size for size in _MICRO_BATCHES if size <= plan.context] or [plan.settings.micro_batch]
-    for size in sizes:
-        figures = attempt(change_settings(plan, micro_batch=size))
-        if best and not (
-            figures.fits and prompt_seconds(figures.plan) * _WORTHWHILE < prompt_seconds(best.plan)
-        ):
+    best = attempt(change_settings(plan, micro_batch=sizes[0]))
+    for size in sizes[1:]:
+        larger = attempt(change_settings(plan, micro_batch=size))
+        if not larger.fits:
             break
-        best = figures
-    assert best
+        if prompt_seconds(larger.plan) * _WORTHWHILE_SPEEDUP >= prompt_seconds(best.plan):
+            break
+        best = larger
     return best
 
 
-def _for_context(sizer: Sizer, plan: Plan, check: Check) -> Figures:
-    """Experts make room for the cache, but no more layers leave their devices than must."""
-    shortest = best_placement(sizer, change_settings(plan, context=_CONTEXT_STEP), check)
-    allowed = shortest.plan.homes.count(CPU)
-    top = plan.model.trained_context * (1 if plan.settings.unified else plan.settings.slots)
-    found = _longest(
-        plan, max(top, plan.context), lambda p: best_placement(sizer, p, check, allowed)
-    )
-    return found or shortest
+def _fit_for_context(sizer: Sizer, plan: Plan, check: Check) -> Figures:
+    """Experts make room for the cache, but the CPU gets no more stages than at a tiny context."""
+    shortest = best_placement(sizer, change_settings(plan, context=CONTEXT_STEP), check)
+    most_cpu_stages = shortest.plan.homes.count(CPU)
 
+    def attempt(candidate: Plan) -> Figures:
+        return best_placement(sizer, candidate, check, most_cpu_stages)
 
-def _ways_out(plan: Plan, missed: Figures, attempt: Attempt) -> Iterator[tuple[str, Plan]]:
-    if missed.excess > sum(buffer.context + buffer.compute for buffer in missed.buffers):
-        return  # the weights alone are too much
-    if shorter := _longest(plan, plan.context - _CONTEXT_STEP, attempt):
-        yield f"Context {shorter.plan.context:,}", shorter.plan
-    settings = plan.settings
-    flash = "auto" if settings.flash_attention == "off" else settings.flash_attention
-    caches = [
-        (
-            f"KV cache {kind}",
-            change_settings(plan, cache_k=kind, cache_v=kind, flash_attention=flash),
-        )
-        for kind in ("q8_0", "q4_0")
-        if kind != settings.cache_k
-    ]
-    batches = [
-        (f"Micro-batch {size}", change_settings(plan, micro_batch=size))
-        for size in (2048, 512, 256, 128)
-        if size < settings.micro_batch
-    ]
-    for options in (caches, batches):
-        for label, changed in options:
-            with suppress(InputError, EngineError):  # some models refuse a quantized cache
-                if (figures := attempt(changed)).fits:
-                    yield label, figures.plan
-                    break
-
-
-def _changes(before: Plan, after: Plan) -> Iterator[str]:
-    for label, old, new in (
-        ("Context", before.context, after.context),
-        ("Micro-batch", before.settings.micro_batch, after.settings.micro_batch),
-        ("Split mode", before.split_mode, after.split_mode),
-        ("Experts on CPU", before.cpu_experts, after.cpu_experts),
-    ):
-        if old != new:
-            yield f"{label}: {old} → {new}."
-    if before.homes != after.homes:
-        homes = after.homes[:-1]
-        ranges = (
-            f"{format_ranges(n for n, home in enumerate(homes) if home == name)} on {name}"
-            for name in dict.fromkeys(homes)
-        )
-        yield f"Layers {', '.join(ranges)}."
-    if set(before.hand_pins) - set(after.pins):
-        yield "Released the pins."
-    for name in (*after.devices, CPU) if after.pins != before.pins else ():
-        if tensors := [after.model.by_name[t] for t, device in after.fitted_pins if device == name]:
-            yield f"{describe(after.model, of_tensors(tensors))} on {name}."
+    useful_context = plan.model.trained_context
+    if not plan.settings.unified:
+        useful_context *= plan.settings.slots  # The server divides the context among its slots.
+    return longest_context(plan, max(useful_context, plan.context), attempt) or shortest
 
 
 def fit(
@@ -138,14 +81,16 @@ def fit(
     """Only the `context` goal changes the context, and only `prompt` the micro-batch."""
     if goal not in GOALS:
         raise InputError(f"The goal is one of {', '.join(GOALS)}, not {goal!r}.")
-    free = replace(plan, pins=()) if unpin else plan
+    start = replace(plan, pins=()) if unpin else plan
 
     def attempt(candidate: Plan) -> Figures:
         return best_placement(sizer, candidate, check)
 
     if goal == "context":
-        figures = _for_context(sizer, free, check)
+        figures = _fit_for_context(sizer, start, check)
+    elif goal == "prompt":
+        figures = _fit_for_prompts(start, attempt)
     else:
-        figures = _for_prompts(free, attempt) if goal == "prompt" else attempt(free)
-    ways_out = () if figures.fits else tuple(_ways_out(free, figures, attempt))
-    return Fitted(figures, tuple(_changes(plan, figures.plan)), ways_out)
+        figures = attempt(start)
+    ways_out = () if figures.fits else tuple(find_ways_out(start, figures, attempt))
+    return Fitted(figures, tuple(describe_changes(plan, figures.plan)), ways_out)

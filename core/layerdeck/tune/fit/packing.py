@@ -1,199 +1,181 @@
-"""Places the pieces of a problem, once the homes are chosen."""
+"""A device for each piece, once the homes are chosen, and what that placement costs."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
-from itertools import combinations, product
+from collections.abc import Container, Sequence
+from typing import NamedTuple
 
-from layerdeck.tune.fit.problem import Homes, Problem
+from layerdeck.tune.fit.homes import CPU_NUMBER, Homes, home_of_each_stage, spans
+from layerdeck.tune.fit.problem import Piece, Problem, Trip
+from layerdeck.tune.fit.reserves import ReserveKey, Reserves
 
-# What a device needs beside tensors: (device, is listed first, is the output's home) -> bytes.
-Reserve = Callable[[int, bool, bool], int]
-_OVERFLOW_SECONDS = 1e-3  # for each byte: no speed makes up for not fitting
-_PIN_SHARE = 5e-5  # of a token's time, for each piece that needs a pin: it keeps rules short
-_EXCHANGED = 3
-_MOST_BUNDLES = 120
-_MOST_ROUNDS = 40
-Bundle = tuple[tuple[int, ...], int, int, float]  # pieces, bytes here, bytes there, read
+# This is so high that no gain in speed makes up for not fitting.
+OVERFLOW_SECONDS_PER_BYTE = 1e-3
+# Costs that are closer than this differ only by rounding.
+ROUNDING_SECONDS = 1e-12
+# Each pin adds this share to the cost, so that of two equally fast plans the shorter rules win.
+_PIN_PENALTY = 5e-5
+
+
+class Timing(NamedTuple):
+    """A token's time, and the trips that it has been charged for."""
+
+    seconds: float
+    trips: frozenset[Trip]
 
 
 class Packing:
-    def __init__(self, problem: Problem, homes: Homes, reserve: Reserve) -> None:
-        self.problem, self.homes = problem, homes
-        self.targets = [0] * len(problem.pieces)
-        self.used = list(problem.fixed)
-        self.home_of: list[int] = []
+    """A new packing holds only the cores and the fixed tensors. `fill` adds the pieces."""
+
+    def __init__(self, problem: Problem, homes: Homes, reserves: Reserves) -> None:
+        self.problem = problem
+        self.homes = homes
+        self.order = [share.device for share in homes]
+        self.home_of = home_of_each_stage(homes, problem.stage_count)
+        self.targets = [CPU_NUMBER] * len(problem.pieces)  # the device of each piece
+        self.cost = 0.0
+        self.pin_count = 0
+        self._used = list(problem.fixed_bytes)
         self._core_seconds = 0.0
-        previous = 0
-        for device, first, end in problem.spans(homes):
-            self.home_of += [device] * (end - first)
-            self.used[device] += problem.own[device][end] - problem.own[device][first]
-            self.used[0] += problem.spilled[device][end] - problem.spilled[device][first]
-            self._core_seconds += problem.seconds[device][end] - problem.seconds[device][first]
-            if end > first and device != previous:
-                self._core_seconds += max(problem.crossing[device], problem.crossing[previous])
-                previous = device
-        self.order = [device for device, _ in homes]
-        self.reserves = [0] * len(self.used)
-        for device in (0, *self.order):
-            self.reserves[device] = reserve(device, device in self.order[:1], device == previous)
-        self._limits = [b - r for b, r in zip(problem.budgets, self.reserves, strict=True)]
-        self.cost, self.pins = 0.0, 0
+        self._add_cores()
+        self._reserved = [0] * len(problem.devices)
+        for device in (CPU_NUMBER, *self.order):
+            key = ReserveKey(
+                device, is_first=device in self.order[:1], has_output=device == self.home_of[-1]
+            )
+            self._reserved[device] = reserves.expected(key)
+        self._limits = [
+            budget - reserved
+            for budget, reserved in zip(problem.budgets, self._reserved, strict=True)
+        ]
+
+    def _add_cores(self) -> None:
+        problem = self.problem
+        previous = CPU_NUMBER  # A token starts on the CPU, where the input is.
+        for device, first, end in spans(self.homes, problem.stage_count):
+            if first == end:
+                continue
+            sums = problem.core_sums[device]
+            self._used[device] += sums.home_bytes[end] - sums.home_bytes[first]
+            self._used[CPU_NUMBER] += sums.cpu_bytes[end] - sums.cpu_bytes[first]
+            self._core_seconds += sums.seconds[end] - sums.seconds[first]
+            if device != previous:
+                self._core_seconds += problem.seconds_between(previous, device)
+            previous = device
 
     def room(self, device: int) -> int:
-        return self._limits[device] - self.used[device]
+        """The bytes that are still free. It is negative on a device that overflows."""
+        return self._limits[device] - self._used[device]
 
     @property
     def overflow(self) -> int:
-        busy = [device for device in self.order if self.used[device]]
-        borrowed = sum(self.used[d] + self.reserves[d] for d in busy if d in self.problem.shared)
-        return max(borrowed - self.room(0), 0) + sum(max(-self.room(d), 0) for d in busy)
+        """The bytes that don't fit, on all devices and in host memory together."""
+        on_devices = 0
+        host_room = self.room(CPU_NUMBER)
+        for device in self.order:
+            if self._used[device] == 0:
+                continue  # An idle device is left out of the plan, so it needs no reserve.
+            on_devices += max(-self.room(device), 0)
+            if device in self.problem.sharing_host_memory:
+                host_room -= self._used[device] + self._reserved[device]
+        return on_devices + max(-host_room, 0)
 
-    def seconds(self, without: Container[int] = ()) -> tuple[float, frozenset[tuple[int, int]]]:
-        """A token's time, and each (stage, device) that it makes a trip to."""
-        problem, home_of, crossing = self.problem, self.home_of, self.problem.crossing
-        seconds = self._core_seconds
-        away = {(stage, d) for stage, held in enumerate(problem.pinned_away) for d in held}
-        for index, (piece, target) in enumerate(zip(problem.pieces, self.targets, strict=True)):
-            if index not in without:
-                seconds += piece.read * problem.pace[target]
-                if target != home_of[piece.stage]:
-                    away.add((piece.stage, target))
-        seconds += sum(
-            2 * max(crossing[d], crossing[home_of[s]]) for s, d in away if d != home_of[s]
-        )
-        return seconds, frozenset(away)
-
-    def evaluate(self) -> float:
-        beyond_slider, self.pins = False, 0
-        for piece, target in zip(
-            reversed(self.problem.pieces), reversed(self.targets), strict=True
-        ):
-            beyond_slider = beyond_slider or target != 0
-            self.pins += beyond_slider and target != self.home_of[piece.stage]
-        return self.seconds()[0] * (1 + _PIN_SHARE * self.pins) + self.overflow * _OVERFLOW_SECONDS
-
-    def fill(self, host_is_short: bool = False) -> "Packing":
-        """Greedily: each piece to its home, then to any device, if that beats the CPU."""
-        problem, used, limits = self.problem, self.used, self._limits
-        pace = problem.pace
-        relieving = [d for d in self.order if host_is_short and d not in problem.shared]
-        useful = [
-            d
-            for d in sorted(self.order, key=pace.__getitem__)
-            if pace[d] <= pace[0] or d in relieving
-        ]
-        numbered = list(enumerate(problem.pieces))
-        for experts in (False, True):
-            homeless = []
-            for index, piece in numbered:
-                if piece.is_expert == experts:
-                    home = self.home_of[piece.stage]
-                    if home in useful and used[home] + piece.sizes[home] <= limits[home]:
-                        self.targets[index] = home
-                        used[home] += piece.sizes[home]
-                    else:
-                        homeless.append((index, piece))
-            for index, piece in homeless:
-                target = 0
-                for device in () if piece.stays_near else useful:
-                    if used[device] + piece.sizes[device] <= limits[device] and (
-                        device in relieving
-                        or piece.read * (pace[0] - pace[device]) > problem.crossing[device]
-                    ):
-                        target = device
-                        break
-                self.targets[index] = target
-                used[target] += piece.sizes[target]
-        self.cost = self.evaluate()
-        return self
-
-    def _bundles(self, here: int, there: int) -> list[Bundle]:
-        """Small sets of the pieces here that might go there; of alike ones, the likeliest."""
-        pieces, home_of = self.problem.pieces, self.home_of
-        held = [index for index, target in enumerate(self.targets) if target == here]
-        present = {pieces[i].stage for i, target in enumerate(self.targets) if target == there}
-        company = Counter(pieces[index].stage for index in held)
-
-        def rank(index: int) -> tuple[bool, bool, bool, int, int]:
-            stage = pieces[index].stage
-            near_slider = -stage if here == 0 else stage
-            return (
-                home_of[stage] != there,
-                stage not in present,
-                home_of[stage] == here,
-                company[stage],
-                near_slider,
-            )
-
-        alike: dict[tuple[int, float], list[int]] = defaultdict(list)
-        for index in sorted(held, key=rank):
-            piece = pieces[index]
-            if not piece.stays_near or there in (0, home_of[piece.stage]):
-                alike[piece.sizes[there], piece.read].append(index)
-        groups = sorted(alike.values(), key=len, reverse=True)
-        found: list[Bundle] = [((), 0, 0, 0.0)]
-        for count in range(1, _EXCHANGED + 1):
-            for chosen in _multisets(groups, count):
-                some = [pieces[index] for index in chosen]
-                sizes = (sum(piece.sizes[device] for piece in some) for device in (here, there))
-                found.append((chosen, next(sizes), next(sizes), sum(piece.read for piece in some)))
-                if len(found) > _MOST_BUNDLES:
-                    return found
-        return found
-
-    def shift(self, indices: Sequence[int], source: int, target: int) -> None:
+    def move(self, indices: Sequence[int], source: int, target: int) -> None:
+        """Move the pieces with these indices. The caller brings `cost` up to date."""
         for index in indices:
             sizes = self.problem.pieces[index].sizes
-            self.used[source] -= sizes[source]
-            self.used[target] += sizes[target]
+            self._used[source] -= sizes[source]
+            self._used[target] += sizes[target]
             self.targets[index] = target
 
-    def _exchange(self, a: int, b: int) -> bool:
-        """Make the best exchange of a few pieces between two devices, if any helps."""
-        problem = self.problem
-        slope = problem.pace[b] - problem.pace[a]
-        room_a, room_b = (max(self.room(d), 0) if d else 1 << 61 for d in (a, b))
-        overflows, short_of_host = self.overflow > 0, self.room(0) < 0
-        saved_at_most = 4 * max(problem.crossing[a], problem.crossing[b])
-        trials = []
-        for (out, left_a, into_b, read_out), (back, left_b, into_a, read_back) in product(
-            self._bundles(a, b), self._bundles(b, a)
-        ):
-            if into_a - left_a <= room_a and into_b - left_b <= room_b and (out or back):
-                change = (read_out - read_back) * slope
-                if short_of_host and a == 0:
-                    change += (into_a - left_a) * _OVERFLOW_SECONDS
-                if change < saved_at_most or overflows:
-                    trials.append((change, len(out) + len(back), out, back))
-        best = None
-        for _, _, out, back in sorted(trials)[: max(12, 2000 // max(len(self.targets), 1))]:
-            self.shift(out, a, b)
-            self.shift(back, b, a)
-            if (cost := self.evaluate()) < self.cost - 1e-12:
-                self.cost, best = cost, (out, back)
-            self.shift(out, b, a)
-            self.shift(back, a, b)
-        if best:
-            self.shift(best[0], a, b)
-            self.shift(best[1], b, a)
-        return best is not None
+    def timing(self, without: Container[int] = ()) -> Timing:
+        """The pieces whose indices are in `without` count for nothing."""
+        problem, home_of = self.problem, self.home_of
+        seconds = self._core_seconds
+        # A set, because one trip serves all that a stage has on the same device.
+        trips = {
+            problem.trips[stage][device]
+            for stage, devices in enumerate(problem.pin_targets)
+            for device in devices
+        }
+        for index, (piece, target) in enumerate(zip(problem.pieces, self.targets, strict=True)):
+            if index in without:
+                continue
+            seconds += piece.read * problem.seconds_per_byte[target]
+            if target != home_of[piece.stage]:
+                trips.add(problem.trips[piece.stage][target])
+        seconds += sum(
+            problem.trip_seconds[home_of[trip.stage]][trip.device]
+            for trip in trips
+            if trip.device != home_of[trip.stage]
+        )
+        return Timing(seconds, frozenset(trips))
 
-    def polish(self) -> "Packing":
-        """Exchange pieces while that helps. It is what fills the last few hundred MiB."""
-        couples = list(combinations((0, *self.order), 2))
-        if len(self.order) > 4:
-            couples = [couple for couple in couples if couple[0] == 0]
-        for _ in range(_MOST_ROUNDS):
-            if not sum(self._exchange(a, b) for a, b in couples):
-                break
-        return self
+    def _count_pins(self) -> int:
+        """Roughly how many pieces need a pin.
 
+        Read backwards, the pieces start with the experts of the first layers. The slider covers
+        those for as long as they are on the CPU. After that, a piece away from home needs a pin.
+        """
+        count = 0
+        beyond_slider = False
+        backwards = zip(reversed(self.problem.pieces), reversed(self.targets), strict=True)
+        for piece, target in backwards:
+            if target != CPU_NUMBER:
+                beyond_slider = True
+            if beyond_slider and target != self.home_of[piece.stage]:
+                count += 1
+        return count
 
-def _multisets(groups: list[list[int]], count: int) -> Iterator[tuple[int, ...]]:
-    """Every way to take `count` items from the fronts of the groups."""
-    if count == 0:
-        yield ()
-    for position, group in enumerate(groups if count else ()):
-        for taken in range(min(count, len(group)), 0, -1):
-            for rest in _multisets(groups[position + 1 :], count - taken):
-                yield (*group[:taken], *rest)
+    def evaluate(self) -> float:
+        """The cost of the pieces as they are now. It updates `pin_count`, but not `cost`."""
+        self.pin_count = self._count_pins()
+        seconds = self.timing().seconds * (1 + _PIN_PENALTY * self.pin_count)
+        return seconds + self.overflow * OVERFLOW_SECONDS_PER_BYTE
+
+    def fill(self, relieve_host: bool = False) -> None:
+        """Place the pieces greedily: each at home, or else on a device that beats the CPU.
+
+        With `relieve_host`, a device with memory of its own takes pieces even if that is slower.
+        """
+        problem, per_byte = self.problem, self.problem.seconds_per_byte
+        relievers = set(self.order) - problem.sharing_host_memory if relieve_host else set()
+        takers = [
+            device
+            for device in sorted(self.order, key=lambda device: per_byte[device])
+            if per_byte[device] <= per_byte[CPU_NUMBER] or device in relievers
+        ]
+        # Every other piece gets its turn, at home or away, before any expert takes up room.
+        for experts in (False, True):
+            for index in self._fill_homes(takers, experts):
+                piece = problem.pieces[index]
+                target = self._device_away_from_home(piece, takers, relievers)
+                self.targets[index] = target
+                self._used[target] += piece.sizes[target]
+        self.cost = self.evaluate()
+
+    def _fill_homes(self, takers: list[int], experts: bool) -> list[int]:
+        """Put the experts, or all other pieces, at home. Return the indices of those left over."""
+        used, limits = self._used, self._limits
+        left_over = []
+        for index, piece in enumerate(self.problem.pieces):
+            if piece.is_expert != experts:
+                continue
+            home = self.home_of[piece.stage]
+            if home in takers and used[home] + piece.sizes[home] <= limits[home]:
+                self.targets[index] = home
+                used[home] += piece.sizes[home]
+            else:
+                left_over.append(index)
+        return left_over
+
+    def _device_away_from_home(self, piece: Piece, takers: list[int], relievers: set[int]) -> int:
+        """The first of the takers that has room and is worth the crossing, or else the CPU."""
+        if piece.home_or_cpu_only:
+            return CPU_NUMBER
+        per_byte = self.problem.seconds_per_byte
+        for device in takers:
+            if self._used[device] + piece.sizes[device] > self._limits[device]:
+                continue
+            saved_seconds = piece.read * (per_byte[CPU_NUMBER] - per_byte[device])
+            if device in relievers or saved_seconds > self.problem.crossing_seconds[device]:
+                return device
+        return CPU_NUMBER

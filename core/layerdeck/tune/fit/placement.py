@@ -1,97 +1,54 @@
-"""Fit: the placement with the lowest predicted time per token that the engine confirms to fit."""
+"""Alternates searches and dry runs, until the engine confirms the placement that was found."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
-from layerdeck.hardware.machine import CPU, MAX_DEVICES
 from layerdeck.memory.figures import Figures
-from layerdeck.memory.instant import estimate
 from layerdeck.memory.sizer import Sizer
-from layerdeck.model.roles import Anchor
 from layerdeck.plan.compile import compile_plan
-from layerdeck.plan.placement import cache_homes
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.resolve import split_stages
-from layerdeck.tune.fit.packing import Packing
 from layerdeck.tune.fit.problem import Problem
+from layerdeck.tune.fit.reserves import Reserves
 from layerdeck.tune.fit.search import Search
+from layerdeck.tune.fit.solution import to_plan
 from layerdeck.tune.speed.estimate import token_time
 
-_HOPEFUL_ROUNDS, _ALL_ROUNDS = 3, 9
+_MOST_ROUNDS = 9
+# The first round has only the probe's reserves, so the second also searches from scratch. After
+# that the reserves shift little, and a search can start from the previous answer.
+_ROUNDS_FROM_SCRATCH = 2
+# In these first rounds a reserve may also fall, which frees room for a faster plan.
+_ROUNDS_WITH_FALLING_RESERVES = 2
+
+# It is called before each round, and may raise to stop the search.
 Check = Callable[[], None]
-
-
-class _Reserves:
-    """What each device needs beside its tensors and KV cache, as dry runs have shown it.
-
-    That is mostly the compute buffer, which depends on whether the device is the first (it stages
-    CPU weights for prompts) and whether it is the output's home (it holds the logits).
-    """
-
-    def __init__(self) -> None:
-        self._seen: dict[tuple[int, bool, bool], int] = {}
-
-    def __call__(self, device: int, first: bool, output: bool) -> int:
-        if (device, first, output) in self._seen:
-            return self._seen[device, first, output]
-
-        def likeness(key: tuple[int, bool, bool]) -> tuple[bool, ...]:
-            return (
-                (key[0] == 0) == (device == 0),
-                key[1] == first,
-                key[2] == output,
-                key[0] == device,
-            )
-
-        return self._seen[max(self._seen, key=likeness)] if self._seen else 0
-
-    def learn(self, figures: Figures, problem: Problem, cautious: bool) -> bool:
-        """Say whether anything was new. A cautious lesson only raises figures, so it ends."""
-        plan, before = figures.plan, dict(self._seen)
-        tensors = estimate(plan).usage
-        # Some tables, such as the RoPE factors, are copied to each device.
-        slack = sum(t.nbytes for t in plan.model.tensors if t.anchor is Anchor.EVERY_LAYER)
-        for name in (CPU, *plan.devices):
-            usage = figures.usage[name]
-            cache = sum(
-                size
-                for home, size in zip(cache_homes(plan), figures.layer_context, strict=False)
-                if home == name
-            )
-            extra = usage.used - usage.shared - tensors[name].weights - cache + slack
-            key = (problem.number(name), name in plan.devices[:1], name == plan.homes[-1])
-            if cautious:
-                extra = max(extra, self._seen.get(key, 0) + max(-usage.spare, 0) * (name != CPU))
-            self._seen[key] = extra
-        return self._seen != before
 
 
 def _probe(plan: Plan) -> Plan:
     """A rough plan on every device, whose dry run sizes each layer's cache and the reserves."""
-    sorter = Problem(plan, ())
-    numbers = [
-        n
-        for n in range(1, len(sorter.devices))
-        if sorter.budgets[n] > 0 or n in sorter.pinned_devices
-    ]
-    numbers = sorted(numbers, key=lambda n: (sorter.pace[n], -sorter.budgets[n]))[:MAX_DEVICES]
-    weights = [max(sorter.budgets[n], 1) * sorter.can_be_home(n) for n in numbers]
+    problem = Problem(plan, layer_context=())
+    devices = problem.usable_devices()
+    budgets = [max(problem.budgets[n], 1) if problem.can_be_home(n) else 0 for n in devices]
+    offloaded = plan.stage_count if sum(budgets) > 0 else 0
+    fits_whole = plan.model.nbytes <= sum(budgets)
     return replace(
         plan,
-        devices=tuple(sorter.devices[n].name for n in numbers),
-        shares=split_stages(plan.stage_count * any(weights), weights),
-        cpu_experts=plan.model.layer_count * (plan.model.nbytes > sum(weights)),
+        devices=tuple(problem.devices[n].name for n in devices),
+        shares=split_stages(offloaded, budgets),
+        cpu_experts=0 if fits_whole else plan.model.layer_count,
     )
 
 
 def _confirm(sizer: Sizer, plan: Plan) -> Figures:
     figures = sizer.confirm(plan)
     if not figures.fits and len(plan.devices) > 1 and not compile_plan(plan).overrides:
-        return sizer.confirm(replace(plan, pipelining=False))  # its copies enlarge compute buffers
+        # The engine pipelines such a plan, which enlarges the compute buffers. It may fit without.
+        return sizer.confirm(replace(plan, pipelining=False))
     return figures
 
 
-def _rank(figures: Figures) -> tuple[int, float]:
+def _excess_then_time(figures: Figures) -> tuple[int, float]:
     return figures.excess, token_time(figures.plan, figures.layer_context).total
 
 
@@ -104,24 +61,26 @@ def best_placement(
     """
     plan = replace(plan, pins=plan.hand_pins, split_mode="layer", pipelining=True)
     probed = sizer.confirm(_probe(plan))
-    problem, reserves = Problem(plan, probed.layer_context), _Reserves()
-    reserves.learn(probed, problem, cautious=False)
-    results: dict[Plan, Figures] = {}
-    packing: Packing | None = None
-    for turn in range(_ALL_ROUNDS):
+    problem = Problem(plan, probed.layer_context)
+    reserves = Reserves()
+    reserves.update(probed, problem, only_raise=False)
+    tried: dict[Plan, Figures] = {}
+    start = None
+    for round_number in range(1, _MOST_ROUNDS + 1):
         check()
-        # After the first search the reserves only shift a little, and so does the answer.
-        near = packing.homes if packing and turn != 1 else None
-        packing = Search(problem, reserves, most_cpu_stages).best(near)
-        candidate = problem.to_plan(packing.homes, packing.targets)
-        repeated = candidate in results
-        results[candidate] = figures = _confirm(sizer, candidate)
-        cautious = repeated or turn + 1 >= _HOPEFUL_ROUNDS
-        settled = cautious and any(result.fits for result in results.values())
-        if (
-            settled
-            or (repeated and packing.overflow)
-            or not reserves.learn(figures, problem, cautious)
-        ):
-            break
-    return min(results.values(), key=_rank)
+        packing = Search(problem, reserves, most_cpu_stages).best(start)
+        if round_number >= _ROUNDS_FROM_SCRATCH:
+            start = packing.homes
+        candidate = to_plan(packing)
+        repeated = candidate in tried
+        tried[candidate] = _confirm(sizer, candidate)
+
+        only_raise = repeated or round_number > _ROUNDS_WITH_FALLING_RESERVES
+        if only_raise and any(figures.fits for figures in tried.values()):
+            break  # Larger reserves would leave less room, so we expect no faster plan.
+        if repeated and packing.overflow > 0:
+            break  # The search itself finds nothing that fits, and has come back to the same miss.
+        reserves_changed = reserves.update(tried[candidate], problem, only_raise)
+        if not reserves_changed:
+            break  # The dry run agrees with what was known, so another search has nothing new.
+    return min(tried.values(), key=_excess_then_time)

@@ -1,165 +1,214 @@
-"""A plan as a packing problem: stages that need a home, and pieces that can go anywhere.
-
-Devices are numbered, the CPU first. A stage's core (attention, norms, router, KV cache) goes to its
-home. A piece is one expert or FFN projection of a layer, its shared experts, or the output weights.
-"""
+"""A plan as a packing problem: stages that need a home, and pieces that can go anywhere."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
-from layerdeck.hardware.machine import CPU
+from layerdeck.hardware.machine import CPU, MAX_DEVICES
 from layerdeck.memory.instant import stored_sizes
 from layerdeck.model.model import Tensor
 from layerdeck.model.roles import EXPERT_ROLES, Anchor, Role
-from layerdeck.plan.compile import needed_pins
 from layerdeck.plan.placement import can_run, lazy_tensor, refused
-from layerdeck.plan.plan import Plan, pairs
+from layerdeck.plan.plan import Plan
+from layerdeck.tune.fit.homes import CPU_NUMBER
 from layerdeck.tune.speed.bandwidth import bandwidths
 from layerdeck.tune.speed.estimate import bytes_per_token, cache_share, crossing_seconds
 
-NEVER = 1 << 62  # the size of something on a device that can't take it
-Homes = tuple[tuple[int, int], ...]  # (device, stages) in the engine's order; the CPU has the rest
+# The size of a piece on a device that can't run its type, so that it never fits there.
+NEVER_FITS = 1 << 62
 
 
 @dataclass(frozen=True)
 class Piece:
+    """Tensors of one stage that move together."""
+
     stage: int
     tensors: tuple[Tensor, ...]
-    sizes: tuple[int, ...]  # on each device
-    read: float  # bytes for each token
+    sizes: tuple[int, ...]  # bytes, by device
+    read: float  # the bytes of it that one token reads
     is_expert: bool
-    stays_near: bool = False  # a tied output is at its home or on the CPU, where the input is
+    home_or_cpu_only: bool = False
 
 
-def _piece_key(tensor: Tensor) -> str | None:
+class Trip(NamedTuple):
+    """A token goes from a stage's home to another device and back, for the weights held there."""
+
+    stage: int
+    device: int
+
+
+class CoreSums(NamedTuple):
+    """Running totals over the stages' cores, with one device as the home of them all.
+
+    Item `n` covers the first `n` stages, so the total of a span is one subtraction.
+    """
+
+    home_bytes: list[int]
+    cpu_bytes: list[int]  # tensors that the device can't run, and a cache that isn't offloaded
+    seconds: list[float]
+
+
+def _piece_name(tensor: Tensor) -> str | None:
+    """A stage's tensors with the same name here form one piece. None means part of the core."""
     if tensor.role is Role.DENSE_FFN:
         return tensor.stem.partition(".")[0]
-    movable = tensor.role in (*EXPERT_ROLES, Role.SHARED_EXPERTS) or tensor.name == "output.weight"
-    return tensor.role.name if movable else None
+    if tensor.role in (*EXPERT_ROLES, Role.SHARED_EXPERTS) or tensor.name == "output.weight":
+        return tensor.role.name
+    return None
+
+
+def _packing_order(piece: Piece) -> tuple[bool, int, str]:
+    """Experts come last, since a token reads only some of them and so they gain least on a device.
+
+    Later stages come first, which leaves the early experts on the CPU, where the slider puts them.
+    """
+    return piece.is_expert, -piece.stage, piece.tensors[0].name
 
 
 class Problem:
+    """The sizes and times that the search needs. It treats every pin of the plan as fixed."""
+
     def __init__(self, plan: Plan, layer_context: Sequence[int]) -> None:
-        """Every pin of the plan is fixed."""
         self.plan = plan
+        self.stage_count = plan.stage_count
         self.devices = plan.machine.all
-        self.stages = plan.stage_count
-        speeds = bandwidths(plan.machine)
-        self.pace = [1 / speeds[device.name] for device in self.devices]  # seconds a byte
-        self.crossing = [crossing_seconds(device) for device in self.devices]
+        numbers = range(len(self.devices))
         self.budgets = [device.capacity - device.reserve for device in self.devices]
-        self.shared = [n for n, device in enumerate(self.devices) if device.shares_host_memory]
-        self.fixed = [0] * len(self.devices)
-        self.pinned_away: list[set[int]] = [set() for _ in range(self.stages)]
-        self.pieces: list[Piece] = []
-        cores = self._sort_tensors()
+        self.sharing_host_memory = {n for n in numbers if self.devices[n].shares_host_memory}
         self.pinned_devices = {self.number(device) for _, device in plan.pins}
-        # Running sums over the stages, for each device as their home.
-        self.own, self.spilled, self.seconds = zip(
-            *(self._core_sums(n, cores, layer_context) for n in range(len(self.devices))),
-            strict=True,
-        )
+
+        speeds = bandwidths(plan.machine)
+        self.seconds_per_byte = [1 / speeds[device.name] for device in self.devices]
+        self.crossing_seconds = [crossing_seconds(device) for device in self.devices]
+        # The search's inner loops look these up, which is much faster than making them.
+        self.trips = [[Trip(stage, n) for n in numbers] for stage in range(self.stage_count)]
+        self.trip_seconds = [[2 * self.seconds_between(a, b) for b in numbers] for a in numbers]
+
+        self._sizes = [stored_sizes(plan.model, device.backend) for device in self.devices]
+        self._refused = [refused(plan.model, device.backend) for device in self.devices]
+        self._reads = bytes_per_token(plan.model)
+        self.fixed_bytes = [0] * len(self.devices)  # pinned tensors and the input, by device
+        self.pin_targets: list[set[int]] = [set() for _ in range(self.stage_count)]  # by stage
+        self.pieces: list[Piece] = []
+        self._cores: list[list[Tensor]] = [[] for _ in range(self.stage_count)]
+        self._classify_tensors()
+        self.core_sums = [self._sum_cores(n, layer_context) for n in numbers]
 
     def number(self, name: str) -> int:
         return [device.name for device in self.devices].index(name)
 
-    def can_be_home(self, number: int) -> bool:
+    def seconds_between(self, a: int, b: int) -> float:
+        """What it costs a token to cross from one device to the other."""
+        return max(self.crossing_seconds[a], self.crossing_seconds[b])
+
+    def can_be_home(self, device: int) -> bool:
+        """A home holds its layers' KV cache, so it must support the cache's types."""
         settings = self.plan.settings
         types = {settings.cache_k.upper(), settings.cache_v.upper()}
-        return not settings.kv_offload or types <= self.devices[number].backend.cache_types
+        return not settings.kv_offload or types <= self.devices[device].backend.cache_types
 
-    def _sort_tensors(self) -> list[list[Tensor]]:
-        plan, model = self.plan, self.plan.model
-        sizes = [stored_sizes(model, device.backend) for device in self.devices]
-        cores: list[list[Tensor]] = [[] for _ in range(self.stages)]
+    def usable_devices(self) -> list[int]:
+        """The devices beside the CPU that have room or a pin: fastest first, then largest."""
+        usable = [
+            device
+            for device, budget in enumerate(self.budgets)
+            if device != CPU_NUMBER and (budget > 0 or device in self.pinned_devices)
+        ]
+        usable.sort(key=lambda device: (self.seconds_per_byte[device], -self.budgets[device]))
+        return usable[:MAX_DEVICES]
+
+    def _classify_tensors(self) -> None:
+        """Make each loaded tensor fixed, part of a piece, or part of its stage's core."""
+        plan = self.plan
         grouped: dict[tuple[int, str], list[Tensor]] = defaultdict(list)
-        for tensor in (tensor for tensor in model.tensors if not tensor.unused):
-            outside = self.stages - 1 if tensor.anchor is Anchor.OUTPUT else 0
-            stage = outside if tensor.layer is None else tensor.layer
+        for tensor in plan.model.tensors:
+            if tensor.unused:
+                continue
+            stage = self._stage_of(tensor)
             if tensor.name in plan.pinned or tensor.anchor is Anchor.INPUT:
-                pin = CPU if tensor is lazy_tensor(plan) else plan.pinned.get(tensor.name, CPU)
-                self.fixed[self.number(pin)] += sizes[self.number(pin)][tensor.index]
-                if tensor.layer is not None:
-                    self.pinned_away[stage].add(self.number(pin))
-            elif key := _piece_key(tensor):
-                grouped[stage, key].append(tensor)
+                self._add_fixed(tensor)
+            elif name := _piece_name(tensor):
+                grouped[stage, name].append(tensor)
             else:
-                cores[stage].append(tensor)
-        reads = bytes_per_token(model)
-        refusals = [refused(model, device.backend) for device in self.devices]
-        for (stage, _), tensors in grouped.items():
-            indices = [tensor.index for tensor in tensors]
-            on_each = tuple(
-                sum(size[index] for index in indices) if unable.isdisjoint(indices) else NEVER
-                for size, unable in zip(sizes, refusals, strict=True)
-            )
-            read = sum(reads[index] for index in indices)
-            self.pieces.append(Piece(stage, tuple(tensors), on_each, read, tensors[0].is_expert))
-        if (tied := model.tied_embedding) and tied.name not in plan.pinned:
-            on_each = tuple(
-                size[tied.index] * bool(n)
-                if can_run(device.backend, tied, as_output=True)
-                else NEVER
-                for n, (size, device) in enumerate(zip(sizes, self.devices, strict=True))
-            )
-            self.pieces.append(Piece(self.stages - 1, (tied,), on_each, tied.nbytes, False, True))
-        # What every token reads goes first; and the last layers first, so the slider has the rest.
-        self.pieces.sort(key=lambda piece: (piece.is_expert, -piece.stage, piece.tensors[0].name))
-        return cores
+                self._cores[stage].append(tensor)
+        self.pieces += [self._piece(stage, tensors) for (stage, _), tensors in grouped.items()]
+        tied = plan.model.tied_embedding
+        if tied and tied.name not in plan.pinned:
+            self.pieces.append(self._tied_output_piece(tied))
+        self.pieces.sort(key=_packing_order)
 
-    def _core_sums(
-        self, number: int, cores: list[list[Tensor]], layer_context: Sequence[int]
-    ) -> tuple[list[int], list[int], list[float]]:
-        plan, backend = self.plan, self.devices[number].backend
-        sizes, reads = stored_sizes(plan.model, backend), bytes_per_token(plan.model)
-        unable = refused(plan.model, backend)
-        own, spilled, seconds = [], [], []
-        for tensors, cache in zip(cores, (*layer_context, *[0] * self.stages), strict=False):
-            kept = [tensor.index for tensor in tensors if tensor.index not in unable]
-            fallen = [tensor for tensor in tensors if tensor.index in unable]
-            near = plan.settings.kv_offload
-            own.append(sum(sizes[index] for index in kept) + cache * near)
-            spilled.append(sum(tensor.nbytes for tensor in fallen) + cache * (not near))
-            seconds.append(
-                sum(reads[index] for index in kept) * self.pace[number]
-                + sum(reads[tensor.index] for tensor in fallen) * self.pace[0]
-                + cache * cache_share(plan) * self.pace[number * near]
-            )
-        return [0, *accumulate(own)], [0, *accumulate(spilled)], [0.0, *accumulate(seconds)]
+    def _stage_of(self, tensor: Tensor) -> int:
+        if tensor.layer is not None:
+            return tensor.layer
+        return self.stage_count - 1 if tensor.anchor is Anchor.OUTPUT else 0
 
-    def spans(self, homes: Homes) -> list[tuple[int, int, int]]:
-        """(device, first stage, end) of each range, the CPU's included."""
-        start = self.stages - sum(count for _, count in homes)
-        found = [(0, 0, start)]
-        for device, count in homes:
-            found.append((device, start, start + count))
-            start += count
-        return found
+    def _add_fixed(self, tensor: Tensor) -> None:
+        if tensor is lazy_tensor(self.plan):
+            device = CPU_NUMBER  # The engine keeps this tensor on the CPU even if it is pinned.
+        else:
+            device = self.number(self.plan.pinned.get(tensor.name, CPU))
+        self.fixed_bytes[device] += self._sizes[device][tensor.index]
+        if tensor.layer is not None:
+            self.pin_targets[tensor.layer].add(device)
 
-    def to_plan(self, homes: Homes, targets: Sequence[int]) -> Plan:
-        """The plan of a solution, with the slider value that leaves the fewest pins."""
-        plan, layers = self.plan, self.plan.model.layer_count
-        busy = {*targets, *self.pinned_devices}
-        listed = [(device, count) for device, count in homes if count or device in busy]
-        home_of = [device for device, first, end in self.spans(homes) for _ in range(first, end)]
-        saved = [0] * layers  # pins that the slider saves by covering each layer
-        wanted: dict[str, str] = {}
-        for piece, target in zip(self.pieces, targets, strict=True):
-            if not (piece.stays_near and target):
-                wanted |= {tensor.name: self.devices[target].name for tensor in piece.tensors}
-            if piece.is_expert:
-                saved[piece.stage] += (target != home_of[piece.stage]) - (target != 0)
-        gains = [0, *accumulate(saved)]
-        slider = gains.index(max(gains))
-        placed = replace(
-            plan,
-            devices=tuple(self.devices[device].name for device, _ in listed),
-            shares=tuple(count for _, count in listed),
-            cpu_experts=slider,
-            pins=pairs(wanted | dict(plan.pins)),
-            pipelining=True,
+    def _piece(self, stage: int, tensors: list[Tensor]) -> Piece:
+        indices = [tensor.index for tensor in tensors]
+        sizes = []
+        for stored, unrunnable in zip(self._sizes, self._refused, strict=True):
+            if unrunnable.isdisjoint(indices):
+                sizes.append(sum(stored[index] for index in indices))
+            else:
+                sizes.append(NEVER_FITS)
+        read = sum(self._reads[index] for index in indices)
+        return Piece(stage, tuple(tensors), tuple(sizes), read, tensors[0].is_expert)
+
+    def _tied_output_piece(self, embedding: Tensor) -> Piece:
+        """The output of a model that uses its input embedding as its output weights.
+
+        A pin to a device would take the input there too, so this piece has only two places.
+        """
+        sizes = []
+        for number, device in enumerate(self.devices):
+            if not can_run(device.backend, embedding, as_output=True):
+                sizes.append(NEVER_FITS)
+            elif number == CPU_NUMBER:
+                sizes.append(0)  # The CPU holds the tensor already, as the input.
+            else:
+                sizes.append(self._sizes[number][embedding.index])
+        return Piece(
+            stage=self.stage_count - 1,
+            tensors=(embedding,),
+            sizes=tuple(sizes),
+            read=embedding.nbytes,
+            is_expert=False,
+            home_or_cpu_only=True,
         )
-        fitted = {n: d for n, d in needed_pins(placed, slider).items() if n not in plan.pinned}
-        return replace(placed, pins=pairs(fitted | dict(plan.pins)), fitted_pins=pairs(fitted))
+
+    def _sum_cores(self, home: int, layer_context: Sequence[int]) -> CoreSums:
+        sizes, unrunnable, reads = self._sizes[home], self._refused[home], self._reads
+        per_byte = self.seconds_per_byte
+        home_bytes, cpu_bytes, seconds = [], [], []
+        for stage, core in enumerate(self._cores):
+            at_home = [tensor for tensor in core if tensor.index not in unrunnable]
+            on_cpu = [tensor for tensor in core if tensor.index in unrunnable]
+            home_bytes.append(sum(sizes[tensor.index] for tensor in at_home))
+            cpu_bytes.append(sum(tensor.nbytes for tensor in on_cpu))
+            cache = layer_context[stage] if stage < len(layer_context) else 0
+            if self.plan.settings.kv_offload:
+                cache_device = home
+                home_bytes[stage] += cache
+            else:
+                cache_device = CPU_NUMBER
+                cpu_bytes[stage] += cache
+            seconds.append(
+                sum(reads[tensor.index] for tensor in at_home) * per_byte[home]
+                + sum(reads[tensor.index] for tensor in on_cpu) * per_byte[CPU_NUMBER]
+                + cache * cache_share(self.plan) * per_byte[cache_device]
+            )
+        return CoreSums(
+            home_bytes=list(accumulate(home_bytes, initial=0)),
+            cpu_bytes=list(accumulate(cpu_bytes, initial=0)),
+            seconds=list(accumulate(seconds, initial=0.0)),
+        )

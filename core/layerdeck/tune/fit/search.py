@@ -1,147 +1,132 @@
-"""Searches the homes: which devices, in which order, with how many layers each."""
+"""Searches the homes: which devices, in which order, with how many stages each."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations, pairwise, permutations
+from collections.abc import Callable, Iterable
 
+from layerdeck.tune.fit import splits
+from layerdeck.tune.fit.exchange import polish
+from layerdeck.tune.fit.homes import CPU_NUMBER, Homes, offloaded_stages
 from layerdeck.tune.fit.margin import refine
-from layerdeck.tune.fit.packing import Packing, Reserve
-from layerdeck.tune.fit.problem import Homes, Problem
+from layerdeck.tune.fit.packing import Packing
+from layerdeck.tune.fit.problem import Problem
+from layerdeck.tune.fit.reserves import Reserves
 
-_EXHAUSTIVE_WORK = 4000  # homes times pieces
-_CLIMBED, _POLISHED = 2, 2
-_UNTIDY_SHARE = 2e-3
+# Work is counted as packings times the pieces in each. A problem is small if trying every split
+# takes no more than the first figure, and it may then spend the second on its finalists.
+_EXHAUSTIVE_WORK = 4000
+_FINALIST_WORK = 400
+# These are how many packings, by each of the two scores, are climbed from and are polished.
+_CLIMB_STARTS = 2
+_FINALISTS = 2
+_CLIMB_STEPS = (8, 3, 1)  # stages moved at a time
+_STRICT_PIN_PENALTY = 2e-3  # a share of the cost, for each pin
+# A device that isn't this many times as fast as the CPU may be passed over by a greedy fill.
+_CLEAR_SPEEDUP = 2
+
+Score = Callable[[Packing], float]
 
 
 def _cost(packing: Packing) -> float:
     return packing.cost
 
 
-def _tidiness(packing: Packing) -> float:
-    """Before polishing, a lucky fill can hide a tidy one that would end up as good."""
-    return packing.cost * (1 + _UNTIDY_SHARE * packing.pins)
+def _cost_with_strict_pins(packing: Packing) -> float:
+    """A second score, which favours short rules.
+
+    A greedy fill can lead only because its many pinned pieces happen to leave no gap. One with
+    few pins is often as fast once it is polished, so it must stay in the running.
+    """
+    return packing.cost * (1 + _STRICT_PIN_PENALTY * packing.pin_count)
 
 
 class Search:
-    def __init__(
-        self, problem: Problem, reserve: Reserve, most_cpu_stages: int | None = None
-    ) -> None:
-        self._problem, self._reserve = problem, reserve
-        self._least = 0 if most_cpu_stages is None else problem.stages - most_cpu_stages
-        self._packed: dict[Homes, Packing] = {}
-        usable = [
-            device
-            for device in range(1, len(problem.devices))
-            if problem.budgets[device] > 0 or device in problem.pinned_devices
-        ]
-        self._devices = sorted(usable, key=lambda d: (problem.pace[d], -problem.budgets[d]))[:15]
+    """One search, for the reserves as they are now."""
 
-    def _pack(self, homes: Homes) -> Packing:
-        if homes not in self._packed:
-            packing = Packing(self._problem, homes, self._reserve).fill()
-            if (
-                packing.overflow
-                and max(self._problem.pace[1:], default=0) > self._problem.pace[0] / 2
-            ):
-                other = Packing(self._problem, homes, self._reserve).fill(host_is_short=True)
-                packing = min(packing, other, key=_cost)
-            self._packed[homes] = packing
-        return self._packed[homes]
+    def __init__(
+        self, problem: Problem, reserves: Reserves, most_cpu_stages: int | None = None
+    ) -> None:
+        self._problem = problem
+        self._reserves = reserves
+        self._devices = problem.usable_devices()
+        self._packed: dict[Homes, Packing] = {}
+        self._least_offloaded = 0
+        if most_cpu_stages is not None and self._devices:
+            self._least_offloaded = problem.stage_count - most_cpu_stages
+
+    def best(self, start: Homes | None = None) -> Packing:
+        """The fastest packing or, if none fits, the one that overflows least.
+
+        A large problem climbs from `start`, if there is one, in place of its own first guesses.
+        """
+        problem = self._problem
+        piece_count = max(len(problem.pieces), 1)
+        rough_split_count = (problem.stage_count + 1) ** len(self._devices)
+        if rough_split_count * piece_count <= _EXHAUSTIVE_WORK:
+            self._pack_starts(splits.every_split(problem))
+            return self._improve_finalists(max(_FINALIST_WORK // piece_count, _FINALISTS))
+        self._pack_starts([start] if start else splits.first_guesses(problem, self._reserves))
+        for score in (_cost_with_strict_pins, _cost):
+            for packing in self._leaders(score, _CLIMB_STARTS):
+                self._climb(packing, score)
+        return self._improve_finalists(_FINALISTS)
 
     def _allowed(self, homes: Homes) -> bool:
-        problem = self._problem
-        return (self._least if homes else 0) <= sum(n for _, n in homes) <= problem.stages and all(
-            count == 0 or (count > 0 and problem.can_be_home(device)) for device, count in homes
-        )
+        for share in homes:
+            if share.stages < 0:
+                return False
+            if share.stages > 0 and not self._problem.can_be_home(share.device):
+                return False
+        return self._least_offloaded <= offloaded_stages(homes) <= self._problem.stage_count
 
-    def _orders(self) -> list[Sequence[int]]:
-        """The first device also does the prompt work for CPU weights, which takes room on it."""
-        devices = self._devices
-        if len(devices) <= 3:
-            return list(permutations(devices))
-        return [devices, sorted(devices, key=lambda d: -self._problem.budgets[d])]
+    def _has_slow_device(self) -> bool:
+        per_byte = self._problem.seconds_per_byte
+        slowest = max(per_byte[CPU_NUMBER + 1 :], default=0)
+        return slowest > per_byte[CPU_NUMBER] / _CLEAR_SPEEDUP
 
-    def _every_homes(self) -> Iterator[Homes]:
-        stages = self._problem.stages
-        for order in self._orders():
-            for cuts in combinations(range(stages + len(order)), len(order)):
-                counts = (b - a - 1 for a, b in pairwise((*cuts, stages + len(order))))
-                yield tuple(zip(order, counts, strict=True))
+    def _pack(self, homes: Homes) -> Packing:
+        """The greedy packing of these homes. Each is made once, and kept as a candidate."""
+        if homes in self._packed:
+            return self._packed[homes]
+        packing = Packing(self._problem, homes, self._reserves)
+        packing.fill()
+        if packing.overflow > 0 and self._has_slow_device():
+            # The host may be overflowing while a slow device stands empty.
+            relieved = Packing(self._problem, homes, self._reserves)
+            relieved.fill(relieve_host=True)
+            packing = min(packing, relieved, key=_cost)
+        self._packed[homes] = packing
+        return packing
 
-    def _from_the_back(self, order: Sequence[int], with_experts: bool) -> Homes:
-        """Later devices take the layers that they can hold, and the first what is left."""
-        problem = self._problem
-        extra = [[0] * problem.stages for _ in problem.devices]
-        for piece in problem.pieces:
-            for device in order:
-                if piece.sizes[device] <= problem.budgets[device]:
-                    wanted = not piece.is_expert or (with_experts and device != order[0])
-                    extra[device][piece.stage] += piece.sizes[device] * wanted
-        end, counts = problem.stages, []
-        for device in reversed(order):
-            room = problem.budgets[device] - problem.fixed[device]
-            room -= self._reserve(device, device == order[0], end == problem.stages)
-            first, own = end, problem.own[device]
-            while first and problem.can_be_home(device):
-                room -= own[first] - own[first - 1] + extra[device][first - 1]
-                if room < 0:
-                    break
-                first -= 1
-            counts.append(end - first)
-            end = first
-        return tuple(zip(order, reversed(counts), strict=True))
+    def _pack_allowed(self, candidates: Iterable[Homes]) -> list[Packing]:
+        return [self._pack(homes) for homes in candidates if self._allowed(homes)]
 
-    def _starts(self) -> Iterator[Homes]:
-        stages = self._problem.stages
-        for order in self._orders():
-            yield self._from_the_back(order, with_experts=True)
-            yield self._from_the_back(order, with_experts=False)
-            for share in (stages, 0):
-                yield tuple((device, share * (device == order[0])) for device in order)
-            budgets = [max(self._problem.budgets[device], 1) for device in order]
-            counts = [stages * budget // sum(budgets) for budget in budgets]
-            yield tuple(zip(order, (stages - sum(counts[1:]), *counts[1:]), strict=True))
+    def _pack_starts(self, starts: Iterable[Homes]) -> None:
+        if not self._pack_allowed(starts):
+            self._pack(splits.all_on_cpu(self._devices))
 
-    def _neighbours(self, homes: Homes, step: int) -> Iterator[Homes]:
-        positions = range(-1, len(homes))  # -1 is the CPU
-        for giver, taker in permutations(positions, 2):
-            if len(homes) <= 4 or abs(giver - taker) == 1 or min(giver, taker) < 1:
-                yield tuple(
-                    (device, count + step * ((n == taker) - (n == giver)))
-                    for n, (device, count) in enumerate(homes)
-                )
+    def _leaders(self, score: Score, count: int) -> list[Packing]:
+        return sorted(self._packed.values(), key=score)[:count]
 
-    def _climb(self, best: Packing, key: Callable[[Packing], float]) -> None:
-        for step in (8, 3, 1):
+    def _climb(self, current: Packing, score: Score) -> None:
+        """Go to the best neighbour until none is better, and then again with a smaller step."""
+        for step in _CLIMB_STEPS:
             while True:
-                nearby = map(self._pack, filter(self._allowed, self._neighbours(best.homes, step)))
-                better = min(nearby, key=key, default=best)
-                if key(better) >= key(best):
+                nearby = self._pack_allowed(splits.neighbours(current.homes, step))
+                best_nearby = min(nearby, key=score, default=current)
+                if score(best_nearby) >= score(current):
                     break
-                best = better
+                current = best_nearby
 
-    def _leaders(self, key: Callable[[Packing], float], count: int) -> list[Packing]:
-        return sorted(self._packed.values(), key=key)[:count]
-
-    def best(self, near: Homes | None = None) -> Packing:
-        """The fastest packing or, if none fits, the one that overflows least."""
-        problem = self._problem
-        cuts = (problem.stages + 1) ** len(self._devices)
-        small = cuts * max(len(problem.pieces), 1) <= _EXHAUSTIVE_WORK
-        starts = self._every_homes() if small else [near] if near else self._starts()
-        for homes in filter(self._allowed, starts):
-            self._pack(homes)
-        if not self._packed:
-            self._pack(tuple((device, 0) for device in self._devices))
-        for key in () if small else (_tidiness, _cost):
-            for start in self._leaders(key, _CLIMBED):
-                self._climb(start, key)
-        count = _EXHAUSTIVE_WORK // 10 // max(len(problem.pieces), 1) if small else _POLISHED
-        finalists = (
-            *self._leaders(_tidiness, _POLISHED),
-            *self._leaders(_cost, max(count, _POLISHED)),
-        )
-        polished = sorted((packing.polish() for packing in dict.fromkeys(finalists)), key=_cost)
-        best = polished[0]
-        for packing in () if best.overflow else polished:
-            best = min(best, refine(packing, best.cost), key=_cost)
+    def _improve_finalists(self, count_by_cost: int) -> Packing:
+        """Spend the slower methods on the leading packings only, and return the best of them."""
+        finalists = self._leaders(_cost_with_strict_pins, _FINALISTS)
+        finalists += [p for p in self._leaders(_cost, count_by_cost) if p not in finalists]
+        for packing in finalists:
+            polish(packing)
+        finalists.sort(key=_cost)
+        best = finalists[0]
+        if best.overflow > 0:
+            return best
+        for packing in finalists:
+            refine(packing, best.cost)
+            best = min(best, packing, key=_cost)
         return best

@@ -1,0 +1,41 @@
+"""Says in sentences what Fit changed."""
+
+from collections.abc import Iterator
+
+from layerdeck.base.units import format_ranges
+from layerdeck.hardware.machine import CPU
+from layerdeck.plan.groups import describe, of_tensors
+from layerdeck.plan.plan import Plan
+
+
+def _layer_split(plan: Plan) -> str:
+    layer_homes = plan.homes[:-1]  # The last stage is the output.
+    parts = []
+    for name in dict.fromkeys(layer_homes):
+        layers = [layer for layer, home in enumerate(layer_homes) if home == name]
+        parts.append(f"{format_ranges(layers)} on {name}")
+    return f"Layers {', '.join(parts)}."
+
+
+def _fitted_pins(plan: Plan) -> Iterator[str]:
+    for name in (*plan.devices, CPU):
+        tensors = [plan.model.by_name[pin] for pin, device in plan.fitted_pins if device == name]
+        if tensors:
+            yield f"{describe(plan.model, of_tensors(tensors))} on {name}."
+
+
+def describe_changes(before: Plan, after: Plan) -> Iterator[str]:
+    for label, old, new in (
+        ("Context", before.context, after.context),
+        ("Micro-batch", before.settings.micro_batch, after.settings.micro_batch),
+        ("Split mode", before.split_mode, after.split_mode),
+        ("Experts on CPU", before.cpu_experts, after.cpu_experts),
+    ):
+        if old != new:
+            yield f"{label}: {old} → {new}."
+    if before.homes != after.homes:
+        yield _layer_split(after)
+    if set(before.hand_pins) - set(after.pins):
+        yield "Released the pins."
+    if before.pins != after.pins:
+        yield from _fitted_pins(after)

@@ -1,0 +1,81 @@
+"""What each device needs beside its weights and KV cache, as dry runs have shown it."""
+
+from typing import NamedTuple
+
+from layerdeck.hardware.machine import CPU
+from layerdeck.memory.figures import Figures
+from layerdeck.memory.instant import estimate
+from layerdeck.model.roles import Anchor
+from layerdeck.plan.placement import cache_homes
+from layerdeck.tune.fit.homes import CPU_NUMBER
+from layerdeck.tune.fit.problem import Problem
+
+
+class ReserveKey(NamedTuple):
+    """A device, and the duties that decide the size of its compute buffer."""
+
+    device: int
+    is_first: bool  # Weights on the CPU are copied to the first device to process a prompt.
+    has_output: bool  # The output's home holds the logits.
+
+
+def _likeness(a: ReserveKey, b: ReserveKey) -> tuple[bool, ...]:
+    """What two keys have in common, with what matters most to a reserve first."""
+    return (
+        (a.device == CPU_NUMBER) == (b.device == CPU_NUMBER),
+        a.is_first == b.is_first,
+        a.has_output == b.has_output,
+        a.device == b.device,
+    )
+
+
+def _measure(figures: Figures) -> dict[str, int]:
+    """The reserve of the CPU and of each listed device in one dry run."""
+    plan = figures.plan
+    instant = estimate(plan).usage
+    # The engine copies some tables, such as the RoPE factors, to each device that has a layer.
+    # The problem counts them only once, so every reserve makes room for a copy.
+    copies = sum(t.nbytes for t in plan.model.tensors if t.anchor is Anchor.EVERY_LAYER)
+    reserves = {}
+    for name in (CPU, *plan.devices):
+        usage = figures.usage[name]
+        caches = zip(cache_homes(plan), figures.layer_context, strict=False)
+        cache = sum(size for home, size in caches if home == name)
+        reserves[name] = usage.used - usage.shared - instant[name].weights - cache + copies
+    return reserves
+
+
+class Reserves:
+    def __init__(self) -> None:
+        self._measured: dict[ReserveKey, int] = {}
+
+    def expected(self, key: ReserveKey) -> int:
+        """The bytes measured for this key or, failing that, for the one most like it."""
+        if key in self._measured:
+            return self._measured[key]
+        if not self._measured:
+            return 0
+        closest = max(self._measured, key=lambda other: _likeness(key, other))
+        return self._measured[closest]
+
+    def update(self, figures: Figures, problem: Problem, only_raise: bool) -> bool:
+        """Take the reserves from a dry run, and say whether any of them changed.
+
+        A reserve that may also fall can send the search back and forth between two plans. With
+        `only_raise` none falls, and that of a device that overflowed rises by at least the excess.
+        """
+        plan = figures.plan
+        before = dict(self._measured)
+        for name, reserve in _measure(figures).items():
+            key = ReserveKey(
+                problem.number(name),
+                is_first=name in plan.devices[:1],
+                has_output=name == plan.homes[-1],
+            )
+            if only_raise:
+                least = self._measured.get(key, 0)
+                if name != CPU:
+                    least += max(-figures.usage[name].spare, 0)
+                reserve = max(reserve, least)
+            self._measured[key] = reserve
+        return self._measured != before
