@@ -1,17 +1,18 @@
 """A model as Layerdeck knows it: the joined headers of its files."""
 
+import copy
 import hashlib
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.ggml_types import GgmlType
 from layerdeck.base.units import MAX_LAYERS
-from layerdeck.model.gguf import Header, LongArray, TensorInfo
+from layerdeck.model.gguf import Header, LongArray, TensorInfo, Value
 from layerdeck.model.roles import EXPERT_ROLES, Anchor, Role, classify, split_name
 
 _NEVER_LOADED = re.compile(r"cross_attn_rel_b|masked_embd_(centroids|ordering)")
@@ -40,31 +41,64 @@ class Tensor:
         return TensorInfo(self.name, self.shape, self.type, self.nbytes)
 
 
+def _count_blocks(header: Header) -> int:
+    blocks = (split_name(info.name).layer for info in header.tensors)
+    return max((block + 1 for block in blocks if block is not None), default=0)
+
+
+def _fingerprint(header: Header) -> str:
+    digest = hashlib.sha256(repr(header.tensors).encode())
+    digest.update(b"".join(key.encode() + value for key, value in header.encoded.items()))
+    return digest.hexdigest()[:16]
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
 class Model:
-    """Immutable, and equal to any model of the same source and header."""
+    """Immutable, and equal to any model of the same source, path and header."""
+
+    source: str  # what reopens it: a path, sample:NAME or hf:OWNER/REPO:QUANT
+    path: str  # what a runner's -m takes
+    name: str
+    files: tuple[str, ...]  # empty when the weights are not on this machine
+    metadata: Mapping[str, Value]
+    encoded: Mapping[str, bytes]
+    architecture: str
+    layer_count: int
+    tensors: tuple[Tensor, ...]
+    by_name: Mapping[str, Tensor]
+    fingerprint: str
 
     def __init__(
         self, source: str, path: str, name: str, header: Header, files: Sequence[str] = ()
     ) -> None:
-        self.source = source  # what reopens it: a path, sample:NAME or hf:OWNER/REPO:QUANT
-        self.path = path  # what a runner's -m takes
-        self.name = name
-        self.files = tuple(files)  # empty when the weights are not on this machine
-        self.metadata = header.metadata
-        self.encoded = header.encoded
-        self.architecture = str(self.metadata.get("general.architecture", "unknown"))
-        blocks = [split_name(info.name)[1] for info in header.tensors]
-        counted = max((block + 1 for block in blocks if block is not None), default=0)
-        self.layer_count = self.number("block_count") or counted
-        if self.layer_count > MAX_LAYERS:
+        # The class refuses assignment, so its fields are written to the instance's dictionary.
+        vars(self).update(
+            source=source,
+            path=path,
+            name=name,
+            files=tuple(files),
+            metadata=header.metadata,
+            encoded=header.encoded,
+            architecture=str(header.metadata.get("general.architecture", "unknown")),
+        )
+        layer_count = self.number("block_count") or _count_blocks(header)
+        if layer_count > MAX_LAYERS:
             raise InputError(
-                f"{name} claims {self.layer_count:,} layers, over the limit of {MAX_LAYERS:,}."
+                f"{name} claims {layer_count:,} layers, over the limit of {MAX_LAYERS:,}."
             )
-        self.tensors = tuple(self._describe(n, info) for n, info in enumerate(header.tensors))
-        self.by_name = {tensor.name: tensor for tensor in self.tensors}
-        digest = hashlib.sha256(repr(header.tensors).encode())
-        digest.update(b"".join(key.encode() + value for key, value in self.encoded.items()))
-        self.fingerprint = digest.hexdigest()[:16]
+        vars(self).update(layer_count=layer_count, fingerprint=_fingerprint(header))
+        tensors = tuple(self._describe(n, info) for n, info in enumerate(header.tensors))
+        vars(self).update(tensors=tensors, by_name={tensor.name: tensor for tensor in tensors})
+
+    def renamed(
+        self, *, source: str | None = None, path: str | None = None, name: str | None = None
+    ) -> "Model":
+        """A new model with the same header and files, under another source, path or name."""
+        model = copy.copy(self)
+        changes = {"source": source, "path": path, "name": name}
+        vars(model).update({key: text for key, text in changes.items() if text is not None})
+        vars(model).pop("quant", None)  # It is cached, and was read from the old name.
+        return model
 
     def _describe(self, index: int, info: TensorInfo) -> Tensor:
         prefix, layer, stem = split_name(info.name)
@@ -99,7 +133,7 @@ class Model:
 
     @cached_property
     def used_layer_count(self) -> int:
-        """Next-token-prediction blocks come last, are a stage each, and are not loaded."""
+        """The layers that are loaded. Next-token-prediction blocks follow them and are not."""
         return max(self.layer_count - self.number("nextn_predict_layers"), 0)
 
     @property

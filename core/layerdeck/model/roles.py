@@ -3,6 +3,7 @@
 import re
 from enum import Enum, auto
 from functools import lru_cache
+from typing import NamedTuple
 
 # The engine's own expressions for --cpu-moe and --n-cpu-ffn; ours must match the same names.
 EXPERTS_PATTERN = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
@@ -56,7 +57,7 @@ _BLOCK_ROLES = tuple(
         (r"^(ffn_(up|down|gate)\.|channel_mix_)", Role.DENSE_FFN),
     )
 )
-_OUTSIDE = {
+_OUTSIDE_BLOCKS = {
     **dict.fromkeys(
         ("token_embd", "position_embd", "token_types", "value_embd", "per_layer_token_embd"),
         (Role.EMBEDDINGS, Anchor.INPUT),
@@ -75,15 +76,21 @@ _OUTSIDE = {
 }
 
 
-def split_name(name: str) -> tuple[str, int | None, str]:
+class NameParts(NamedTuple):
+    prefix: str
+    layer: int | None
+    stem: str
+
+
+def split_name(name: str) -> NameParts:
     """Cut 'blk.3.attn_q.weight' into ('blk.', 3, 'attn_q.weight')."""
     match = _BLOCK.fullmatch(name)
-    return (match[1], int(match[2]), match[3]) if match else ("", None, name)
+    return NameParts(match[1], int(match[2]), match[3]) if match else NameParts("", None, name)
 
 
 @lru_cache(4096)
 def classify(stem: str, in_block: bool) -> tuple[Role, Anchor]:
     if not in_block:
-        return _OUTSIDE.get(stem.partition(".")[0], (Role.OTHER, Anchor.OUTPUT))
+        return _OUTSIDE_BLOCKS.get(stem.partition(".")[0], (Role.OTHER, Anchor.OUTPUT))
     roles = (role for pattern, role in _BLOCK_ROLES if pattern.search(stem))
     return next(roles, Role.OTHER), Anchor.LAYER

@@ -75,8 +75,7 @@ def open_sample(name: str) -> Model:
     """Open a sample by its name, or by any start of it that is unique."""
     if _full_name(name) != TINY:
         return skeleton(name).model()
-    from layerdeck.model.tiny import cached_tiny_model  # pulls in NumPy
+    from layerdeck.model.tiny import cached_tiny_model  # NumPy is slow to import.
 
     model = open_file(cached_tiny_model(), "Tiny MoE (random weights)")
-    model.source = PREFIX + TINY
-    return model
+    return model.renamed(source=PREFIX + TINY)

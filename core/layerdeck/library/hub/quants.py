@@ -71,9 +71,8 @@ def _remote_header(file: HubFile) -> Header:
 
 
 def _open_copy(address: Address, path: Path) -> Model:
-    model = open_file(path)
-    model.source = str(address)  # so that its plans open on a machine without the copy too
-    return model
+    # The hub's address stays the source, so that plans also open on a machine without the copy.
+    return open_file(path).renamed(source=str(address))
 
 
 def open_quant(quant: Quant) -> Model:
