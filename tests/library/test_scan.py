@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import shutil
@@ -14,6 +15,7 @@ from layerdeck.library.local.entries import Fit
 from layerdeck.library.local.scan import scan
 from layerdeck.library.local.trash import move_to_trash
 from layerdeck.library.sources import open_model
+from layerdeck.model import shards
 from support.library import write_projector, write_small
 from support.skeletons import write_skeleton
 
@@ -88,6 +90,41 @@ def test_unfinished_downloads_are_marked(folder):
     (folder / "page.gguf").write_text("<html></html>" * 9)
     states = {name: entry.status(None) for name, entry in by_name().items()}
     assert states == {"begun": "incomplete", "cut": "incomplete", "page": "can't be loaded"}
+
+
+def test_a_cut_is_told_by_the_file_and_not_by_the_words_of_its_error(folder):
+    (folder / "nothing.gguf").touch()
+    os.truncate(write_small(folder / "header.gguf"), 30)
+    (folder / "this is empty.gguf").write_text("<html></html>" * 9)
+    for headers_read in (3, 0):
+        library = scan()
+        assert library.headers_read == headers_read
+        assert [e.name for e in library.entries if e.incomplete] == ["header", "nothing"]
+
+
+def test_a_cached_record_without_the_newest_field_is_read_again(folder):
+    os.truncate(write_small(folder / "cut.gguf"), 30)
+    scan()
+    path = cache_dir() / "library.json"
+    content = json.loads(path.read_text())
+    for records in content.values():
+        for _, facts in records.values():
+            facts.pop()
+    path.write_text(json.dumps(content))
+    library = scan()
+    assert library.headers_read == 1
+    assert library.entries[0].incomplete
+
+
+def test_a_failure_of_the_drive_is_not_remembered(folder, monkeypatch):
+    def fail(_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    write_small(folder / "good.gguf")
+    with monkeypatch.context() as patch:
+        patch.setattr(shards, "read_header", fail)
+        assert "input/output error" in by_name()["good"].facts.problem
+    assert not by_name()["good"].facts.problem
 
 
 def test_projectors_go_with_their_own_model(folder):

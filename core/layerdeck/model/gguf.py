@@ -30,6 +30,10 @@ _LENGTH = struct.Struct("<Q")
 Scalar: TypeAlias = int | float | bool | str
 
 
+class CutShortError(InputError):
+    """A file ends before its header says that it should, as an unfinished download does."""
+
+
 class LongArray(NamedTuple):
     """An array too long to keep, such as a vocabulary."""
 
@@ -87,7 +91,7 @@ class _Cursor:
 
     def require(self, length: int) -> None:
         if self.position + length > self.source.size:
-            raise InputError(
+            raise CutShortError(
                 f"{self.source.name} is cut short or damaged: its header runs past the end of the "
                 f"file ({format_size(self.source.size)})."
             )
@@ -188,7 +192,7 @@ class _Cursor:
 def _check_signature(cursor: _Cursor) -> None:
     name = cursor.source.name
     if cursor.source.size == 0:
-        raise InputError(f"{name} is empty, not a GGUF file.")
+        raise CutShortError(f"{name} is empty, not a GGUF file.")
     head = cursor.take(min(64, cursor.source.size))
     cursor.position = 4
     if head.startswith(b"version https://git-lfs"):
@@ -250,7 +254,7 @@ def _read_tensors(cursor: _Cursor, count: int, alignment: int) -> list[TensorInf
     if tensors and not (last := tensors[-1]).type.known:
         last_byte += max(_least_bytes(last, tensors[:-1], alignment) - last.nbytes, 0)
     if last_byte > cursor.source.size:
-        raise InputError(
+        raise CutShortError(
             f"{cursor.source.name} is cut short: {format_size(last_byte - cursor.source.size)} of "
             f"its {format_size(last_byte)} are missing, so the download may be incomplete."
         )

@@ -16,6 +16,10 @@ _MAX_EFFORT = 4  # all the shards together may take this many times the limits o
 _SHARD = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})(\.gguf)", re.I | re.S)
 
 
+class UnreadableError(InputError):
+    """The system refused to read a file, which says nothing about what the file holds."""
+
+
 def shard_names(name: str) -> list[str]:
     """All the file names of the set that this one belongs to, in order."""
     match = _SHARD.fullmatch(name)
@@ -86,7 +90,7 @@ def read_file_header(path: Path) -> Header:
 
             return read_header(ByteSource(path.name, status.st_size, read))
     except OSError as error:
-        raise InputError(f"Can't read {path}: {os_reason(error)}.") from None
+        raise UnreadableError(f"Can't read {path}: {os_reason(error)}.") from None
 
 
 def looks_like_gguf(path: Path) -> bool:

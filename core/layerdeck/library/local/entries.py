@@ -22,6 +22,7 @@ class Facts(NamedTuple):
     weights: int = 0
     expert_weights: int = 0
     problem: str = ""
+    cut_short: bool = False  # whether the problem is that a file ends too early
 
 
 def facts_of(model: Model) -> Facts:

@@ -12,8 +12,10 @@ from layerdeck.base.version import VERSION
 from layerdeck.library.local.entries import Facts, facts_of
 from layerdeck.library.local.finding import Found
 from layerdeck.library.local.places import read_json_object
-from layerdeck.model.shards import open_file
+from layerdeck.model.gguf import CutShortError
+from layerdeck.model.shards import UnreadableError, open_file
 
+# A record with other fields, such as one from an older release, is ignored and read again.
 _TYPES = [type(value) for value in Facts()]
 
 
@@ -37,10 +39,11 @@ class HeaderCache:
         self.reads += 1
         try:
             facts = facts_of(open_file(key, found.name))
+        except UnreadableError as error:
+            # The drive may recover while the file stays the same, so this is not remembered.
+            return Facts(problem=str(error))
         except InputError as error:
-            facts = Facts(problem=str(error))
-            if isinstance(error.__context__, OSError):  # the drive's fault, which may pass
-                return facts
+            facts = Facts(problem=str(error), cut_short=isinstance(error, CutShortError))
         self._records[key], self._changed = [stamp, list(facts)], True
         return facts
 

@@ -16,7 +16,6 @@ from layerdeck.library.local.saved_plans import plans_by_model
 from layerdeck.model.model import QUANT_IN_NAME
 
 _REPORT_SECONDS = 1.0
-_CUT_SHORT = re.compile(r"is cut short|is empty")
 
 
 class Library(NamedTuple):
@@ -40,7 +39,7 @@ def _entry(found: Found, cache: HeaderCache) -> Entry | None:
         max((status.st_mtime for status in statuses), default=0),
         found.app,
         facts,
-        bool(found.unfinished or _CUT_SHORT.search(facts.problem)),
+        bool(found.unfinished) or facts.cut_short,
         found.projector,
     )
 
