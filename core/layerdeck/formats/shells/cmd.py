@@ -6,28 +6,37 @@ from layerdeck.formats.shells.arithmetic import calculate
 from layerdeck.formats.shells.reader import Reader
 
 _VARIABLE = re.compile(r"%%|%\*|%~\w*[0-9]|%([A-Za-z_]\w*)%|!([A-Za-z_]\w*)!")
-_ARGUMENT_PIECE = re.compile(r'(\\+)(?=")|\\+|""|"|\s+|[^\\"\s]+')
+_ARGUMENT_PIECE = re.compile(r'(?P<backslashes>\\*)(?P<quotes>"+)|\\+|\s+|[^\\"\s]+')
 
 
 def split_windows(line: str) -> list[str]:
     """Cut a command line as the C runtime of Windows does."""
+    # mslex does the same, but in quadratic time: a pasted run of backslashes stalls it for minutes.
     words: list[list[str]] = []
-    quoted = escaped = in_word = False
+    quoted = in_word = False
     for found in _ARGUMENT_PIECE.finditer(line):
-        piece = found[0]
-        if piece.isspace() and not quoted:
+        if found[0].isspace() and not quoted:
             in_word = False
             continue
         if not in_word:
             words.append([])
-        in_word = True
-        if found[1]:
-            piece, escaped = piece[: len(piece) // 2], len(piece) % 2 == 1
-        elif piece[0] == '"':
-            literal = escaped or (quoted and piece == '""')
-            quoted ^= (len(piece) - escaped) % 2 == 1
-            piece, escaped = '"' * literal, False
-        words[-1].append(piece)
+            in_word = True
+        pieces = words[-1]
+        if not found["quotes"]:
+            pieces.append(found[0])
+            continue
+        backslashes, quotes = len(found["backslashes"]), len(found["quotes"])
+        pieces.append("\\" * (backslashes // 2))
+        if backslashes % 2:  # The odd backslash makes the first quote a plain character.
+            pieces.append('"')
+            quotes -= 1
+        while quotes:
+            if quoted and quotes >= 2:  # Inside quotes, two stand for one.
+                pieces.append('"')
+                quotes -= 2
+            else:
+                quoted = not quoted
+                quotes -= 1
     return ["".join(pieces) for pieces in words]
 
 

@@ -1,4 +1,8 @@
-"""Reads bash and its relatives."""
+"""Reads bash and its relatives.
+
+shlex can't do this: it expands no variables, keeps a continued line's break as a word, and cuts a
+word at a # inside it.
+"""
 
 import codecs
 import re
