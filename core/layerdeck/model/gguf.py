@@ -12,11 +12,11 @@ from layerdeck.base.units import KIB, MIB, format_size, round_up
 
 MAX_TENSORS = 100_000
 MAX_KEYS = 65_536
-MAX_ARRAY_ITEMS = 8_000_000  # of text, over the whole header
+MAX_ARRAY_ITEMS = 8_000_000  # Only text items count, over the whole header.
 MAX_HEADER_BYTES = 256 * MIB
-MAX_KEPT_ITEMS = 250_000  # of the short arrays, which are held in memory
-MAX_KEPT_BYTES = 32 * MIB  # of keys, text and encoded values
-MAX_TEXT_BYTES = MIB  # of one value; the rest is stepped over
+MAX_KEPT_ITEMS = 250_000  # Short arrays are held in memory, so they have a lower limit.
+MAX_KEPT_BYTES = 32 * MIB  # Keys, text and encoded values all count.
+MAX_TEXT_BYTES = MIB  # The rest of a longer value is skipped.
 MAX_NAME_BYTES = 63
 _KEPT_ITEMS = 1024
 _PREVIEW_ITEMS = 8
@@ -56,7 +56,8 @@ class Header:
     metadata: dict[str, Value]
     encoded: dict[str, bytes]  # values as the file spells them, without the tokenizer's
     tensors: list[TensorInfo]
-    effort: float = field(default=0.0, compare=False)  # the largest share of a limit that it took
+    # The largest share of any limit that reading it used, so that shards can be limited together.
+    limit_share: float = field(default=0.0, compare=False)
 
 
 class ByteSource(NamedTuple):
@@ -73,6 +74,12 @@ class _Allowance:
     limit: int
     what: str
     used: int = 0
+
+
+class _TensorRecord(NamedTuple):
+    shape: tuple[int, ...]
+    type: GgmlType
+    offset: int  # from the start of the weights
 
 
 class _Cursor:
@@ -141,7 +148,7 @@ class _Cursor:
         if allowance.used > allowance.limit:
             self.fail(f"it is over the limit of {allowance.limit:,} {allowance.what}")
 
-    def effort(self) -> float:
+    def limit_share(self) -> float:
         allowances = (self.items, self.kept_items, self.kept_bytes)
         return max(self.position / MAX_HEADER_BYTES, *(a.used / a.limit for a in allowances))
 
@@ -172,7 +179,8 @@ class _Cursor:
         kind, count = self.number("I"), self.number("Q")
         width = struct.calcsize(SCALAR_CODES.get(kind, "Q"))
         self.require(count * width)
-        self.spend(self.items, count if kind == STRING else 0)
+        if kind == STRING:
+            self.spend(self.items, count)
         self.spend(self.kept_items, count if count <= _KEPT_ITEMS else _PREVIEW_ITEMS)
         if count <= _KEPT_ITEMS:
             return self.scalars(kind, count)
@@ -183,7 +191,7 @@ class _Cursor:
             self.position += (count - _PREVIEW_ITEMS) * width
         return LongArray(count, first)
 
-    def since(self, start: int) -> bytes:
+    def bytes_since(self, start: int) -> bytes:
         length, self.position = self.position - start, start
         self.spend(self.kept_bytes, length)
         return self.take(length)
@@ -215,7 +223,10 @@ def _check_signature(cursor: _Cursor) -> None:
 
 
 def _least_bytes(tensor: TensorInfo, others: list[TensorInfo], alignment: int) -> int:
-    """For a fork's type, judged by a tensor with the same rows. It shows a cut in the last one."""
+    """The least size of a tensor in a fork's type, scaled from another with the same row length.
+
+    No offset follows the last tensor, so only this shows that its end is missing.
+    """
     for other in others:
         if (other.type, other.shape[0]) == (tensor.type, tensor.shape[0]) and all(other.shape):
             unpadded = other.nbytes - alignment + 1
@@ -224,7 +235,7 @@ def _least_bytes(tensor: TensorInfo, others: list[TensorInfo], alignment: int) -
 
 
 def _read_tensors(cursor: _Cursor, count: int, alignment: int) -> list[TensorInfo]:
-    rows: dict[str, tuple[tuple[int, ...], GgmlType, int]] = {}
+    records: dict[str, _TensorRecord] = {}
     for index in range(count):
         cursor.header_left = (count - index) * 32
         name = cursor.name("tensor name", MAX_NAME_BYTES)
@@ -232,17 +243,17 @@ def _read_tensors(cursor: _Cursor, count: int, alignment: int) -> list[TensorInf
         if rank > 4:
             cursor.fail(f"tensor {name!r} has {rank:,} dimensions")
         *shape, type_id, offset = struct.unpack(f"<{rank}QIQ", cursor.take(rank * 8 + 12))
-        if name in rows:
+        if name in records:
             cursor.fail(f"tensor {name!r} appears twice")
         if math.prod(max(length, 1) for length in shape) >= 1 << 56:
             cursor.fail(f"tensor {name!r} has an impossible shape")
-        rows[name] = (tuple(shape) or (1,), type_by_id(type_id), offset)
+        records[name] = _TensorRecord(tuple(shape) or (1,), type_by_id(type_id), offset)
 
     data_start = round_up(cursor.position, alignment)
-    ends = [offset for _, _, offset in rows.values()][1:] + [cursor.source.size - data_start]
+    ends = [record.offset for record in records.values()][1:] + [cursor.source.size - data_start]
     tensors: list[TensorInfo] = []
     expected = last_byte = 0
-    for (name, (dimensions, kind, offset)), end in zip(rows.items(), ends, strict=False):
+    for (name, (dimensions, kind, offset)), end in zip(records.items(), ends, strict=False):
         if offset != expected:
             cursor.fail(f"tensor {name!r} is not where the tensors before it end")
         if kind.known and dimensions[0] % kind.block_length:
@@ -250,7 +261,8 @@ def _read_tensors(cursor: _Cursor, count: int, alignment: int) -> list[TensorInf
         # Only the offsets tell the size of a fork's own type.
         nbytes = kind.size(dimensions) if kind.known else max(end - offset, 1)
         tensors.append(TensorInfo(name, dimensions, kind, nbytes))
-        last_byte, expected = data_start + offset + nbytes, offset + round_up(nbytes, alignment)
+        last_byte = data_start + offset + nbytes
+        expected = offset + round_up(nbytes, alignment)
     if tensors and not (last := tensors[-1]).type.known:
         last_byte += max(_least_bytes(last, tensors[:-1], alignment) - last.nbytes, 0)
     if last_byte > cursor.source.size:
@@ -279,9 +291,9 @@ def read_header(source: ByteSource) -> Header:
         start = cursor.position
         metadata[key] = cursor.value()
         if not key.startswith("tokenizer."):
-            encoded[key] = cursor.since(start)
+            encoded[key] = cursor.bytes_since(start)
     alignment = metadata.get("general.alignment", DEFAULT_ALIGNMENT)
     if type(alignment) is not int or alignment <= 0 or alignment & (alignment - 1):
         cursor.fail("general.alignment is not a power of two")
     tensors = _read_tensors(cursor, tensor_count, alignment)
-    return Header(metadata, encoded, tensors, max(cursor.effort(), key_count / MAX_KEYS))
+    return Header(metadata, encoded, tensors, max(cursor.limit_share(), key_count / MAX_KEYS))

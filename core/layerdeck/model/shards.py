@@ -12,7 +12,7 @@ from layerdeck.model.gguf import MAX_TENSORS, ByteSource, Header, TensorInfo, re
 from layerdeck.model.model import Model
 
 MAX_SHARDS = 1000
-_MAX_EFFORT = 4  # all the shards together may take this many times the limits of one
+_MAX_LIMIT_SHARE = 4  # All the shards together may use this many times the limits of one.
 _SHARD = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})(\.gguf)", re.I | re.S)
 
 
@@ -37,7 +37,7 @@ def join_headers(names: list[str], read: Callable[[str], Header]) -> Header:
     """Read a set of shards as one header, checking that they belong together."""
     first = read(names[0])
     tensors: dict[str, TensorInfo] = {}
-    effort = 0.0
+    limit_share = 0.0
     for position, name in enumerate(names):
         header = read(name) if position else first
         count = header.metadata.get("split.count", 1) or 1
@@ -47,8 +47,8 @@ def join_headers(names: list[str], read: Callable[[str], Header]) -> Header:
             raise InputError(
                 f"{name} is one of {count:,} shards, over the limit of {MAX_SHARDS:,}."
             )
-        effort += header.effort
-        if effort > _MAX_EFFORT:
+        limit_share += header.limit_share
+        if limit_share > _MAX_LIMIT_SHARE:
             raise InputError(f"The metadata of the shards up to {name} is over the limit.")
         if count != len(names) and len(names) == 1:
             raise InputError(
@@ -96,7 +96,7 @@ def read_file_header(path: Path) -> Header:
 def looks_like_gguf(path: Path) -> bool:
     """By its name or, as in Ollama's store, by its first bytes."""
     if path.suffix.lower() == ".gguf" or not path.is_file():
-        return True  # opening it names what is wrong
+        return True  # Opening it will tell the user what is wrong.
     with suppress(OSError), path.open("rb") as file:
         return file.read(4) == b"GGUF"
     return True

@@ -6,7 +6,7 @@ from layerdeck.base.errors import InputError
 from layerdeck.model.model import Model
 from layerdeck.model.writer import encode_value, write_sparse
 
-_LARGEST = 2**31 - 1
+_MAX_INT32 = 2**31 - 1
 
 
 def write_standin(model: Model, path: Path) -> None:
@@ -17,10 +17,10 @@ def write_standin(model: Model, path: Path) -> None:
         if not key.startswith("split.") and key != "general.alignment"
     }
     encoded["tokenizer.ggml.model"] = encode_value("str", "none")
-    if model.vocabulary_size > _LARGEST:
+    if model.vocabulary_size > _MAX_INT32:
         raise InputError(f"{model.name} is damaged: it claims {model.vocabulary_size:,} tokens.")
     encoded[f"{model.architecture}.vocab_size"] = encode_value("u32", model.vocabulary_size)
     token_types = model.metadata.get("tokenizer.ggml.token_type_count")
-    if isinstance(token_types, int) and 0 <= token_types <= _LARGEST:
+    if isinstance(token_types, int) and 0 <= token_types <= _MAX_INT32:
         encoded["tokenizer.ggml.token_type_count"] = encode_value("u32", token_types)
     write_sparse(path, encoded, [tensor.info for tensor in model.tensors])

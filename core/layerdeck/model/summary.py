@@ -8,9 +8,9 @@ from layerdeck.model.model import Model
 def format_value(value: Value, limit: int) -> str:
     """One line, cut to a length."""
     if isinstance(value, LongArray):
-        text = f"{value.length:,} items" + f": {format_value(value.first, limit)}" * bool(
-            value.first
-        )
+        text = f"{value.length:,} items"
+        if value.first:
+            text += f": {format_value(value.first, limit)}"
     elif isinstance(value, list):
         text = ", ".join(format_value(item, limit) for item in value[:limit])
     else:

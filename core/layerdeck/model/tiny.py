@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,16 +19,21 @@ _TEMPLATE = (
 )
 
 
-def _vocabulary() -> list[tuple[str, int]]:
-    tokens = [("<unk>", _UNKNOWN), ("<s>", _CONTROL), ("</s>", _CONTROL)]
-    tokens += [(f"<0x{byte:02X}>", _BYTE) for byte in range(256)]
+class _Token(NamedTuple):
+    text: str
+    kind: int
+
+
+def _vocabulary() -> list[_Token]:
+    tokens = [_Token("<unk>", _UNKNOWN), _Token("<s>", _CONTROL), _Token("</s>", _CONTROL)]
+    tokens += [_Token(f"<0x{byte:02X}>", _BYTE) for byte in range(256)]
     syllables = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aeiou"]
     pieces = ["▁", *map(chr, range(33, 127)), *syllables, *("▁" + s for s in syllables)]
     pieces += ["▁" + a + b for a in syllables[::3] for b in syllables[::5]]
-    return (tokens + [(piece, _NORMAL) for piece in pieces])[:768]
+    return (tokens + [_Token(piece, _NORMAL) for piece in pieces])[:768]
 
 
-def _metadata(layers: int, vocabulary: list[tuple[str, int]]) -> dict[str, bytes]:
+def _metadata(layers: int, vocabulary: list[_Token]) -> dict[str, bytes]:
     counts = {
         "block_count": layers,
         "context_length": 4096,
@@ -46,9 +52,9 @@ def _metadata(layers: int, vocabulary: list[tuple[str, int]]) -> dict[str, bytes
         **{f"qwen2moe.{key}": encode_value("u32", count) for key, count in counts.items()},
         "qwen2moe.attention.layer_norm_rms_epsilon": encode_value("f32", 1e-6),
         "tokenizer.ggml.model": encode_value("str", "llama"),
-        "tokenizer.ggml.tokens": encode_value("str", [text for text, _ in vocabulary]),
-        "tokenizer.ggml.token_type": encode_value("i32", [kind for _, kind in vocabulary]),
-        "tokenizer.ggml.scores": encode_value("f32", [len(text) for text, _ in vocabulary]),
+        "tokenizer.ggml.tokens": encode_value("str", [token.text for token in vocabulary]),
+        "tokenizer.ggml.token_type": encode_value("i32", [token.kind for token in vocabulary]),
+        "tokenizer.ggml.scores": encode_value("f32", [len(token.text) for token in vocabulary]),
         "tokenizer.chat_template": encode_value("str", _TEMPLATE),
     }
 
@@ -99,7 +105,7 @@ def write_tiny_model(path: Path, layers: int = 8, texts: Mapping[str, str] | Non
         blocks["values"] = random.integers(-127, 128, (len(blocks), 32))
         if tensor.name == "output.weight":
             # Raw bytes and end-of-text get no score, so that replies are long and printable.
-            special = sum(kind != _NORMAL for _, kind in vocabulary)
+            special = sum(1 for token in vocabulary if token.kind != _NORMAL)
             blocks["scale"][: special * _WIDTH // 32] = 0
         return blocks.tobytes()
 
