@@ -49,7 +49,7 @@ def publish(file: HubFile) -> None:
     link.unlink(missing_ok=True)
     try:
         link.symlink_to(os.path.relpath(blob_path(file), link.parent))
-    except OSError:  # Windows without developer mode, and exFAT
+    except OSError:  # Neither exFAT nor Windows without developer mode allows links.
         blob_path(file).replace(link)
     references = repository_folder(file.repository) / "refs"
     references.mkdir(exist_ok=True)

@@ -23,7 +23,7 @@ _REFUSALS = {
     404: "{} was not found on the hub.",
     429: "The hub is limiting your requests for {}; wait a few minutes, or use a token.",
 }
-_typed_tokens: dict[str, str] = {}  # by endpoint, and only ever in memory
+_typed_tokens: dict[str, str] = {}  # They are kept by endpoint, and never written to disk.
 
 
 class UnreachableError(InputError):
@@ -53,11 +53,14 @@ def use_token(token: str) -> None:
 
 def _headers(byte_range: str) -> dict[str, str]:
     headers = {"User-Agent": f"layerdeck/{VERSION}", "Accept-Encoding": "identity"}
+    if byte_range:
+        headers["Range"] = f"bytes={byte_range}"
     if token := _typed_tokens.get(endpoint()) or get_token():
         if not re.fullmatch(r"[!-~]+", token):
             raise InputError("The Hugging Face token has characters that no token has.")
-        headers["Authorization"] = f"Bearer {token}"  # the client drops it on leaving the origin
-    return headers | ({"Range": f"bytes={byte_range}"} if byte_range else {})
+        # The client drops this header when a redirect leaves the hub, so storage never sees it.
+        headers["Authorization"] = f"Bearer {token}"
+    return headers
 
 
 @contextmanager
@@ -103,12 +106,14 @@ def read_range(file: HubFile, offset: int, length: int) -> bytes:
 def _file(repository: str, commit: str, entry: dict[str, Any]) -> HubFile:
     digest = (entry.get("lfs") or {}).get("sha256") or entry["blobId"]
     if not (_HASH.fullmatch(commit) and _HASH.fullmatch(digest)):
-        raise ValueError("both become file names in the cache")
+        raise ValueError("The commit and the digest name files in the cache, so must be hashes.")
     return HubFile(repository, commit, entry["rfilename"], int(entry["size"]), digest)
 
 
 def list_files(repository: str) -> dict[str, HubFile]:
     """The GGUF files on the main branch, by path, without any whose name is unsafe."""
+    # HfApi.model_info would ask the same, but it also calls the hub for a list of AI agents to
+    # report on, and would need its own translation of the failures that `request` already explains.
     with request(f"{endpoint()}/api/models/{repository}?blobs=true", repository) as response:
         response.read()
     try:

@@ -17,7 +17,7 @@ from layerdeck.library.hub import cache
 from layerdeck.library.hub.client import HubFile, UnreachableError, request, starts_at
 from layerdeck.library.hub.quants import Quant
 
-Progress = Callable[[int], object]  # takes the bytes on disk, and raises to cancel
+Progress = Callable[[int], object]  # It is given the bytes on disk, and raises to cancel.
 _SHA256_DIGITS = 64
 
 
@@ -36,7 +36,7 @@ def _append_rest(file: HubFile, progress: Progress) -> None:
     offset = cache.bytes_present(file)
     with request(file.url, file.repository, f"{offset}-") as response:
         if not starts_at(response, offset):
-            offset = 0  # a server that ignores ranges sends the whole file
+            offset = 0  # A server that ignores ranges sends the whole file.
         with cache.partial_path(file).open("ab" if offset else "wb") as output:
             for chunk in response.iter_bytes():
                 offset += output.write(chunk[: file.size - offset])

@@ -35,7 +35,7 @@ def is_safe_path(path: str) -> bool:
     return not any(_UNSAFE_PART.search(part) for part in path.split("/"))
 
 
-def _from_url(rest: str) -> tuple[str, str]:
+def _from_url(rest: str) -> Address:
     url = urlsplit("/" + rest.lstrip("/"))
     parts = unquote(url.path).strip("/").split("/")
     repository, _, wanted = "/".join(parts[:2]).partition(":")
@@ -43,7 +43,7 @@ def _from_url(rest: str) -> tuple[str, str]:
         if parts[3] != "main":
             raise InputError(f"Only a repository's main branch can be opened, not {parts[3]!r}.")
         wanted = "/".join(parts[4:])
-    return repository, wanted or parse_qs(url.query).get("show_file_info", [""])[0]
+    return Address(repository, wanted or parse_qs(url.query).get("show_file_info", [""])[0])
 
 
 def parse_address(text: str) -> Address:

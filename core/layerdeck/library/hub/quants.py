@@ -16,7 +16,7 @@ from layerdeck.model.gguf import ByteSource, Header, read_header
 from layerdeck.model.model import Model
 from layerdeck.model.shards import join_headers, open_file
 
-_SMALLEST_READ = 256 * KIB  # a round trip costs more than this many bytes do
+_SMALLEST_READ = 256 * KIB  # A round trip takes longer than this many bytes do.
 _PARALLEL_READS = 8
 
 
@@ -41,8 +41,12 @@ def _quant(repository: str, files: Mapping[str, HubFile], first: str) -> Quant:
     return Quant(address, tuple(files[shard] for shard in shards))
 
 
-def list_quants(address: Address) -> tuple[list[Quant], Quant | None]:
-    """A repository's complete models, smallest first, and the one that the address means."""
+class Listing(NamedTuple):
+    quants: list[Quant]  # the complete models, smallest first
+    meant: Quant | None  # the one that the address stands for
+
+
+def list_quants(address: Address) -> Listing:
     files = list_files(address.repository)
     quants = {
         first: _quant(address.repository, files, first)
@@ -52,7 +56,7 @@ def list_quants(address: Address) -> tuple[list[Quant], Quant | None]:
     if not quants:
         raise InputError(f"{address.repository} has no GGUF model.")
     meant = names.choose(list(files), address.wanted)
-    return sorted(quants.values(), key=lambda quant: quant.size), quants.get(meant or "")
+    return Listing(sorted(quants.values(), key=lambda quant: quant.size), quants.get(meant or ""))
 
 
 def find_quant(address: Address) -> Quant:

@@ -83,15 +83,15 @@ class Entry:
         if machine is None or facts.problem:
             return None
         room = {device: max(device.capacity - device.reserve, 0) for device in machine.all}
-        devices = sum(room[device] for device in machine.devices)
-        separate = sum(room[d] for d in machine.devices if not d.shares_host_memory)
-        if facts.weights > separate + room[machine.cpu]:
+        on_devices = sum(room[device] for device in machine.devices)
+        outside_ram = sum(room[d] for d in machine.devices if not d.shares_host_memory)
+        if facts.weights > outside_ram + room[machine.cpu]:
             return Fit.TOO_BIG
-        if not devices:
+        if not on_devices:
             return Fit.CPU
-        if facts.weights <= devices:
+        if facts.weights <= on_devices:
             return Fit.DEVICES
-        if facts.weights - facts.expert_weights <= devices:
+        if facts.weights - facts.expert_weights <= on_devices:
             return Fit.EXPERTS_ON_CPU
         return Fit.LAYERS_ON_CPU
 

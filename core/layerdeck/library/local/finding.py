@@ -13,10 +13,11 @@ from layerdeck.model.shards import model_name, shard_names
 
 # What browsers, LM Studio, llama.cpp and GPT4All call a file until it is whole.
 _GGUF = re.compile(
-    r"(incomplete-|downloading_)?(.+\.gguf)"
+    r"(incomplete-|downloading_)?(?P<final>.+\.gguf)"
     r"(\.(?:part|partial|incomplete|downloadInProgress|crdownload|download|tmp))?",
     re.I | re.S,
 )
+_SHORT_BLOB_NAME = len("sha256-") + 12  # Ollama shows this much of a hash.
 _NEVER_MODELS = re.compile(r"\.git|\.Trash.*|Trash|\$RECYCLE\.BIN|node_modules|__pycache__")
 
 
@@ -36,15 +37,17 @@ def library_name(path: Path) -> str | None:
 
 
 def _in_folder(folder: Path, names: list[str], app: str) -> Iterator[Found]:
-    sets: dict[str, dict[str, str]] = {}  # by first shard: each final name, and the present one
+    # For each model's first shard, this maps its files' final names to the names they have now.
+    models: dict[str, dict[str, str]] = {}
     for name in names:
         if match := _GGUF.fullmatch(name):
-            present = sets.setdefault(shard_names(match[2])[0], {})
-            if name == match[2] or match[2] not in present:
-                present[match[2]] = name
-    for first, present in sets.items():
+            final = match["final"]
+            present = models.setdefault(shard_names(final)[0], {})
+            if name == final or final not in present:
+                present[final] = name
+    for first, present in models.items():
         wanted = shard_names(first)
-        whole = sum(present.get(name) == name for name in wanted)
+        whole = sum(1 for name in wanted if present.get(name) == name)
         files = tuple(folder / present[name] for name in wanted if name in present)
         if whole == len(wanted):
             unfinished = ""
@@ -66,7 +69,10 @@ def _unfinished_blobs(folder: Path, names: list[str], app: str) -> Iterator[Foun
     partial = [folder / name for name in names if name.endswith((".incomplete", "-partial"))]
     for path in filter(_starts_as_gguf, partial):
         owner = folder.parent.name
-        name = owner[8:].replace("--", "/") if owner.startswith("models--") else path.name[:19]
+        if owner.startswith("models--"):
+            name = owner.removeprefix("models--").replace("--", "/")
+        else:
+            name = path.name[:_SHORT_BLOB_NAME]
         yield Found(name, (path,), app, "The download has not finished.")
 
 
@@ -76,7 +82,12 @@ def _in_ollama(store: Path, app: str) -> Iterator[Found]:
         yield Found(name, (blob,), app, missing, projector)
 
 
-def _listing(folder: Path) -> tuple[list[str], list[str]]:
+class _Listing(NamedTuple):
+    folders: list[str]
+    files: list[str]
+
+
+def _listing(folder: Path) -> _Listing:
     """Subfolders and regular files. Pipes, devices and dead links are neither."""
     folders, files = [], []
     with suppress(OSError), os.scandir(folder) as items:
@@ -86,7 +97,7 @@ def _listing(folder: Path) -> tuple[list[str], list[str]]:
                     folders.append(item.name)
                 elif item.is_file():
                     files.append(item.name)
-    return sorted(folders), sorted(files)
+    return _Listing(sorted(folders), sorted(files))
 
 
 def find(places: Iterable[Place], check: Callable[[], None]) -> Iterator[Found]:

@@ -56,7 +56,7 @@ class HeaderCache:
 
     def save(self) -> None:
         if self._changed:
-            with suppress(InputError):  # a full disk only costs the next scan its speed
+            with suppress(InputError):  # A full disk only makes the next scan slower.
                 make_folder(self._path.parent)
                 write_atomically(self._path, json.dumps({VERSION: self._records}))
             self._changed = False

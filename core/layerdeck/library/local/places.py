@@ -35,14 +35,17 @@ def read_json_object(path: Path) -> dict[str, Any]:
     return {}
 
 
-def _set(variable: str, *below: str) -> list[Path]:
+def _from_variable(variable: str, *below: str) -> list[Path]:
+    """The folder that an environment variable names, or none if it is not set."""
     value = os.environ.get(variable)
     return [Path(value, *below).absolute()] if value else []
 
 
 def _lm_studio(home: Path) -> Iterator[Path]:
-    pointer = read_if_file(home / ".lmstudio-home-pointer").strip()
-    for base in (*[Path(pointer)] * bool(pointer), home / ".cache/lm-studio", home / ".lmstudio"):
+    bases = [home / ".cache/lm-studio", home / ".lmstudio"]
+    if pointer := read_if_file(home / ".lmstudio-home-pointer").strip():
+        bases.insert(0, Path(pointer))
+    for base in bases:
         yield base / "models"
         moved = read_json_object(base / "settings.json").get("downloadsFolder")
         if isinstance(moved, str) and "\0" not in moved and Path(moved).is_absolute():
@@ -52,25 +55,31 @@ def _lm_studio(home: Path) -> Iterator[Path]:
 def app_places() -> list[Place]:
     """Where other apps keep models, whether or not they are installed."""
     home = Path.home()
-    xdg_cache = [*_set("XDG_CACHE_HOME"), home / ".cache"]
+    xdg_cache = [*_from_variable("XDG_CACHE_HOME"), home / ".cache"]
     system_ollama: list[Path] = []
     if sys.platform == "win32":
-        cache, data = _set("LOCALAPPDATA"), [*_set("APPDATA"), *_set("LOCALAPPDATA")]
+        cache, data = (
+            _from_variable("LOCALAPPDATA"),
+            [*_from_variable("APPDATA"), *_from_variable("LOCALAPPDATA")],
+        )
     elif sys.platform == "darwin":
         cache, data = [home / "Library/Caches"], [home / "Library/Application Support"]
     else:
-        cache, data = xdg_cache, [*_set("XDG_DATA_HOME"), home / ".local/share", home / ".config"]
+        cache, data = (
+            xdg_cache,
+            [*_from_variable("XDG_DATA_HOME"), home / ".local/share", home / ".config"],
+        )
         system_ollama = [Path("/usr/share/ollama/.ollama/models")]
     stores = {
         "LM Studio": list(_lm_studio(home)),
-        OLLAMA: [*(_set("OLLAMA_MODELS") or system_ollama), home / ".ollama/models"],
+        OLLAMA: [*(_from_variable("OLLAMA_MODELS") or system_ollama), home / ".ollama/models"],
         HUGGING_FACE: [
-            *_set("HF_HUB_CACHE"),
-            *_set("HUGGINGFACE_HUB_CACHE"),
-            *_set("HF_HOME", "hub"),
+            *_from_variable("HF_HUB_CACHE"),
+            *_from_variable("HUGGINGFACE_HUB_CACHE"),
+            *_from_variable("HF_HOME", "hub"),
             *(base / "huggingface/hub" for base in xdg_cache),
         ],
-        "llama.cpp": [*_set("LLAMA_CACHE"), *(base / "llama.cpp" for base in cache)],
+        "llama.cpp": [*_from_variable("LLAMA_CACHE"), *(base / "llama.cpp" for base in cache)],
         "Jan": [
             *(base / "Jan/data" / end for base in data for end in ("llamacpp/models", "models")),
             home / "jan/models",
@@ -103,15 +112,15 @@ def remove_folder(folder: str | Path) -> None:
 
 def store_owner(file: Path) -> str:
     """The app whose store holds this file, by whatever links it is reached; or nothing."""
-    ways = {file, Path(os.path.realpath(file.parent), file.name), Path(os.path.realpath(file))}
+    spellings = {file, Path(os.path.realpath(file.parent), file.name), Path(os.path.realpath(file))}
     for place in app_places():
         roots = (place.path, os.path.realpath(place.path))
-        if any(way.is_relative_to(root) for way in ways for root in roots):
+        if any(path.is_relative_to(root) for path in spellings for root in roots):
             return place.app
     # A store that was moved by a variable we can't see still has its shape.
-    for way in ways:
-        if way.parent.name == "blobs" and way.name.startswith("sha256-"):
+    for path in spellings:
+        if path.parent.name == "blobs" and path.name.startswith("sha256-"):
             return OLLAMA
-        if any(part.startswith("models--") for part in way.parent.parts):
+        if any(part.startswith("models--") for part in path.parent.parts):
             return HUGGING_FACE
     return ""

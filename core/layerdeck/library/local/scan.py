@@ -29,7 +29,7 @@ def _entry(found: Found, cache: HeaderCache) -> Entry | None:
         statuses = [path.stat() for path in found.files]
     except OSError:
         if not found.unfinished:
-            return None  # gone since it was listed
+            return None  # The file has gone since it was listed.
         statuses = []
     facts = Facts(problem=found.unfinished) if found.unfinished else cache.facts(found, statuses)
     return Entry(
@@ -49,11 +49,11 @@ def _family(name: str) -> str:
     return re.sub(r"mmproj|model|[^a-z0-9]", "", QUANT_IN_NAME.sub("", name).lower())
 
 
-def _projector_for(model: Entry, projectors: list[Entry], lone_family: bool) -> Path | None:
+def _projector_for(model: Entry, projectors: list[Entry], is_only_family: bool) -> Path | None:
     """One named after the model; or a nameless one, where there is no doubt whose it is."""
     family = _family(model.name)
     named = [p for p in projectors if _family(p.name) == family]
-    nameless = [p for p in projectors if lone_family and not _family(p.name)]
+    nameless = [p for p in projectors if is_only_family and not _family(p.name)]
     return next((projector.path for projector in (*named, *nameless)), None)
 
 
@@ -73,8 +73,8 @@ def _paired(entries: list[Entry]) -> list[Entry]:
         if not near and QUANT_IN_NAME.fullmatch(folder.name):
             near = projectors.get(folder.parent, [])
         if near and not model.projector:
-            lone = len(families.get(folder, ())) == 1
-            models[position] = replace(model, projector=_projector_for(model, near, lone))
+            is_only_family = len(families.get(folder, ())) == 1
+            models[position] = replace(model, projector=_projector_for(model, near, is_only_family))
     return sorted(models, key=ORDERS["name"])
 
 
@@ -86,7 +86,8 @@ def scan(
     folders = user_folders()
     absent = [folder for folder in folders if not os.path.isdir(folder)]  # noqa: PTH112
     cache, plans = HeaderCache(), plans_by_model()
-    entries: dict[str, Entry] = {}  # by real path: links and Ollama's tags share their weights
+    # Entries are kept by real path, because links and Ollama's tags share their weights.
+    entries: dict[str, Entry] = {}
     reported = time.monotonic()
     try:
         # Stores come first, so that a user's folder that overlaps one doesn't claim its files.
