@@ -10,13 +10,13 @@ from layerdeck.base.units import GIB
 from layerdeck.hardware.backends import identify
 from layerdeck.hardware.machine import Device, Machine
 
-# Words that make another card of the same number.
+# These words tell apart cards of the same number, so a match must have them too.
 _VARIANTS = {"laptop", "mobile", "ti", "super", "xt", "xtx", "gre", "max", "ultra"}
 
 
 class Entry(NamedTuple):
     title: str
-    backend: str  # a device name that tells it
+    backend: str  # the name of any device of that back end
     gib: float
     bandwidth: float  # GB/s
     integrated: bool = False
@@ -49,6 +49,7 @@ def look_up(description: str, total: int = 0) -> Entry | None:
     words = _words(description)
     needed = words & _VARIANTS
     fitting = [entry for entry in entries() if needed <= _words(entry.title) <= words]
+    # The most specific title wins, and among equals the one nearest in memory.
     return max(
         fitting, key=lambda e: (len(_words(e.title)), -abs(e.gib * GIB - total)), default=None
     )

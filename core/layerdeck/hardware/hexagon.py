@@ -50,12 +50,14 @@ def _parse_size(text: str) -> int:
 
 
 def limits(env: Mapping[str, str]) -> Limits:
-    sizes = list(Limits())
-    for position, field in enumerate(env.get(MBUF_VARIABLE, "").split(",")[:3]):
-        if field.strip(" "):
-            sizes[position] = _parse_size(field)
-    sizes[3] = _parse_size(env.get("GGML_HEXAGON_VMEM", "")) or DEFAULT_MAPPING_LIMIT
-    return Limits(*sizes)
+    fields = env.get(MBUF_VARIABLE, "").split(",")
+    sizes = {
+        name: _parse_size(field)
+        for name, field in zip(("dynamic", "static", "total"), fields, strict=False)
+        if field.strip(" ")
+    }
+    sizes["mapping"] = _parse_size(env.get("GGML_HEXAGON_VMEM", "")) or DEFAULT_MAPPING_LIMIT
+    return Limits(**sizes)
 
 
 def switched_off(env: Mapping[str, str], variable: str) -> bool:
@@ -70,7 +72,10 @@ def _integer(text: str) -> int | None:
 def _split_items(text: str) -> list[str]:
     items, depth = [""], 0
     for character in text:
-        depth = max(depth + (character == "[") - (character == "]"), 0)
+        if character == "[":
+            depth += 1
+        elif character == "]":
+            depth = max(depth - 1, 0)
         if character == "," and depth == 0:
             items.append("")
         else:
@@ -129,6 +134,7 @@ def tiled_size(kind: GgmlType, shape: Sequence[int], nbytes: int) -> int:
 def pack(tensors: Iterable[tuple[str, int]], static: int) -> list[int]:
     """Chunk sizes, largest first, for (name, aligned size) pairs in creation order."""
     limit = static or math.inf
+    # Neighbouring tensors of one layer stay together, as one unit, for as long as they fit.
     units: list[int] = []
     previous = None
     for name, size in tensors:
@@ -139,6 +145,7 @@ def pack(tensors: Iterable[tuple[str, int]], static: int) -> list[int]:
         else:
             units.append(size)
         previous = layer
+    # Each unit then goes into the first chunk that has room.
     chunks: list[int] = []
     for unit in filter(None, units):
         index = next((n for n, size in enumerate(chunks) if size + unit <= limit), None)

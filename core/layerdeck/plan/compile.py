@@ -22,7 +22,8 @@ def needed_pins(plan: Plan, cpu_experts: int) -> dict[str, str]:
     """The pins that give the plan's placement with the slider at another value."""
     wanted = place(plan)
     base = place(replace(plan, cpu_experts=cpu_experts, pins=()))
-    copied = {index for index, _ in (*wanted.copies, *base.copies)}
+    copied = {copy.tensor for copy in (*wanted.copies, *base.copies)}
+    # This finds the indices that differ without a Python loop, since it runs on every edit.
     differing = compress(count(), map(ne, wanted.devices, base.devices))
     changed = {*differing, *(n for n in copied if wanted.holders(n) != base.holders(n))}
     tensors = plan.model.tensors

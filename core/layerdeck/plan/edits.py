@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from layerdeck.base.units import format_ranges
 from layerdeck.hardware.machine import CPU, Machine
@@ -42,7 +42,9 @@ def change_settings(plan: Plan, **changes: Any) -> Plan:
 def set_variable(plan: Plan, name: str, value: str) -> Plan:
     """Set an engine variable, or drop it if the value is empty."""
     env = {key: old for key, old in plan.env if key != name}
-    return replace(plan, env=pairs(env | ({name: value} if value else {})))
+    if value:
+        env[name] = value
+    return replace(plan, env=pairs(env))
 
 
 def release_pins(plan: Plan, selection: Selection | None = None) -> Plan:
@@ -55,11 +57,17 @@ def release_pins(plan: Plan, selection: Selection | None = None) -> Plan:
     return drop_idle_devices(replace(plan, pins=tuple(kept), pipelining=True), plan)
 
 
+class _Span(NamedTuple):
+    device: str
+    stage_count: int
+
+
 def with_homes(plan: Plan, homes: Sequence[str]) -> Plan | None:
     """The plan with these homes, or None if llama.cpp's unbroken ranges can't express them."""
-    spans = [(device, len(list(stages))) for device, stages in groupby(homes)]
-    spans = spans[1:] if spans[0][0] == CPU else spans
-    shares = dict(spans)
+    spans = [_Span(device, len(list(stages))) for device, stages in groupby(homes)]
+    if spans[0].device == CPU:
+        spans = spans[1:]
+    shares = {span.device: span.stage_count for span in spans}
     if CPU in shares or len(shares) < len(spans):
         return None
     # The first device does the prompt work for CPU weights, so an idle one keeps its place.
@@ -80,7 +88,8 @@ def drop_idle_devices(plan: Plan, before: Plan) -> Plan:
     kept = [n for n, device in enumerate(plan.devices) if device not in emptied]
     if not kept and plan.devices and plan.listed[0].backend.offloads != "never":
         kept = [0]
-    devices, shares = (tuple(plan.devices[n] for n in kept), tuple(plan.shares[n] for n in kept))
+    devices = tuple(plan.devices[n] for n in kept)
+    shares = tuple(plan.shares[n] for n in kept)
     return replace(plan, devices=devices, shares=shares)
 
 
@@ -95,22 +104,22 @@ def _rehome(plan: Plan, stages: frozenset[int], device: str) -> Plan | None:
     return None
 
 
-def _pin(plan: Plan, tensors: frozenset[int], device: str, homed: frozenset[int]) -> Plan:
+def _pin(plan: Plan, tensors: frozenset[int], device: str, moved_homes: frozenset[int]) -> Plan:
     """Pin those of the tensors that would not get to the device by themselves."""
     model = plan.model
-    others = {n: d for n, d in plan.pins if model.by_name[n].index not in tensors}
-    unpinned = place(replace(plan, pins=pairs(others)))
+    pins = {n: d for n, d in plan.pins if model.by_name[n].index not in tensors}
+    unpinned = place(replace(plan, pins=pairs(pins)))
     for tensor in (model.tensors[index] for index in tensors):
         holders = unpinned.holders(tensor.index)
         on_slider = tensor.is_expert and (tensor.layer or 0) < plan.cpu_experts
-        # A whole layer moves without forcing a type on a device that can't run it.
-        falls_back = tensor.layer in homed and not on_slider
+        # When a whole layer moves, a tensor whose type the device can't run is left to the CPU.
+        falls_back = tensor.layer in moved_homes and not on_slider
         if not tensor.unused and holders != {device} and not falls_back:
-            others[tensor.name] = device
-    if device != CPU and device not in plan.devices and device in others.values():
+            pins[tensor.name] = device
+    if device != CPU and device not in plan.devices and device in pins.values():
         plan = replace(plan, devices=(*plan.devices, device), shares=(*plan.shares, 0))
     fitted = tuple(pin for pin in plan.fitted_pins if model.by_name[pin[0]].index not in tensors)
-    return replace(plan, pins=pairs(others), fitted_pins=fitted)
+    return replace(plan, pins=pairs(pins), fitted_pins=fitted)
 
 
 def move(plan: Plan, selection: Selection, device: str) -> Move:
@@ -135,7 +144,8 @@ def move(plan: Plan, selection: Selection, device: str) -> Move:
         tensors |= {tied.index}
     if (lazy := lazy_tensor(plan)) and lazy.index in tensors:
         tensors -= {lazy.index}
-        remarks += [f"{lazy.name} is read from disk and stays on the CPU."] * (device != CPU)
+        if device != CPU:
+            remarks.append(f"{lazy.name} is read from disk and stays on the CPU.")
     if tied and tied.index in tensors:
         remarks.append("The embeddings are tied to the output, so both copies moved.")
     moved = _pin(rehomed or plan, tensors, device, stages if rehomed else frozenset())

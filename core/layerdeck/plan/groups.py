@@ -115,7 +115,7 @@ class Group:
 
 @lru_cache(256)
 def _role_group(model: Model, indices: tuple[int, ...]) -> Group:
-    """Most cards outlast an edit, so they are remembered."""
+    """The card for these tensors. It is cached, because an edit leaves most cards as they were."""
     tensors = [model.tensors[index] for index in indices]
     selection = Selection(frozenset(indices))
     noun = " + ".join(_role_names(model, selection.tensors))
@@ -152,11 +152,9 @@ def _lane(plan: Plan, name: str, pinned: frozenset[int]) -> list[Group]:
     if output or tied:
         stages = frozenset([model.layer_count] if placement.output == name else [])
         size = sum(model.tensors[index].nbytes for index in output) + (tied.nbytes if tied else 0)
-        title, selection = (
-            "Output (tied)" if tied else "Output",
-            Selection(frozenset(output), stages),
-        )
-        cards.append(Group(title, selection, size, not pinned.isdisjoint(output)))
+        title = "Output (tied)" if tied else "Output"
+        selection = Selection(frozenset(output), stages)
+        cards.append(Group(title, selection, size, pinned=not pinned.isdisjoint(output)))
     return cards
 
 

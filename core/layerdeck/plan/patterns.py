@@ -74,16 +74,22 @@ def _stems_pattern(stems: frozenset[str], present: frozenset[str]) -> str:
     return min(candidates, key=len)
 
 
-@lru_cache(512)  # an edit leaves most of a plan's patterns as they were
+def _any_number_will_do(model: Model, layers: Collection[int]) -> bool:
+    """Whether [0-9]+ matches just these layers. Up to ten, one set of digits is as short."""
+    if len(layers) != model.layer_count or len(layers) <= 10:
+        return False
+    return not any(t.layer is None and t.name.startswith("blk.") for t in model.tensors)
+
+
+@lru_cache(512)  # An edit leaves most of a plan's patterns as they were.
 def _block_pattern(model: Model, layers: frozenset[int], stems: frozenset[str]) -> str:
     present = frozenset([tensor.stem for layer in layers for tensor in model.layers[layer]])
-    every = len(layers) == model.layer_count and len(layers) > 10
-    beyond = any(t.layer is None and t.name.startswith("blk.") for t in model.tensors if every)
-    numbers = "[0-9]+" if every and not beyond else numbers_pattern(layers)
+    numbers = "[0-9]+" if _any_number_will_do(model, layers) else numbers_pattern(layers)
     return rf"{numbers}\.{_stems_pattern(stems, present)}"
 
 
 def _block_patterns(model: Model, tensors: Collection[Tensor]) -> list[str]:
+    """Group stems that share their layers, or layers that share their stems: the shorter wins."""
     layers_by_stem: dict[str, set[int]] = defaultdict(set)
     stems_by_layer: dict[int, set[str]] = defaultdict(set)
     for tensor in tensors:

@@ -13,13 +13,20 @@ from layerdeck.model.roles import Anchor, Role
 from layerdeck.plan.plan import Plan
 
 _LAZY_ARCHITECTURES = ("gemma4", "qwen4exp", "deepseek41")
-_LAZY_FROM = 4 * GIB
+_LAZY_ABOVE_BYTES = 4 * GIB
+
+
+class Copy(NamedTuple):
+    """A further copy of a tensor, on another device than its first."""
+
+    tensor: int
+    device: str
 
 
 @dataclass(frozen=True)
 class Placement:
     devices: tuple[str | None, ...]  # by tensor index; None for an unused tensor
-    copies: tuple[tuple[int, str], ...]  # (tensor index, device) of every further copy
+    copies: tuple[Copy, ...]
     output: str  # the device of the output weights
 
     @cached_property
@@ -30,7 +37,7 @@ class Placement:
         return {name: [n for n, device in enumerate(devices) if device == name] for name in names}
 
     def holders(self, index: int) -> set[str | None]:
-        return {self.devices[index], *(device for copy, device in self.copies if copy == index)}
+        return {self.devices[index], *(copy.device for copy in self.copies if copy.tensor == index)}
 
 
 def can_run(backend: Backend, tensor: Tensor, as_output: bool = False) -> bool:
@@ -56,7 +63,7 @@ def lazy_tensor(plan: Plan) -> Tensor | None:
     if tensor is None or mode == "off" or plan.model.architecture not in _LAZY_ARCHITECTURES:
         return None
     mappable = plan.maps_weights or all(device.allows_mmap for device in plan.listed)
-    return tensor if mode == "on" or (mappable and tensor.nbytes > _LAZY_FROM) else None
+    return tensor if mode == "on" or (mappable and tensor.nbytes > _LAZY_ABOVE_BYTES) else None
 
 
 class _Layout(NamedTuple):
@@ -87,12 +94,12 @@ def place(plan: Plan) -> Placement:
     layout = _layout(model)
     # From the weakest claim to the strongest: the home, the slider, then the pins.
     devices: list[str | None] = [homes[stage] for stage in layout.stages]
-    copies: list[tuple[int, str]] = []
+    copies: list[Copy] = []
     for tensor in layout.outside:
         devices[tensor.index] = home = outside.get(tensor.anchor, homes[0])
         if tensor.anchor is Anchor.EVERY_LAYER and tensor.name not in pinned:
             others = dict.fromkeys(homes[: model.used_layer_count])
-            copies += [(tensor.index, other) for other in others if other != home]
+            copies += [Copy(tensor.index, other) for other in others if other != home]
     for name, indices in refusals.items():
         for index in indices:
             if devices[index] == name:
@@ -112,7 +119,7 @@ def place(plan: Plan) -> Placement:
         runnable = can_run(backend_of[output], tied, as_output=True)
         output = pinned.get(tied.name, output if runnable else CPU)
         if output != devices[tied.index]:
-            copies.append((tied.index, output))
+            copies.append(Copy(tied.index, output))
     elif weight := model.by_name.get("output.weight"):
         output = devices[weight.index] or output
     return Placement(tuple(devices), tuple(copies), output)

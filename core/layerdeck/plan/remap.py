@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from layerdeck.base.units import format_size, plural
 from layerdeck.hardware.machine import CPU, Machine
@@ -11,6 +12,11 @@ from layerdeck.plan.plan import Plan, pairs
 from layerdeck.plan.resolve import split_stages
 
 _FUSED, _SEPARATE = "ffn_gate_up_exps", ("ffn_gate_exps", "ffn_up_exps")
+
+
+class Remapped(NamedTuple):
+    plan: Plan
+    changes: list[str]  # sentences for the user
 
 
 def _counterparts(name: str, model: Model) -> list[str]:
@@ -24,7 +30,7 @@ def _counterparts(name: str, model: Model) -> list[str]:
 
 def place_on_model(
     blank: Plan, layer_count: int, shares: Sequence[int], slider: int, pins: Mapping[str, str]
-) -> tuple[Plan, list[str]]:
+) -> Remapped:
     """Give a plan the placement that was made for a model of `layer_count` layers."""
     model, changes = blank.model, []
     if layer_count != model.layer_count:
@@ -41,10 +47,11 @@ def place_on_model(
     if renamed := [name for name, names in found.items() if names and names != [name]]:
         changes.append(f"Moved {plural(len(renamed), 'pin')} between fused and separate experts.")
     kept = {new: pins[old] for old, names in found.items() for new in names}
-    return replace(blank, shares=tuple(shares), cpu_experts=slider, pins=pairs(kept)), changes
+    placed = replace(blank, shares=tuple(shares), cpu_experts=slider, pins=pairs(kept))
+    return Remapped(placed, changes)
 
 
-def with_model(plan: Plan, model: Model) -> tuple[Plan, list[str]]:
+def with_model(plan: Plan, model: Model) -> Remapped:
     blank = replace(plan, model=model, shares=(0,) * len(plan.devices), cpu_experts=0, pins=())
     moved, changes = place_on_model(
         blank, plan.model.layer_count, plan.shares, plan.cpu_experts, plan.pinned
@@ -52,7 +59,7 @@ def with_model(plan: Plan, model: Model) -> tuple[Plan, list[str]]:
     if model.nbytes != plan.model.nbytes:
         sizes = f"{format_size(model.nbytes)} instead of {format_size(plan.model.nbytes)}"
         changes.insert(0, f"The weights are {sizes}.")
-    return replace(moved, fitted_pins=plan.fitted_pins), changes
+    return Remapped(replace(moved, fitted_pins=plan.fitted_pins), changes)
 
 
 def _device_map(plan: Plan, machine: Machine) -> dict[str, str]:
@@ -63,18 +70,18 @@ def _device_map(plan: Plan, machine: Machine) -> dict[str, str]:
             new = next((device for device in spare if device.kind == old.kind), spare[0])
             spare.remove(new)
             mapping[old.name] = new.name
-    # What has no stand-in joins its neighbour, which keeps the layer ranges unbroken.
+    # A device with no replacement hands its layers to a neighbour, so the ranges stay unbroken.
     neighbour = next((mapping[name] for name in plan.devices if name in mapping), CPU)
     for name in plan.devices:
         neighbour = mapping.setdefault(name, neighbour)
     return mapping
 
 
-def with_machine(plan: Plan, machine: Machine) -> tuple[Plan, list[str]]:
+def with_machine(plan: Plan, machine: Machine) -> Remapped:
     if not plan.machine.devices and machine.devices:
         fresh = new_plan(plan.model, machine)
         plan = replace(plan, machine=machine, devices=fresh.devices, shares=fresh.shares)
-        return plan, [f"The layers went from the CPU to {', '.join(fresh.devices)}."]
+        return Remapped(plan, [f"The layers went from the CPU to {', '.join(fresh.devices)}."])
     mapping = _device_map(plan, machine) | {CPU: CPU}
     shares: dict[str, int] = {}
     changes = []
@@ -87,11 +94,12 @@ def with_machine(plan: Plan, machine: Machine) -> tuple[Plan, list[str]]:
         elif new.capacity != old.capacity:
             sizes = f"{format_size(new.capacity)} instead of {format_size(old.capacity)}"
             changes.append(f"{new.name} has {sizes}.")
-    pins, fitted = (
-        tuple((name, mapping[device]) for name, device in some)
-        for some in (plan.pins, plan.fitted_pins)
+    moved = replace(
+        plan,
+        machine=machine,
+        devices=tuple(shares),
+        shares=tuple(shares.values()),
+        pins=tuple((name, mapping[device]) for name, device in plan.pins),
+        fitted_pins=tuple((name, mapping[device]) for name, device in plan.fitted_pins),
     )
-    devices, counts = tuple(shares), tuple(shares.values())
-    return replace(
-        plan, machine=machine, devices=devices, shares=counts, pins=pins, fitted_pins=fitted
-    ), changes
+    return Remapped(moved, changes)

@@ -52,7 +52,7 @@ def _overreach(pattern: str, won: list[Tensor]) -> Iterator[str]:
 
 def inspect_rules(rules: Sequence[Override], model: Model) -> list[RuleReport]:
     winner: dict[int, Override] = {}
-    reach: dict[Override, int] = {}
+    layers_matched: dict[Override, int] = {}
     reports = []
     for rule, matches in zip(rules, rule_matches(rules, model), strict=True):
         lost = frozenset(index for index in matches if index in winner)
@@ -64,14 +64,14 @@ def inspect_rules(rules: Sequence[Override], model: Model) -> list[RuleReport]:
         rivals = [winner[index] for index in sorted(lost) if winner[index].buffer != rule.buffer]
         if not matches:
             mistakes.append("It matches nothing, yet still switches pipelining off.")
-        elif rivals and (not won or _layer_count(model, matches) < reach[rivals[0]]):
+        elif rivals and (not won or _layer_count(model, matches) < layers_matched[rivals[0]]):
             # A broad rule after a narrow one is the idiom; the mistake is the other way round.
             share = plural(len(rivals), "tensor") if won else "all its tensors"
             mistakes.append(
                 f"It loses {share} to the earlier {rivals[0]}: the first match wins, so put a "
                 "catch-all last."
             )
-        reach[rule] = _layer_count(model, matches)
+        layers_matched[rule] = _layer_count(model, matches)
         winner |= dict.fromkeys((tensor.index for tensor in won), rule)
         reports.append(RuleReport(rule, frozenset(t.index for t in won), lost, tuple(mistakes)))
     return reports
