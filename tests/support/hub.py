@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from huggingface_hub import constants
 
 _CHUNK = 16 * 1024
-_LARGEST_HASHED = 1 << 28  # skeletons are mostly holes, and are never downloaded
+_LARGEST_HASHED = 1 << 28  # Larger files are skeletons, which are never downloaded.
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -70,7 +70,7 @@ class Hub:
         self.commit = "c0ffee00" * 5
         self.status = self.token = self.breaks_at = None
         self.ignores_ranges = False
-        self.flowing = threading.Event()  # cleared, a file stalls after its next chunk
+        self.flowing = threading.Event()  # Clearing it stalls a file after its next chunk.
         self.flowing.set()
         self.sent, self.starts, self.storage_tokens = 0, [], set()
         self._counting = threading.Lock()

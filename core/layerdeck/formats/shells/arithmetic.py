@@ -12,7 +12,8 @@ _MOST_BITS = 64
 
 def _divide(left: int, right: int) -> int:
     """Shells round towards zero."""
-    return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
+    quotient = abs(left) // abs(right)
+    return quotient if (left < 0) == (right < 0) else -quotient
 
 
 _OPERATORS: dict[type, Callable[[int, int], int]] = {

@@ -45,7 +45,8 @@ class CmdReader(Reader):
     comment = r"(?:::|#[ \t])[^\n]*"
     separator = r"&&|\|\||[&|]"
     ignores_case = True
-    _delayed = True  # a fragment with !NAME! comes from a script that switched it on
+    # A pasted fragment with !NAME! comes from a script that switched delayed expansion on.
+    _delayed = True
 
     def statement(self) -> list[str]:
         self.take("@")
@@ -55,11 +56,13 @@ class CmdReader(Reader):
             self._delayed = "enabledelayed" in found[0].lower()
             return []
         default = self.take(r'(?i)if (?:not defined (\w+)|"%(\w+)%" *== *"") +(?=set )')
-        if found := self.take(r'(?i)set +(/a +)?("?)(\w+) *='):
-            value = self._value(bool(found[2]))
+        if found := self.take(r'(?i)set +(?P<sum>/a +)?(?P<quote>"?)(?P<name>\w+) *='):
+            value = self._value(quoted=bool(found["quote"]))
             if not default or not self.scalar(default[1] or default[2]):
-                self.assign(found[3], [(found[1] and calculate(value, self.scalar)) or value])
-                self.export(found[3])
+                if found["sum"]:
+                    value = calculate(value, self.scalar) or value
+                self.assign(found["name"], [value])
+                self.export(found["name"])
             return []
         self.take(r'(?i)start +(?:"[^"\n]*" +)?(?:/\w+ +)*')
         return self.words()

@@ -8,7 +8,7 @@ from layerdeck.formats.shells.powershell import PowerShellReader
 from layerdeck.formats.shells.reader import Reader
 
 _QUOTED_OR_COMMENT = re.compile(r"""(?<!\S)#[^\n]*|'[^']{0,4000}'|"[^"\n]{0,4000}\"""")
-# In order of how much a sign proves.
+# The first sign that is found decides, so the surest ones come first.
 _SIGNS: tuple[tuple[str, type[Reader]], ...] = (
     (r"(?im)^@echo off|^setlocal\b", CmdReader),
     (r"(?im)\$env:|^[ \t]*(?:\$\w+ *\+?=|& |PS [^>\n]{0,200}>|Start-Process)", PowerShellReader),
@@ -20,9 +20,15 @@ _SIGNS: tuple[tuple[str, type[Reader]], ...] = (
 _WINDOWS_PROGRAM = re.compile(r"(?im)\.exe\b|^[ \t]*\.\\")
 
 
+def _emptied(found: re.Match[str]) -> str:
+    """Drop a comment, and leave only the quotes of a string, since their text proves nothing."""
+    opener = found[0][0]
+    return "" if opener == "#" else opener + opener
+
+
 def readers_for(text: str) -> dict[str, type[Reader]]:
     """The likely shells by name: two where nothing tells PowerShell from cmd."""
-    code = _QUOTED_OR_COMMENT.sub(lambda found: found[0][0].strip("#") * 2, text)
+    code = _QUOTED_OR_COMMENT.sub(_emptied, text)
     for sign, reader in _SIGNS:
         if re.search(sign, code):
             return {"": reader}

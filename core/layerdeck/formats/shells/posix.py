@@ -86,7 +86,7 @@ class PosixReader(Reader):
             values = self.lookup(array[2])
             return [self.unresolved(array[0].strip('"'))] if values is None else values
         if self.take(r'("?)\$(?:[@*]|\{[@*]\})\1'):
-            return []  # the script's own arguments
+            return []  # The script's own arguments are unknown, so they add no words.
         fields, quoted, depth = [""], False, 0
         while not self.peek(_WORD_END) and (depth or not self.peek(r"\)")):
             if (text := self._quoted()) is not None:
@@ -101,7 +101,10 @@ class PosixReader(Reader):
             elif escaped := self.take(r"(?s)\\(?:\r?\n|(.))"):
                 fields[-1] += escaped[1] or ""
             elif plain := self.take(f"{_PLAIN}|."):
-                depth += (plain[0] == "(") - (plain[0] == ")")
+                if plain[0] == "(":
+                    depth += 1
+                elif plain[0] == ")":
+                    depth -= 1
                 fields[-1] += plain[0]
         return [text for text in fields if text] or ([""] if quoted else [])
 

@@ -32,8 +32,8 @@ class PowerShellReader(Reader):
         return self.words()
 
     def _assignment(self, name: str, append: bool) -> None:
-        sum_ = self.peek(r"[$\w]+(?: *[*+/-] *[$\w]+)+")
-        number = calculate(sum_[0], self.scalar) if sum_ else None
+        arithmetic = self.peek(r"[$\w]+(?: *[*+/-] *[$\w]+)+")
+        number = calculate(arithmetic[0], self.scalar) if arithmetic else None
         values = self._listed()
         if values[:1] == ["Join-Path"]:
             values = ["\\".join(values[1:])]
@@ -59,7 +59,13 @@ class PowerShellReader(Reader):
                 self.take(r"(?:[ \t]|`\r?\n)+")
             if self.peek(rf"[\s#]|\Z|{self.separator}"):
                 break
-            name = option[0].lower()[:2] if option else "-a" if "-f" in named else "-f"
+            # Options may be abbreviated. Without one, -FilePath comes first, then -ArgumentList.
+            if option:
+                name = option[0].lower()[:2]
+            elif "-f" in named:
+                name = "-a"
+            else:
+                name = "-f"
             self._in_list = True
             named[name] = self.word([])
             while self.take(r"[ \t]*,\s*"):
@@ -70,15 +76,17 @@ class PowerShellReader(Reader):
         arguments = named.get("-a", [])
         if len(arguments) > 1:
             arguments = [re.sub(r'^"(.*)"$', r"\1", argument) for argument in arguments]
-        return named.get("-f", []) + (
-            split_windows(arguments[0]) if len(arguments) == 1 else arguments
-        )
+        elif arguments:
+            arguments = split_windows(arguments[0])
+        return named.get("-f", []) + arguments
 
     def word(self, before: list[str]) -> list[str]:
         if self.take(r"--%|\+(?=\s)|,\s*" if self._in_list else r"--%"):
             return []
-        if (sum_ := self.peek(r"\([^'\"\n()]*\)")) and (number := calculate(sum_[0], self.scalar)):
-            self.position = sum_.end()
+        if (arithmetic := self.peek(r"\([^'\"\n()]*\)")) and (
+            number := calculate(arithmetic[0], self.scalar)
+        ):
+            self.position = arithmetic.end()
             return [number]
         if self.take(r"@\(" if before and before[-1] in RULE_FLAGS else r"@?\("):
             values = self._listed(")")

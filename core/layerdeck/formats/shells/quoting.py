@@ -28,7 +28,8 @@ def needs_new_powershell(words: Iterable[str]) -> bool:
 def powershell_script(
     env: Variables, program: str, groups: Iterable[Sequence[str]], one_line: bool = False
 ) -> str:
-    call = f"& {_powershell_word(program)}"  # the & also tells a reader which shell this is for
+    # The & also tells the importer which shell this is for.
+    call = f"& {_powershell_word(program)}"
     parts = [call, *(" ".join(map(_powershell_word, group)) for group in groups)]
     lines = [f"$env:{name} = {_powershell_string(value)}" for name, value in env]
     lines.append((" " if one_line else " `\n  ").join(parts))

@@ -86,6 +86,7 @@ class Reader(ABC):
         raise InputError(f"The text has over {_MOST_STATEMENTS} lines; paste the command alone.")
 
     def peek(self, pattern: str) -> re.Match[str] | None:
+        """Match at the current position. `take` does the same and moves past the match."""
         return re.compile(pattern).match(self.text, self.position)
 
     def take(self, pattern: str) -> re.Match[str] | None:
@@ -98,6 +99,7 @@ class Reader(ABC):
             self.current.repairs.append(repair)
 
     def spend(self, size: int) -> None:
+        """Count work against a limit, so that no text can keep the reader busy for long."""
         self._expanded += size
         if self._expanded > _MOST_EXPANDED:
             raise InputError("The text's variables expand to more than any command can hold.")
@@ -118,7 +120,10 @@ class Reader(ABC):
         values = [*(self.lookup(name) or []), *values] if append else values
         made = self.current
         self._variables[self._key(name)] = Command(
-            values, {}, list(made.repairs), set(made.unresolved), made.fault
+            words=values,
+            repairs=list(made.repairs),
+            unresolved=set(made.unresolved),
+            fault=made.fault,
         )
         if len(self._variables) > _MOST_VARIABLES:
             raise InputError(f"The text sets more than {_MOST_VARIABLES} variables.")
@@ -154,7 +159,7 @@ class Reader(ABC):
     def unclosed(self, opener: str) -> str:
         """Give up on the rest of the line."""
         self.current.fault = f"The command has a {opener} that is never closed."
-        self.spend(len(self.text) // 100)  # each search for the other half reads to the end
+        self.spend(len(self.text) // 100)  # Each search for a closing mark reads to the end.
         rest = self.take(r"[^\n]*")
         return rest[0] if rest else ""
 
@@ -187,7 +192,7 @@ class Reader(ABC):
         if at_line_start and (found := self.take(_PROMPT)) and found[0].strip():
             self.note("Removed the prompt or quotation mark at the start of a line.")
 
-    def _continues(self) -> bool:
+    def _takes_continuation(self) -> bool:
         mark = re.escape(self.continuation)
         if found := self.take(rf"{mark}(\r?)(?:\n|\Z)"):
             if found[1] and self.continuation == "\\":
@@ -205,7 +210,7 @@ class Reader(ABC):
             return False
         return True
 
-    def _runs_on(self, words: list[str]) -> bool:
+    def _joins_next_line(self, words: list[str]) -> bool:
         """Whether the next line is the rest of this command, though nothing says so."""
         if not words or words[0].lower() in PRINTERS:
             return False
@@ -224,7 +229,12 @@ class Reader(ABC):
         name = re.sub(f"[{_DASHES}]", "-", found[2])
         known = [dashes + name for dashes in ("-", "--") if dashes + name in flags.KNOWN]
         long = len(found[1]) > 1 or (found[1] in _LONG_DASHES and len(name) > 3)
-        flag = known[0] if known else f"--{name}" if long else f"-{name}"
+        if known:
+            flag = known[0]
+        elif long:
+            flag = f"--{name}"
+        else:
+            flag = f"-{name}"
         self.note(f"Read {found[0]} as {flag}: its dash was typographic.")
         self.take("=")
         return flag
@@ -233,18 +243,18 @@ class Reader(ABC):
         """Up to the end of the command, or over any number of lines up to a closing bracket."""
         words: list[str] = []
         while self.position < len(self.text):
-            if self.take(rf"[^\S\n]+|[\u200b\ufeff]|{self.comment}") or self._continues():
+            if self.take(rf"[^\S\n]+|[\u200b\ufeff]|{self.comment}") or self._takes_continuation():
                 continue
             if closer and self.take(re.escape(closer)):
                 return words
             if closer and self.take(r"[\n;,]"):
                 continue
-            if self.peek(r"\n") and self._runs_on(words):
+            if self.peek(r"\n") and self._joins_next_line(words):
                 continue
             if hint := self.take(r"<[A-Za-z][\w ./-]{0,60}>[\w./-]*"):
                 words.append(self.unresolved(hint[0], "it is a placeholder"))
             elif self.take(r"[0-9&*]?(?:>>?|<)(?:&[0-9-]|[ \t]*(?:\"[^\"\n]*\"|[^\s;|&]*))"):
-                pass  # a redirection
+                pass  # A redirection is no argument of the program.
             elif self.peek(rf"\n|{self.separator}") and not closer:
                 break
             else:
