@@ -85,6 +85,7 @@ class DryRunner:
         return path
 
     def run(self, plan: Plan, as_fitter: bool = False, shortcuts: bool = True) -> DryRunReport:
+        """Without `shortcuts`, the engine gets each pattern exactly as it is exported."""
         if plan.model.obstacle:
             raise EngineError(plan.model.obstacle)
         if plan.model.layer_count > MAX_ENGINE_LAYERS:

@@ -29,7 +29,7 @@ class DryRunRequest(NamedTuple):
     spec: LoadSpec
     devices: tuple[Device, ...]
     as_fitter: bool = False  # size compute as llama-fit-params does, not as llama-server
-    shortcuts: bool = True  # the report is the same without them, only slower
+    shortcuts: bool = True  # Tests turn them off, which must give the same report more slowly.
 
 
 class Allocation(NamedTuple):

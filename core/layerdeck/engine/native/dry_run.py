@@ -1,31 +1,36 @@
 """Has the engine build a model's real graph on virtual devices, allocating nothing."""
 
-import ctypes
 import os
 import re
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import llama_cpp
 
 from layerdeck.base.errors import EngineError, InputError
 from layerdeck.engine.messages import Allocation, DryRunReport, DryRunRequest
-from layerdeck.engine.native import measure, parameters, process_setup, shortcuts
+from layerdeck.engine.native import measure, parameters, shortcuts
 from layerdeck.engine.native.devices import cpu_device
-from layerdeck.engine.native.log import Log
-from layerdeck.engine.native.shortcuts import GraphFacts, SteeringLog
+from layerdeck.engine.native.log import Transcript
 from layerdeck.engine.native.virtual import VirtualDevice
 from layerdeck.formats.llamacpp.load_log import parse_line
 from layerdeck.hardware.machine import CPU, Device
 from layerdeck.plan.plan import Pairs
 
 _HOME = re.compile(r"layer +[0-9]+ assigned to device (\S+),")
-_NO_FLASH_ATTENTION = re.compile(r"Flash Attention not supported|flash_attn += disabled")
-_FAILED_PROBE = "not supported, set to disabled"
-_KEPT_FACTS = 256
-_facts: dict[object, GraphFacts] = {}
-_hopeless: set[object] = set()
+_ATTENTION_SETTING = re.compile(r"flash_attn += (auto|enabled|disabled)")
+_ATTENTION_TRIAL = re.compile(r"Flash Attention (enabled|not supported)")
+
+
+class _ContextSizes(NamedTuple):
+    """The part of a report that needs a context, and so depends on what the devices support."""
+
+    allocations: list[Allocation]
+    compute: dict[str, int]
+    moe_cache: dict[str, int]
+    flash_attention: bool
 
 
 @lru_cache(64)
@@ -33,22 +38,23 @@ def _virtual(device: Device, env: Pairs) -> VirtualDevice:
     return VirtualDevice(device, dict(env))
 
 
-def _rules(request: DryRunRequest, devices: list[VirtualDevice]) -> list[tuple[str, int]]:
+def _native_arrays(request: DryRunRequest, devices: list[VirtualDevice]) -> parameters.NativeArrays:
     buffer_types = {CPU: cpu_device().buffer_type}
-    buffer_types |= {d.buffer: v.buffer_type for d, v in zip(request.devices, devices, strict=True)}
-    return [(rule.pattern, buffer_types[rule.buffer]) for rule in request.spec.overrides]
+    for described, virtual in zip(request.devices, devices, strict=True):
+        buffer_types[described.buffer] = virtual.buffer_type
+    rules = []
+    for rule in request.spec.overrides:
+        pattern = shortcuts.spell_out_digits(rule.pattern) if request.shortcuts else rule.pattern
+        rules.append((pattern, buffer_types[rule.buffer]))
+    return parameters.NativeArrays([device.address for device in devices], rules)
 
 
-def _open(request: DryRunRequest, devices: list[VirtualDevice], log: Log, stack: ExitStack) -> Any:
+@contextmanager
+def _model(request: DryRunRequest, devices: list[VirtualDevice], log: Transcript) -> Iterator[Any]:
     spec = request.spec
-    rules = _rules(request, devices)
-    arrays = parameters.NativeArrays([device.address for device in devices], rules)
-    stack.callback(lambda: arrays)  # the engine reads them until the model is freed
-
+    arrays = _native_arrays(request, devices)  # The engine reads them until the model is freed.
     wanted = llama_cpp.llama_model_default_params()
     arrays.fill(wanted)
-    if isinstance(log, SteeringLog):
-        log.steer_rules(ctypes.cast(wanted.tensor_buft_overrides, ctypes.c_void_p).value or 0)
     parameters.assign(wanted, parameters.model_fields(spec.settings))
     wanted.n_gpu_layers = spec.n_gpu_layers
     wanted.tensor_split = parameters.split_array(spec.tensor_split)
@@ -57,128 +63,101 @@ def _open(request: DryRunRequest, devices: list[VirtualDevice], log: Log, stack:
     model = llama_cpp.llama_model_load_from_file(os.fsencode(request.path), wanted)
     if not model:
         raise EngineError(f"llama.cpp can't load this model: {log.cause('no reason given')}.")
-    stack.callback(llama_cpp.llama_model_free, model)
+    try:
+        yield model
+    finally:
+        llama_cpp.llama_model_free(model)
 
-    sized = llama_cpp.llama_context_default_params()
-    parameters.assign(sized, parameters.context_fields(spec.settings))
+
+@contextmanager
+def _context(request: DryRunRequest, model: Any, log: Transcript) -> Iterator[Any]:
+    wanted = llama_cpp.llama_context_default_params()
+    parameters.assign(wanted, parameters.context_fields(request.spec.settings))
     if request.as_fitter:
-        sized.n_outputs_max = 0
-    context = llama_cpp.llama_init_from_model(model, sized)
+        wanted.n_outputs_max = 0
+    context = llama_cpp.llama_init_from_model(model, wanted)
     if not context:
         raise InputError(f"llama.cpp refuses these settings: {log.cause('no reason given')}.")
-    stack.callback(llama_cpp.llama_free, context)
-    return context
+    try:
+        yield context
+    finally:
+        llama_cpp.llama_free(context)
 
 
-def _logged(lines: list[str], label: str) -> dict[str, int]:
-    sizes = filter(None, (parse_line(line) for line in lines if label in line))
+def _unreadable_log(subject: str) -> EngineError:
+    """A build that words its log differently gets this error, and so never a wrong figure."""
+    return EngineError(f"The engine's log doesn't give {subject}; run `layerdeck doctor`.")
+
+
+def _uses_flash_attention(text: str) -> bool:
+    found = _ATTENTION_SETTING.search(text)
+    if found and found[1] == "auto":
+        found = _ATTENTION_TRIAL.search(text)
+    if not found:
+        raise _unreadable_log("the state of flash attention")
+    return found[1] == "enabled"
+
+
+def _logged_sizes(text: str, label: str) -> dict[str, int]:
+    sizes = filter(None, (parse_line(line) for line in text.split("\n") if label in line))
     return {name: size for name, _, size in sizes}
 
 
-def _report(lines: list[str], held: list[Allocation], compute: dict[str, int]) -> DryRunReport:
-    text = "\n".join(lines)
-    flash_attention = not _NO_FLASH_ATTENTION.search(text)
-    moe_cache = _logged(lines, "MoE cache size")
-    return DryRunReport(held, compute, moe_cache, _HOME.findall(text), flash_attention)
-
-
-def _reserve(request: DryRunRequest, context: Any, kinds: list[int]) -> tuple[dict[str, int], int]:
+@contextmanager
+def _sized_context(
+    request: DryRunRequest, model: Any, devices: list[VirtualDevice]
+) -> Iterator[tuple[_ContextSizes, int]]:
+    """A new context's sizes, and its prompt graph, which lives only as long as the context."""
+    log = Transcript()
+    buffer_types = [kind for device in devices for kind in device.buffer_types]
     outputs = parameters.context_fields(request.spec.settings)["n_outputs_max"]
-    return measure.compute_buffers(context, kinds, outputs)
-
-
-def _run_plainly(request: DryRunRequest, devices: list[VirtualDevice]) -> DryRunReport:
-    lines: list[str] = []
-    log = Log(lambda _, line: lines.append(line))
-    buffer_types = [kind for device in devices for kind in device.buffer_types]
-    with log.listening(), ExitStack() as stack:
-        context = _open(request, devices, log, stack)
+    with log.listening(), _context(request, model, log) as context:
         allocations = measure.weights_and_caches(context, buffer_types)
-        compute = _logged(lines, "compute buffer size")
-        if not request.as_fitter:
-            compute, _ = _reserve(request, context, buffer_types)
-    return _report(lines, allocations, compute)
+        prompt = measure.reserve_prompt_graph(context, buffer_types, outputs)
+        text = log.text()
+        compute = prompt.buffers
+        if request.as_fitter:
+            compute = _logged_sizes(text, "compute buffer size")
+            if not compute:
+                raise _unreadable_log("its compute buffers")
+        moe_cache = _logged_sizes(text, "MoE cache size")
+        flash_attention = _uses_flash_attention(text)
+        yield _ContextSizes(allocations, compute, moe_cache, flash_attention), prompt.graph
 
 
-def _copies_are_padded(devices: list[VirtualDevice]) -> bool:
-    """Whether a device would pad its copy of some tensor that is stored elsewhere."""
-    return any(
-        kind != device.buffer_type and device.operations.pads(address)
-        for kind, address in measure.examples()
-        for device in devices
-    )
-
-
-def _run_quickly(
-    request: DryRunRequest, devices: list[VirtualDevice], hopeful: bool
-) -> DryRunReport | None:
-    """A hopeful run takes every operation as supported, and gives None unless that proves true."""
-    setup = (request.path, request.devices, request.spec.settings, request.spec.env)
-    if hopeful and setup in _hopeless:
-        return None
-    lines: list[str] = []
-    log = SteeringLog(lines, _rules(request, devices), devices, hopeful, _may_refuse_rows(request))
-    log.sizes_count = request.as_fitter
-    buffer_types = [kind for device in devices for kind in device.buffer_types]
-    with log.listening(), ExitStack() as stack:
-        try:
-            context = _open(request, devices, log, stack)
-        finally:
-            unheard = log.muted
-            log.unmute()
-            stack.callback(log.unmute)
+def _size_context(
+    request: DryRunRequest, model: Any, devices: list[VirtualDevice]
+) -> _ContextSizes:
+    """First try with devices that accept every operation, which is quicker and usually right."""
+    if request.shortcuts and shortcuts.can_assume_support(request):
+        with ExitStack() as stack:
             for device in devices:
-                device.answer_exactly()
-                stack.callback(device.answer_exactly)
-        if unheard and request.as_fitter:
-            return None  # no device has a compute buffer, so the host's line was missed
-        if hopeful and any(_FAILED_PROBE in line for line in lines[log.exact_lines :]):
-            return None  # the graph now lacks an operation that a device might have refused
-        key = (setup, *(line for line in lines if _FAILED_PROBE in line))
-        facts = _facts.get(key)
-        allocations = measure.weights_and_caches(context, buffer_types)
-        compute = _logged(lines, "compute buffer size")
-        unproven = hopeful and not facts
-        if unproven or not request.as_fitter:
-            plain = (
-                hopeful and facts and facts.plain_nodes and not request.spec.settings.moe_cache_mib
-            )
-            log.sizes_count = not plain or _copies_are_padded(devices)
-            reserved, graph = _reserve(request, context, buffer_types)
-            compute = compute if request.as_fitter else reserved
-            if unproven and not _learn(setup, key, shortcuts.inspect(graph, devices)):
-                return None
-    return _report(lines, allocations, compute)
-
-
-def _learn(setup: object, key: object, facts: GraphFacts) -> bool:
-    if len(_facts) + len(_hopeless) >= _KEPT_FACTS:
-        _facts.clear()
-        _hopeless.clear()
-    if facts.all_supported:
-        _facts[key] = facts
-    else:
-        _hopeless.add(setup)
-    return facts.all_supported
-
-
-def _may_refuse_rows(request: DryRunRequest) -> bool:
-    """Only small batches gather a shared cache's rows, so the prompt graph can't vouch for it."""
-    settings = request.spec.settings
-    all_gather = all(device.backend.attention_gathers_rows for device in request.devices)
-    return settings.unified and settings.flash_attention != "off" and not all_gather
+                stack.enter_context(device.accepting_every_operation())
+            try:
+                sizes, graph = stack.enter_context(_sized_context(request, model, devices))
+            except InputError:
+                pass  # The refusal may come from the assumption, so the run below decides.
+            else:
+                if shortcuts.assumption_held(graph, devices, request.spec.settings):
+                    return sizes
+    with _sized_context(request, model, devices) as (sizes, _):
+        return sizes
 
 
 def dry_run(request: DryRunRequest) -> DryRunReport:
-    process_setup.keep_freed_memory()
-    with Log(lambda *_: None).listening():
-        cpu_device()
+    log = Transcript()
+    with Transcript().listening():
+        cpu_device()  # Starting the engine here keeps its own errors out of the model's log.
     devices = [_virtual(device, request.spec.env) for device in request.devices]
-    if not request.shortcuts:
-        return _run_plainly(request, devices)
-    report = None
-    with suppress(InputError):  # the exact run has the last word
-        report = _run_quickly(request, devices, hopeful=True)
-    report = report or _run_quickly(request, devices, hopeful=False)
-    assert report
-    return report
+    with log.listening(), _model(request, devices, log) as model:
+        sizes = _size_context(request, model, devices)
+    homes = _HOME.findall(log.text())
+    if not homes:
+        raise _unreadable_log("each layer's device")
+    return DryRunReport(
+        allocations=sizes.allocations,
+        compute=sizes.compute,
+        moe_cache=sizes.moe_cache,
+        homes=homes,
+        flash_attention=sizes.flash_attention,
+    )

@@ -70,6 +70,7 @@ operation_name = function("ggml_op_name", c_char_p, c_int)
 _device_memory = function(
     "ggml_backend_dev_memory", None, c_void_p, POINTER(c_size_t), POINTER(c_size_t)
 )
+# Serves as a native callback that ignores its arguments and says yes.
 returns_true = function("llama_supports_mmap", c_bool)
 
 

@@ -5,19 +5,16 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from layerdeck.engine.native import process_setup
+from layerdeck.engine.native import devices
+from layerdeck.engine.native.dry_run import dry_run
 
 
 def jobs(
     emit: Callable[[str, Any], None], interrupted: threading.Event
 ) -> dict[str, Callable[..., Any]]:
-    process_setup.import_bindings_alone()
-    from layerdeck.engine.native import devices
-    from layerdeck.engine.native.dry_run import dry_run
-
     @cache
     def session() -> Any:
-        process_setup.import_whole_package()
+        # Imported late, because a worker that only sizes plans never needs it.
         from layerdeck.engine.native.session import Session
 
         return Session(emit, interrupted)

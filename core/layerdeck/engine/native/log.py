@@ -1,10 +1,11 @@
 """Collects the engine's log inside a worker."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from ctypes import c_void_p, cast
-from typing import Any
+from ctypes import c_void_p
+from typing import Any, Self
 
 import llama_cpp
 
@@ -18,37 +19,14 @@ def _receive(level: int, text: bytes, _data: Any) -> None:
 
 
 _callback = llama_cpp.llama_log_callback(_receive)
-_ignore = cast(llama_cpp.llama_supports_mmap, llama_cpp.llama_log_callback)
 
 
-def mute() -> None:
-    """Until `unmute`, the engine's lines cost no call into Python."""
-    llama_cpp.llama_log_set(_ignore, c_void_p())
-
-
-def unmute() -> None:
-    llama_cpp.llama_log_set(_callback, c_void_p())
-
-
-class Log:
-    """Joins the engine's fragments into lines, and remembers its errors."""
-
-    def __init__(self, on_line: Callable[[int, str], None]) -> None:
-        self._on_line = on_line
-        self._pending = b""
-        self._level = DEBUG
+class _Listener(ABC):
+    def __init__(self) -> None:
         self.errors: list[str] = []
 
-    def receive(self, level: int, text: bytes) -> None:
-        self._level = self._level if level == _CONTINUED else level
-        if text.startswith(b"create_tensor: loading"):
-            return  # one for each tensor, and of no use
-        *lines, self._pending = (self._pending + text).split(b"\n")
-        for raw in lines:
-            line = raw.decode(errors="replace")
-            if self._level == ERROR:
-                self.errors.append(line)
-            self._on_line(self._level, line)
+    @abstractmethod
+    def receive(self, level: int, text: bytes) -> None: ...
 
     def cause(self, fallback: str) -> str:
         """The first error, which is the specific one, without its function names."""
@@ -57,11 +35,46 @@ class Log:
         return re.sub(r"^(\w+_\w+: |error loading model[\w ]*: )+", "", self.errors[0]).rstrip(".")
 
     @contextmanager
-    def listening(self) -> Iterator["Log"]:
-        unmute()
+    def listening(self) -> Iterator[Self]:
+        llama_cpp.llama_log_set(_callback, c_void_p())
         self.errors.clear()
         _listeners.append(self.receive)
         try:
             yield self
         finally:
             _listeners.pop()
+
+
+class Log(_Listener):
+    """Joins the engine's fragments into lines, and hands each on as soon as it is whole."""
+
+    def __init__(self, on_line: Callable[[int, str], None]) -> None:
+        super().__init__()
+        self._on_line = on_line
+        self._pending = b""
+        self._level = DEBUG
+
+    def receive(self, level: int, text: bytes) -> None:
+        self._level = self._level if level == _CONTINUED else level
+        *lines, self._pending = (self._pending + text).split(b"\n")
+        for raw in lines:
+            line = raw.decode(errors="replace")
+            if self._level == ERROR:
+                self.errors.append(line)
+            self._on_line(self._level, line)
+
+
+class Transcript(_Listener):
+    """Keeps everything that the engine logs, to be read when it has finished."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._fragments: list[bytes] = []
+
+    def receive(self, level: int, text: bytes) -> None:
+        self._fragments.append(text)
+        if level == ERROR:
+            self.errors += text.decode(errors="replace").splitlines()
+
+    def text(self) -> str:
+        return b"".join(self._fragments).decode(errors="replace")

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from ctypes import CFUNCTYPE, POINTER, c_int, c_size_t, c_uint32, c_void_p
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import llama_cpp
 
@@ -21,9 +21,12 @@ from layerdeck.engine.native import ggml, structs
 from layerdeck.engine.native.virtual import address_of
 
 _allocations: list[Allocation] = []
-_examples: list[tuple[int, int]] = []
-_Form = ctypes.c_char * structs.Tensor.op_params.offset  # type, buffer, shape, strides and op
 _compute: Counter[str] = Counter()
+
+
+class Reservation(NamedTuple):
+    buffers: dict[str, int]  # bytes of compute, by buffer name
+    graph: int  # its address
 
 
 class _OpaqueMap(ctypes.Structure):
@@ -73,14 +76,10 @@ def _answering(slot: str, hook: Any, buffer_types: Iterable[int]) -> Iterator[No
 def _note_tensors(buffer_type: int, tensors: Any, count: int) -> int:
     alignment = ggml.buffer_type_alignment(buffer_type)
     sizes = []
-    known: dict[bytes, int] = {}  # layers repeat a few types and shapes
     for address in tensors[:count]:
         tensor = structs.Tensor.from_address(address)
         if not tensor.view_src:
-            form = bytes(_Form.from_address(address))
-            if (size := known.get(form)) is None:
-                size = known[form] = round_up(ggml.allocation_size(buffer_type, address), alignment)
-                _examples.append((buffer_type, address))
+            size = round_up(ggml.allocation_size(buffer_type, address), alignment)
             sizes.append((tensor.name.decode(errors="replace"), size))
     _allocations.append(Allocation(ggml.buffer_type_name(buffer_type).decode(), sizes))
     return sum(size for _, size in sizes)
@@ -88,7 +87,7 @@ def _note_tensors(buffer_type: int, tensors: Any, count: int) -> int:
 
 def _note_buffer(buffer_type: int, size: int) -> Any:
     _compute[ggml.buffer_type_name(buffer_type).decode()] += size
-    return ggml.allocate_buffer(buffer_type, 0)  # an empty one, which needs no callback
+    return ggml.allocate_buffer(buffer_type, 0)  # ggml makes an empty buffer without asking us.
 
 
 _TENSORS_HOOK = CFUNCTYPE(c_size_t, c_void_p, POINTER(c_void_p), c_int)(_note_tensors)
@@ -101,21 +100,13 @@ def weights_and_caches(context: Any, buffer_types: Iterable[int]) -> list[Alloca
         "llama_get_memory_breakdown", "PK13llama_context", _OpaqueMap, c_void_p
     )
     _allocations.clear()
-    _examples.clear()
     with _answering("get_alloc_size_n", _TENSORS_HOOK, buffer_types):
         summarise(context)
     return list(_allocations)
 
 
-def examples() -> list[tuple[int, int]]:
-    """Buffer type and address of one tensor of each form in the latest `weights_and_caches`."""
-    return list(_examples)
-
-
-def compute_buffers(
-    context: Any, buffer_types: Iterable[int], outputs: int
-) -> tuple[dict[str, int], int]:
-    """Reserve the prompt graph as a real load does, and return what it asks for, and the graph.
+def reserve_prompt_graph(context: Any, buffer_types: Iterable[int], outputs: int) -> Reservation:
+    """Reserve the prompt graph as a real load does.
 
     The engine's own dry run forgets which device each layer's first norm was assigned to, so its
     figure can be a few MiB from a real load's.
@@ -129,4 +120,4 @@ def compute_buffers(
         graph = reserve(context, tokens, llama_cpp.llama_n_seq_max(context), min(tokens, outputs))
         if not graph:
             raise EngineError("llama.cpp could not size its compute buffers.")
-    return dict(_compute), graph
+    return Reservation(dict(_compute), graph)

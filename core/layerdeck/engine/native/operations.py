@@ -24,6 +24,10 @@ _at = Tensor.from_address
 _int_at = c_int.from_address
 
 
+def operation_of(address: int) -> int:
+    return _int_at(address + _OP_OFFSET).value
+
+
 class Operations:
     """Each method takes a tensor's address, and is called thousands of times in a dry run."""
 
@@ -41,7 +45,7 @@ class Operations:
         self.size_rule = None if untiled else backend.size_rule
 
     def supports(self, _device: int, address: int) -> bool:
-        code = _int_at(address + _OP_OFFSET).value
+        code = operation_of(address)
         if code not in CHECKED:
             return True
         node = _at(address)
@@ -68,9 +72,6 @@ class Operations:
         else:
             batch = node.ne[2] if node.op == ROPE else math.prod(node.ne[1:])
         return bool(batch >= self._least_batch)
-
-    def pads(self, address: int) -> bool:
-        return bool(self.allocation_size(0, address) != ggml.tensor_bytes(address))
 
     def allocation_size(self, _buffer_type: int, address: int) -> int:
         size: int = ggml.tensor_bytes(address)

@@ -1,7 +1,8 @@
 """A ggml device made of callbacks. It holds nothing, but the engine sizes buffers for it."""
 
 import ctypes
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from ctypes import CFUNCTYPE, POINTER, addressof, c_bool, c_int, c_size_t, c_void_p
 from typing import Any
 
@@ -11,8 +12,6 @@ from layerdeck.hardware import backends, hexagon
 from layerdeck.hardware.machine import Device
 
 _HOST_ALIGNMENT = 32
-_SAME_START = ggml.function("ggml_guid_matches", c_bool, c_void_p, c_void_p)  # of 16 bytes
-_TENSOR_NAME = ggml.function("ggml_get_name", c_void_p, c_void_p)
 _REPORTED_MEMORY = 1 << 40  # the split is always explicit, so the engine never reads it
 
 
@@ -26,7 +25,6 @@ class VirtualDevice:
     def __init__(self, device: Device, env: Mapping[str, str]) -> None:
         self._described = device
         self._kept: list[Any] = []
-        self.on_named: Callable[[], None] | None = None  # told when the engine asks for a name
         self._name = self._text(device.name)
         self._label = device.name.encode()
         self._device = structs.Device()
@@ -36,9 +34,8 @@ class VirtualDevice:
         cpu_buffer_type = ggml.device_buffer_type(ggml.device_by_type(ggml.CPU_DEVICE))
         is_npu = backend is backends.HEXAGON
 
-        own = self._own = self._buffer_type(device.buffer, backend.alignment)
+        own = self._buffer_type(device.buffer, backend.alignment)
         self.buffer_type = addressof(own)
-        self._own_name = self._text(device.buffer)
         if operations.size_rule or backend.attention_converts_cache:
             own.get_alloc_size = self._callback(operations.allocation_size, c_size_t, 2)
         if largest := hexagon.limits(env).dynamic if is_npu else backend.largest_buffer:
@@ -57,26 +54,16 @@ class VirtualDevice:
         if backend.reads_host and not backend.pinned_buffer:
             usable.add(cpu_buffer_type)
         self._fill_device(operations, usable)
-        self._reads_only_own = len(usable) == 1 and ctypes.sizeof(c_void_p) == 8
-        self._exact_device, self._exact_size = bytes(self._device), own.get_alloc_size
 
-    def answer_natively(self, supports_all: bool, sizes_count: bool) -> None:
-        """Put the engine's own functions in place of callbacks, for the graph about to be built."""
-        device, own = self._device, self._own
-        own.get_name = self._own_name
-        if supports_all:
-            device.supports_op = address_of(ggml.returns_true)
-        own.get_alloc_size = self._exact_size if sizes_count else None
-        if self._reads_only_own:
-            # Give the device the same first two pointers as its buffer type, and comparing them
-            # tells that type from all others. The scheduler never asks for a description.
-            device.get_name, device.get_description = own.get_name, own.alloc_buffer
-            device.supports_buft = address_of(_SAME_START)
-
-    def answer_exactly(self) -> None:
-        ctypes.memmove(self.address, self._exact_device, len(self._exact_device))
-        self._own.get_alloc_size, self._own.get_name = self._exact_size, address_of(_TENSOR_NAME)
-        self.on_named = None
+    @contextmanager
+    def accepting_every_operation(self) -> Iterator[None]:
+        """Have a native function say yes for us, which costs no call into Python."""
+        callback = self._device.supports_op
+        self._device.supports_op = address_of(ggml.returns_true)
+        try:
+            yield
+        finally:
+            self._device.supports_op = callback
 
     def _keep(self, value: Any) -> Any:
         self._kept.append(value)
@@ -90,38 +77,28 @@ class VirtualDevice:
 
     def _text(self, text: str) -> int | None:
         stored = self._keep(ctypes.create_string_buffer(text.encode()))
-
-        def answer(_owner: int) -> int:
-            if self.on_named:
-                self.on_named()
-            return addressof(stored)
-
-        return self._callback(answer, c_void_p)
-
-    def _named(self, struct: Any, name: str) -> Any:
-        """A copy with its name where a tensor has one, so that ggml's own getter finds it."""
-        struct.get_name = address_of(_TENSOR_NAME)
-        laid_out = bytes(struct).ljust(structs.Tensor.name.offset, b"\0") + name.encode()
-        return self._keep(type(struct).from_buffer(ctypes.create_string_buffer(laid_out)))
+        return self._constant(addressof(stored), c_void_p)
 
     def _buffer_type(self, name: str, alignment: int) -> structs.BufferType:
         made = structs.BufferType(
+            get_name=self._text(name),
             get_alignment=self._constant(alignment, c_size_t),
             alloc_buffer=self._constant(0, c_void_p),
             device=self.address,
         )
-        named: structs.BufferType = self._named(made, name)
-        return named
+        self._keep(made)
+        return made
 
     def _fill_device(self, operations: Operations, usable: set[int]) -> None:
         device = self._device
         registry = structs.Registry(ggml.BACKEND_API_VERSION, get_name=self._name)
         stream = structs.Stream(
             guid=addressof(self._keep(ctypes.create_string_buffer(16))),
+            get_name=self._name,
             free=address_of(ggml.returns_true),
             device=self.address,
         )
-        stream = self._named(stream, self._described.name)
+        self._keep(stream)
         self._keep(registry)
         memory = CFUNCTYPE(None, c_void_p, POINTER(c_size_t), POINTER(c_size_t))
         device.reg = addressof(registry)
