@@ -26,7 +26,8 @@ PLANS = int(os.environ.get("LAYERDECK_TEST_PLANS", len(MACHINES)))
 
 
 def check_against_engine(sizer, plan):
-    report = sizer.dry_runner.run(plan)
+    # Without shortcuts, the engine's own std::regex matches the very patterns that we export.
+    report = sizer.dry_runner.run(plan, shortcuts=False)
     assert tuple(report.homes) == plan.homes
     buffers, placement = figures_from(plan, report).tensor_buffers, place(plan)
     for tensor in plan.model.tensors:
