@@ -2,9 +2,10 @@
 
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from accuracy_fitter import fitter_figures
 from layerdeck.base.units import GIB
@@ -38,26 +39,32 @@ def _fitter(plan: Plan, inputs: Inputs) -> float:
     return time.perf_counter() - started
 
 
-def figures(inputs: Inputs) -> Iterator[Figure]:
-    ratios = []
+def fitted_plans(skeletons: Mapping[str, Path]) -> Iterator[tuple[str, Plan]]:
+    """Each model's plan for one 24 GiB card, whose server runs until the last plan is done with."""
     with closing(LoopbackServers()) as servers:
         # The one kind of card that llama-fit-params can be given on a machine without any.
         (endpoint,) = servers.serve(1, threads=1)
         card = Device("RPC0", 24 * GIB, origin=Origin.REMOTE, endpoint=endpoint)
         machine = described([parse_device("CPU=1024GiB"), card])
-        for name, path in inputs.skeletons.items():
+        for name, path in skeletons.items():
             with Sizer() as sizer:
                 plan = fit(sizer, new_plan(open_file(path), machine, _SETTINGS)).figures.plan
-            rounds = [(_after_an_edit(plan), _fitter(plan, inputs)) for _ in range(_ROUNDS)]
-            ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-            ratios.append(theirs / ours)
-            yield Figure(
-                f"Confirm a fitted plan, {name}",
-                milliseconds(ours),
-                f"llama-fit-params {milliseconds(theirs)}",
-                f"{ratios[-1]:.1f} times as fast",
-                "4 times",
-                ratios[-1] >= 4,
-            )
+            yield name, plan
+
+
+def figures(inputs: Inputs) -> Iterator[Figure]:
+    ratios = []
+    for name, plan in fitted_plans(inputs.skeletons):
+        rounds = [(_after_an_edit(plan), _fitter(plan, inputs)) for _ in range(_ROUNDS)]
+        ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+        ratios.append(theirs / ours)
+        yield Figure(
+            f"Confirm a fitted plan, {name}",
+            milliseconds(ours),
+            f"llama-fit-params {milliseconds(theirs)}",
+            f"{ratios[-1]:.1f} times as fast",
+            "4 times",
+            ratios[-1] >= 4,
+        )
     mean = statistics.geometric_mean(ratios)
     yield Figure("Confirm, geometric mean", "", "", f"{mean:.1f} times", "10 times", mean >= 10)
