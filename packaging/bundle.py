@@ -90,8 +90,10 @@ def pack(folder: Path, name: str) -> Path:
 
 
 def version() -> str:
-    source = (launch.ROOT / "core" / "layerdeck" / "__init__.py").read_text(encoding="utf-8")
-    return str(re.findall(r'__version__ = "(.+)"', source)[0])
+    source = (launch.ROOT / "core" / "layerdeck" / "base" / "version.py").read_text(
+        encoding="utf-8"
+    )
+    return str(re.findall(r'VERSION = "(.+)"', source)[0])
 
 
 def build() -> Path:

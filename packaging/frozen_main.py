@@ -8,7 +8,11 @@ from pathlib import Path
 
 from layerdeck.engine.process.children import HELPER_SWITCH
 
-HELPERS = tuple(f"layerdeck.engine.process.{name}_main" for name in ("worker", "guard", "template"))
+HELPERS = (
+    "layerdeck.engine.native.worker_main",
+    "layerdeck.engine.process.guard_main",
+    "layerdeck.engine.process.template_main",
+)
 
 
 def restore_environment(environ: MutableMapping[str, str]) -> None:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from layerdeck.base.version import VERSION
 
 if TYPE_CHECKING:
+    from layerdeck.api.llama import Llama
+    from layerdeck.api.sizer import Sizer
     from layerdeck.base.errors import EngineError, InputError
-    from layerdeck.engine.native.llama import Llama
     from layerdeck.library.sources import load_plan, open_model
-    from layerdeck.memory.sizer import Sizer
     from layerdeck.plan.file import save_plan
     from layerdeck.plan.plan import Plan
 
@@ -31,9 +31,9 @@ __all__ = [
 _HOMES = {
     "EngineError": "base.errors",
     "InputError": "base.errors",
-    "Llama": "engine.native.llama",
+    "Llama": "api.llama",
     "Plan": "plan.plan",
-    "Sizer": "memory.sizer",
+    "Sizer": "api.sizer",
     "load_plan": "library.sources",
     "open_model": "library.sources",
     "save_plan": "plan.file",

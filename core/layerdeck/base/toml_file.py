@@ -10,13 +10,7 @@ from typing import Any
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.files import read_text
-from layerdeck.base.values import FALSE_WORDS as FALSE_WORDS
-from layerdeck.base.values import TRUE_WORDS as TRUE_WORDS
-from layerdeck.base.values import as_count as as_count
-from layerdeck.base.values import as_number as as_number
-from layerdeck.base.values import as_size as as_size
-from layerdeck.base.values import as_text as as_text
-from layerdeck.base.values import parse_switch as parse_switch
+from layerdeck.base.values import as_count
 
 KeyPath = tuple[str | int, ...]  # such as ("homes", 1, "device")
 _CODE_FENCE = re.compile(r"(?m)^```\w*[ \t]*$")

@@ -1,5 +1,6 @@
 """The `layerdeck` command."""
 
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -7,10 +8,12 @@ from collections.abc import Sequence
 import click
 
 from layerdeck.base.errors import InputError, LayerdeckError
+from layerdeck.base.logs import start_logging
 from layerdeck.base.version import VERSION
 from layerdeck.cli import bench, browse, doctor, download, export, fit, models, plan, run
 from layerdeck.cli.output import printable
 
+logger = logging.getLogger(__name__)
 _EXAMPLES = """\b
 Examples:
   layerdeck inspect sample:gpt-oss-120b
@@ -65,16 +68,22 @@ def execute(arguments: Sequence[str]) -> int:
     except click.ClickException as error:
         return _complain(" ".join(error.format_message().split()), 2)
     except LayerdeckError as error:
+        # Only its kind is logged, since the message may quote whatever the user typed.
+        logger.info("A command ended with %s", type(error).__name__)
         return _complain(str(error), 2 if isinstance(error, InputError) else 1)
     except click.Abort:
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    except Exception:
+        logger.exception("A command failed unexpectedly")
+        raise
     return status if isinstance(status, int) else 0
 
 
 def main() -> None:
+    start_logging()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

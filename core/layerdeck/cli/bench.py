@@ -1,21 +1,18 @@
 """The bench command."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import click
 
-from layerdeck.base.errors import EngineError, InputError
+from layerdeck.base.errors import EngineError
 from layerdeck.cli.options import json_option, remarks, save_option, with_request
 from layerdeck.cli.output import print_json, print_notes, print_table, progress_bar
-from layerdeck.engine.runners.choose import make_runner
 from layerdeck.library.local.saved_plans import save_and_record
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.tune.bench import records
 from layerdeck.tune.bench.measure import (
     SWEEPS,
-    Benchmark,
     Workload,
     best,
     parse_values,
@@ -23,6 +20,8 @@ from layerdeck.tune.bench.measure import (
 )
 from layerdeck.tune.bench.records import Result
 from layerdeck.workflows.assemble import Request, assemble
+from layerdeck.workflows.benchmarking import measure_and_keep, prepare_benchmark
+from layerdeck.workflows.notes import flag_notes
 
 
 def _print_results(results: Sequence[Result], winner: Result | None) -> None:
@@ -84,23 +83,22 @@ def bench(
     request.runnable_only = True
     assembled = assemble(request)
     plan, notes = assembled.plan, remarks(assembled)
-    with Sizer() as sizer:
+    notes += flag_notes(plan)
+    with Sizer(build=request.build) as sizer:
         known = sizer.best_effort(plan, None)
-    benchmark = Benchmark(
+    benchmark = prepare_benchmark(
         sweep_points(plan, sweep or "", chosen, known),
         Workload(prompt_tokens or 0, tokens, repeats),
-        partial(make_runner, server=request.server),
-        request.server or "",
+        request.build,
+        assembled.agreed,
         known.layer_context,
     )
-    results = []
+
+    def warn(text: str) -> None:
+        notes.append(Note("warning", text))
+
     with progress_bar("Measuring") as advance:
-        for result in benchmark.run(advance):
-            results.append(result)
-            try:
-                records.keep(result)
-            except InputError as error:
-                notes.append(Note("warning", f"A result was not kept. {error}"))
+        results = list(measure_and_keep(benchmark, advance, warn))
     winner = best(results)
     if as_json:
         print_json(

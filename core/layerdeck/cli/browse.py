@@ -9,8 +9,7 @@ from layerdeck.base.units import format_count, format_size, plural
 from layerdeck.cli.options import FILE_NAME, json_option, with_machine
 from layerdeck.cli.output import print_json, print_table, printable
 from layerdeck.cli.report import device_record
-from layerdeck.engine.builds.programs import list_devices
-from layerdeck.engine.detect import detect_machine, machine_of
+from layerdeck.engine.build import Build
 from layerdeck.hardware.machine import Machine
 from layerdeck.library.sources import open_model
 from layerdeck.model.gguf import LongArray, Value
@@ -65,16 +64,13 @@ def inspect(source: str, as_json: bool) -> None:
 @click.command()
 @with_machine
 @json_option
-def devices(machine: Machine | None, server: str | None, as_json: bool) -> None:
+def devices(machine: Machine | None, build: Build, as_json: bool) -> None:
     """List this machine's devices and their free memory."""
-    found = (machine or (machine_of(list_devices(server)) if server else detect_machine())).all
+    found = (machine or build.detect_machine()).all
     if as_json:
         print_json([device_record(device) for device in found])
         return
     print_table(
         ("Device", "Kind", ">Free", "Description"),
-        (
-            (d.name + " (virtual)" * d.virtual, d.kind, format_size(d.capacity), d.description)
-            for d in found
-        ),
+        ((d.label, d.kind, format_size(d.capacity), d.description) for d in found),
     )

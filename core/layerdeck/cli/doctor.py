@@ -10,19 +10,20 @@ from click.shell_completion import get_completion_class
 
 from layerdeck.base.errors import LayerdeckError
 from layerdeck.base.files import data_dir, make_folder, write_atomically
+from layerdeck.base.logs import log_path
 from layerdeck.base.system_libraries import library_advice, missing_libraries
 from layerdeck.base.units import format_size
 from layerdeck.base.version import VERSION
 from layerdeck.cli.options import json_option
 from layerdeck.cli.output import print_json, printable
 from layerdeck.engine import PINNED_VERSION
-from layerdeck.engine.builds.programs import known_servers, list_devices, read_dialect
+from layerdeck.engine.builds.find import known_paths, open_build
 from layerdeck.engine.detect import engine_info, nvidia_devices
 from layerdeck.engine.messages import FoundDevice
 from layerdeck.hardware.machine import host
-from layerdeck.memory.checks import ambient_notes
 from layerdeck.memory.sizer import Sizer
 from layerdeck.model.samples import open_sample
+from layerdeck.workflows.notes import ambient_notes
 from layerdeck.workflows.starting import sample_machine, starting_plan
 
 _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
@@ -75,16 +76,16 @@ def _engine() -> Iterator[Finding]:
 
 
 def _servers() -> Iterator[Finding]:
-    if not known_servers():
-        remedy = "To run on your own build, choose it in the Machine menu or pass --server PATH."
+    if not known_paths():
+        remedy = "To run on your own build, choose it in the Build menu or pass --server PATH."
         yield Finding("note", "llama-server", "None is on PATH or remembered.", remedy)
-    for program in known_servers():
+    for path in known_paths():
         try:
-            dialect = read_dialect(program)
-            age = "current" if dialect.has("--load-mode") else "older"
-            rpc = "with" if dialect.has("--rpc") else "without"
-            text = f"{program}: {age} flags, {rpc} RPC; {_listed(list_devices(program))}"
-            yield Finding("ok", "llama-server", text)
+            build = open_build(path)
+            age = "current" if build.dialect.has("--load-mode") else "older"
+            rpc = "with" if build.dialect.has("--rpc") else "without"
+            text = f"{path}: {age} flags, {rpc} RPC; {_listed(build.devices())}"
+            yield Finding("ok", "llama-server", f"{text}; version {build.version or 'unknown'}")
         except LayerdeckError as error:
             yield Finding("note", "llama-server", str(error), "Rebuild it, or choose another.")
 
@@ -101,6 +102,10 @@ def _system() -> Iterator[Finding]:
         yield Finding("ok", "Data", str(data_dir()))
     except LayerdeckError as error:
         yield Finding("problem", "Data", str(error), "Point LAYERDECK_HOME at a writable folder.")
+    if log_path().is_file():
+        yield Finding("ok", "Log", str(log_path()))
+    else:
+        yield Finding("note", "Log", f"Nothing could be written to {log_path()}.")
     for note in ambient_notes():
         yield Finding("note", "Ambient", note.text, "Remove it before you run an export.")
 
@@ -113,10 +118,13 @@ def doctor(as_json: bool) -> int:
     findings = [Finding("ok", "Layerdeck", about), *_engine(), *_servers(), *_system()]
     if as_json:
         print_json([finding._asdict() for finding in findings])
-    for status, subject, text, remedy in () if as_json else findings:
-        mark = click.style(status.ljust(8), fg=_COLOURS[status])
-        click.echo(f"{mark}{subject:14}{printable(text)}" + f"\n{'':22}{remedy}" * bool(remedy))
-    return int(any(finding.status == "problem" for finding in findings))
+    else:
+        for finding in findings:
+            mark = click.style(finding.status.ljust(8), fg=_COLOURS[finding.status])
+            click.echo(f"{mark}{finding.subject:14}{printable(finding.text)}")
+            if finding.remedy:
+                click.echo(f"{'':22}{finding.remedy}")
+    return 1 if any(finding.status == "problem" for finding in findings) else 0
 
 
 @click.command(epilog='\b\nExample, for ~/.bashrc: eval "$(layerdeck completion bash)"')

@@ -6,12 +6,12 @@ import click
 
 from layerdeck.cli.options import FILE_NAME, remarks, with_request
 from layerdeck.cli.output import print_notes
-from layerdeck.engine.builds.programs import read_dialect
-from layerdeck.formats.llamacpp.dialect import CURRENT
-from layerdeck.formats.targets.registry import FORMATS, export_for_file, save_export
-from layerdeck.memory.checks import ambient_notes
+from layerdeck.engine.builds.find import open_build
+from layerdeck.formats.targets.registry import FORMATS, save_export
 from layerdeck.memory.notes import Note
 from layerdeck.workflows.assemble import Request, assemble
+from layerdeck.workflows.exporting import export_plan
+from layerdeck.workflows.notes import ambient_notes
 
 
 @click.command(epilog="\b\nExample: layerdeck export my-plan.toml --to bash")
@@ -29,16 +29,10 @@ from layerdeck.workflows.assemble import Request, assemble
 )
 def export(request: Request, target: str, output: str | None, program: str | None) -> None:
     """Write a plan for the runner that you use. What it can't express goes to standard error."""
-    program = program or request.server
-    dialect = read_dialect(program) if program else CURRENT
+    build = open_build(program) if program else request.build
     assembled = assemble(request)
-    if output:
-        exported = export_for_file(assembled.plan, target, dialect, Path(output))
-    else:
-        exported = FORMATS[target].write(assembled.plan, dialect)
+    exported = export_plan(assembled.plan, target, build, Path(output) if output else None)
     losses = [Note("warning", loss) for loss in exported.losses]
-    if obstacle := assembled.plan.model.obstacle:
-        losses.insert(0, Note("warning", obstacle))
     print_notes([*remarks(assembled), *losses, *ambient_notes()], err=True)
     if not output:
         click.echo(exported.text.encode(errors="surrogateescape"), nl=False)

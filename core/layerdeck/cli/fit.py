@@ -1,35 +1,18 @@
 """The fit command."""
 
-from dataclasses import replace
-
 import click
 
 from layerdeck.cli.options import json_option, remarks, save_option, with_request
 from layerdeck.cli.plan import fitter_option, show
-from layerdeck.engine.builds.programs import reserves_all_logits
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.library.local.saved_plans import save_and_record
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
-from layerdeck.plan.plan import Plan, pairs
-from layerdeck.plan.rules import inspect_rules
 from layerdeck.tune.bench.records import calibration_for
 from layerdeck.tune.fit import goals
 from layerdeck.tune.speed.estimate import token_time
-from layerdeck.workflows.assemble import Assembled, Request, assemble
-
-
-def _with_typed_pins(assembled: Assembled) -> Plan:
-    """Every -ot rule pins, even one that the slider or a home would have explained."""
-    plan = assembled.plan
-    pins = {
-        plan.model.tensors[index].name: plan.machine[report.rule.buffer].name
-        for report in inspect_rules(assembled.spec.overrides, plan.model)
-        if report.rule.cpu_experts is None
-        for index in report.won
-        if not plan.model.tensors[index].unused
-    }
-    return replace(plan, pins=pairs(pins), fitted_pins=())
+from layerdeck.workflows.assemble import Request, assemble
+from layerdeck.workflows.rules import pin_typed_rules
 
 
 @click.command(
@@ -52,23 +35,30 @@ def fit(
     request: Request, goal: str, unpin: bool, as_fitter: bool, as_json: bool, save: str | None
 ) -> int:
     """Find the fastest placement that fits, around your pins."""
-    with Sizer(as_fitter or reserves_all_logits(request.server)) as sizer:
+    with Sizer(as_fitter, request.build) as sizer:
         sizer.dry_runner.worker()  # starts while the model is read
         assembled = assemble(request)
-        plan = _with_typed_pins(assembled) if request.typed.overrides else assembled.plan
+        plan = assembled.plan
+        if request.typed.overrides:
+            plan = pin_typed_rules(plan, assembled.spec.overrides)
         fitted = goals.fit(sizer, plan, goal, unpin)
     figures = fitted.figures
-    calibration = calibration_for(figures.plan, request.server or "")
+    calibration = calibration_for(figures.plan, request.build.path)
     speed = calibration.speed(token_time(figures.plan, figures.layer_context))
     if figures.fits:
         notes = [Note("info", " ".join((*fitted.changes, f"About {speed}.")))]
     else:
-        ways = "; ".join(label for label, _ in fitted.ways_out)
-        notes = [Note("error", fitted.shortfall + f" It would fit with: {ways}." * bool(ways))]
+        text = fitted.shortfall
+        if fitted.ways_out:
+            text += f" It would fit with: {'; '.join(label for label, _ in fitted.ways_out)}."
+        notes = [Note("error", text)]
     if save and figures.fits:
         save_and_record(figures.plan, save)
-    ways_out = [{"label": label, "args": plan_arguments(p).words} for label, p in fitted.ways_out]
+    ways_out = [
+        {"label": label, "args": plan_arguments(way, request.build.dialect).words}
+        for label, way in fitted.ways_out
+    ]
     show(figures, [*remarks(assembled), *notes], as_json, speed=speed._asdict(), ways_out=ways_out)
     if not figures.fits:
         click.echo(f"layerdeck: {fitted.shortfall}", err=True)
-    return int(not figures.fits)
+    return 0 if figures.fits else 1

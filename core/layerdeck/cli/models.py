@@ -7,8 +7,7 @@ import click
 from layerdeck.base.units import format_size
 from layerdeck.cli.options import json_option, with_machine
 from layerdeck.cli.output import print_json, print_notes, print_table
-from layerdeck.engine.builds.programs import list_devices
-from layerdeck.engine.detect import detect_machine, machine_of
+from layerdeck.engine.build import Build
 from layerdeck.hardware.machine import Machine
 from layerdeck.library.local import places
 from layerdeck.library.local.entries import ORDERS, Entry
@@ -55,7 +54,7 @@ def models(
     search: str,
     sort: str,
     machine: Machine | None,
-    server: str | None,
+    build: Build,
     as_json: bool,
 ) -> None:
     """List the models in your folders and in those of LM Studio, Ollama and other apps."""
@@ -66,7 +65,7 @@ def models(
     library = scan()
     entries = sorted((e for e in library.entries if e.matches(search)), key=ORDERS[sort])
     if entries and not machine:
-        machine = machine_of(list_devices(server)) if server else detect_machine()
+        machine = build.detect_machine()
     absent = library.absent_folders
     print_notes((Note("warning", f"{folder} can't be reached.") for folder in absent), err=True)
     if as_json:

@@ -11,7 +11,8 @@ import click
 from layerdeck.base.errors import InputError
 from layerdeck.base.files import MAX_TEXT_BYTES, decode_text, read_text
 from layerdeck.base.units import parse_size
-from layerdeck.engine.builds.programs import locate
+from layerdeck.engine.build import Build
+from layerdeck.engine.builds.find import open_build
 from layerdeck.formats.importing import read_import
 from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.machine import Machine, described, parse_device
@@ -36,9 +37,7 @@ _MACHINE_OPTIONS = (
         help="Describe the machine in place of the detected one: CUDA0=24GiB, CPU=128GiB.",
     ),
     click.option("--machine", "profile", metavar="PROFILE", help="Use a saved machine profile."),
-    click.option(
-        "--server", type=FILE_NAME, metavar="PATH", help="Use this llama-server and its devices."
-    ),
+    click.option("--server", type=FILE_NAME, metavar="PATH", help="Use this llama.cpp build."),
 )
 _PLAN_OPTIONS = (
     click.argument("source", default="", type=FILE_NAME, metavar="SOURCE [-- LLAMA_SERVER_FLAGS]"),
@@ -57,6 +56,11 @@ _PLAN_OPTIONS = (
         "--pick", "choice", metavar="NAME", help="Which of its models, by name or number."
     ),
     click.option("--connect", is_flag=True, help="Contact the hosts that imported text names."),
+    click.option(
+        "--trust",
+        is_flag=True,
+        help="Let a plan file or imported text open the network, write files and set any variable.",
+    ),
     click.option(
         "--loopback",
         type=click.IntRange(0, 8),
@@ -88,10 +92,13 @@ def _decorate(command: Command, options: Iterable[Callable[[Command], Command]])
 
 
 def with_machine(command: Command) -> Command:
-    """Give a command the options that describe a machine, as `machine` and `server`."""
+    """Give a command the options that describe a machine, as `machine` and `build`."""
 
     @functools.wraps(command)
-    def wrapper(devices: tuple[str, ...], profile: str | None, **others: Any) -> Any:
+    def wrapper(
+        devices: tuple[str, ...], profile: str | None, server: str | None, **others: Any
+    ) -> Any:
+        others["build"] = open_build(server)
         given = [parse_device(text) for text in devices]
         if profile:
             machine = functools.reduce(Machine.with_device, given, load_profile(profile))
@@ -114,15 +121,23 @@ def with_request(command: Command) -> Command:
         choice: str | None,
         connect: bool,
         loopback: int,
-        server: str | None,
+        trust: bool,
+        build: Build,
         **others: Any,
     ) -> Any:
         typed = parse_flags(click.get_current_context().obj or ())
         typed.env = _variables(variables)
-        request = Request(source, typed=typed, machine=machine, loopback=loopback, connect=connect)
+        request = Request(
+            source,
+            typed=typed,
+            machine=machine,
+            build=build,
+            loopback=loopback,
+            connect=connect,
+            trust=trust,
+        )
         if origin:
             request.imported = pick(read_import(read_input(origin), origin), choice).flags
-        request.server = server and locate(server)
         request.headroom = None if headroom is None else parse_size(headroom)
         return command(request=request, **others)
 

@@ -10,8 +10,7 @@ from typing import Any
 import click
 
 from layerdeck.base.units import format_ranges, format_size
-from layerdeck.formats.llamacpp.arguments import server_arguments
-from layerdeck.formats.targets.shell import posix_command
+from layerdeck.formats.targets.shell import one_line
 from layerdeck.memory.figures import Figures
 from layerdeck.memory.notes import Note
 
@@ -59,7 +58,7 @@ def print_figures(figures: Figures, notes: Iterable[Note]) -> None:
         ("Device", "Layers", ">Used", ">Headroom", ">Capacity", "Fits"),
         (
             (
-                name + " (virtual)" * usage.device.virtual,
+                usage.device.label,
                 format_ranges(n for n, home in enumerate(plan.homes[:-1]) if home == name) or "-",
                 *map(format_size, (usage.used, usage.device.reserve, usage.device.capacity)),
                 "no" if not usage.fits else "unknown" if figures.problem else "yes",
@@ -69,7 +68,7 @@ def print_figures(figures: Figures, notes: Iterable[Note]) -> None:
     )
     click.echo()
     print_notes([*notes, *(Note("info", f"{caveat}.") for caveat in figures.caveats)])
-    click.echo(printable(posix_command(plan, "llama-server", server_arguments(plan).groups, " ")))
+    click.echo(printable(one_line(plan, figures.build.dialect)))
 
 
 @contextmanager

@@ -9,14 +9,13 @@ from layerdeck.base.errors import EngineError
 from layerdeck.cli.options import json_option, remarks, save_option, with_request
 from layerdeck.cli.output import print_figures, print_json
 from layerdeck.cli.report import report
-from layerdeck.engine.builds.programs import reserves_all_logits
 from layerdeck.library.local.saved_plans import save_and_record
-from layerdeck.memory.checks import ambient_notes, notes_for
 from layerdeck.memory.figures import Figures
 from layerdeck.memory.instant import estimate
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.workflows.assemble import Request, assemble
+from layerdeck.workflows.notes import ambient_notes, plan_notes
 
 fitter_option = click.option(
     "--as-fitter",
@@ -26,7 +25,7 @@ fitter_option = click.option(
 
 
 def show(figures: Figures, first: list[Note], as_json: bool, **extra: Any) -> None:
-    notes = [*first, *notes_for(figures), *ambient_notes()]
+    notes = [*first, *plan_notes(figures), *ambient_notes()]
     if as_json:
         print_json(report(figures, notes) | extra)
     else:
@@ -42,13 +41,13 @@ def show(figures: Figures, first: list[Note], as_json: bool, **extra: Any) -> No
 @save_option
 def plan(request: Request, as_fitter: bool, as_json: bool, save: str | None) -> None:
     """Show every buffer of a placement, as the engine would allocate it."""
-    with Sizer(as_fitter or reserves_all_logits(request.server)) as sizer:
+    with Sizer(as_fitter, request.build) as sizer:
         sizer.dry_runner.worker()  # starts while the model is read
         assembled = assemble(request)
         try:
             figures = sizer.confirm(assembled.plan)
         except EngineError as error:
-            figures = replace(estimate(assembled.plan), problem=str(error))
+            figures = replace(estimate(assembled.plan), problem=str(error), build=request.build)
     if save:
         save_and_record(assembled.plan, save)
     show(figures, remarks(assembled), as_json)

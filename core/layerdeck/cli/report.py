@@ -62,7 +62,7 @@ def report(figures: Figures, notes: Iterable[Note]) -> dict[str, Any]:
         "output": place(plan).output,
         "cpu_experts": plan.cpu_experts,
         "tensors": tensor_devices(figures),
-        "args": plan_arguments(plan).words,
+        "args": plan_arguments(plan, figures.build.dialect).words,
         "env": dict(compile_plan(plan).env),
         "notes": [{"level": note.level, "text": note.text} for note in (*notes, *caveats)],
     }

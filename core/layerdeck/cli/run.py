@@ -6,7 +6,6 @@ from layerdeck.cli.options import json_option, remarks, with_request
 from layerdeck.cli.output import printable, progress_bar
 from layerdeck.cli.plan import show
 from layerdeck.engine.runners.base import ignore
-from layerdeck.engine.runners.choose import make_runner
 from layerdeck.memory.figures import Certainty, Figures, in_device_order
 from layerdeck.workflows.assemble import Request, assemble
 
@@ -24,13 +23,14 @@ def run(request: Request, prompt: str, max_tokens: int, as_json: bool) -> None:
     """Load a plan, answer one message greedily, and show the measured buffers."""
     request.runnable_only = True
     assembled = assemble(request)
-    plan = assembled.plan
-    with make_runner(plan, server=request.server) as runner:
+    plan, build = assembled.plan, request.build
+    with build.runner(plan, agreed=assembled.agreed) as runner:
         with progress_bar("Loading") as advance:
             runner.load(advance)
         messages = [{"role": "user", "content": prompt}]
         reply = runner.chat(messages, max_tokens, on_text=ignore if as_json else _stream)
-        figures = Figures(plan, Certainty.LIVE, in_device_order(runner.buffers, plan))
+        buffers = in_device_order(runner.buffers, plan)
+    figures = Figures(plan, Certainty.LIVE, buffers, build=build)
     if not as_json:
         click.echo(f"\n\n{reply.tokens} tokens at {reply.speed:.1f} tokens/s\n")
     show(figures, remarks(assembled), as_json, text=reply.text, tokens_per_second=reply.speed)

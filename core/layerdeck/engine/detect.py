@@ -56,11 +56,6 @@ def nvidia_devices() -> list[FoundDevice]:
     ]
 
 
-def detect_machine(info: EngineInfo | None = None) -> Machine:
-    """The engine's devices or, for a CPU-only engine, the NVIDIA cards that it can't drive."""
-    return machine_of((info or engine_info()).devices or nvidia_devices())
-
-
 def with_rpc_server(machine: Machine, endpoint: str) -> Machine:
     """Connect to a server once, and add its devices with their free memory."""
     busy = f"{endpoint} gave no answer in {_RPC_SECONDS} s; it serves one client at a time."

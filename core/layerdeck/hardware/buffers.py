@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from enum import Enum
 
 from layerdeck.hardware.machine import CPU, Machine
 
@@ -9,6 +10,14 @@ PARTS = ("weights", "context", "compute")
 MAPPED = "CPU_Mapped"
 REPACKED = "CPU_REPACK"
 _HOST = re.compile(r"CPU.*|AMX|BLAS|.*[_-]HOST", re.I)
+
+
+class Owner(Enum):
+    """What a buffer is allocated for."""
+
+    MODEL = "model"
+    DRAFT = "draft"
+    PROJECTOR = "projector"
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,7 @@ class Buffer:
     compute: int = 0
     chunks: tuple[int, ...] | None = None  # of an NPU's weights
     context_chunks: tuple[int, ...] = ()
+    owner: Owner = Owner.MODEL
 
     @property
     def total(self) -> int:

@@ -59,6 +59,11 @@ class Device:
         return self.origin is Origin.VIRTUAL
 
     @property
+    def label(self) -> str:
+        """Its name for a table, where a virtual device is always marked as one."""
+        return f"{self.name} (virtual)" if self.virtual else self.name
+
+    @property
     def reserve(self) -> int:
         """The headroom in force."""
         if self.headroom is not None:

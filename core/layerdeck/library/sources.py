@@ -5,6 +5,7 @@ from pathlib import Path
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.files import read_text
+from layerdeck.formats.llamacpp.stored_flags import check_flags
 from layerdeck.library.hub.names import is_hub_source
 from layerdeck.library.local.finding import library_name
 from layerdeck.model import samples
@@ -36,7 +37,10 @@ def open_model(source: str | os.PathLike[str], folder: Path | None = None) -> Mo
 def open_plan(path: Path, model: Model | None = None) -> tuple[Plan, list[str]]:
     """A plan file, on its own model or another, and what had to change to make it so."""
     return plan_from_text(
-        read_text(path), path.name, lambda source: model or open_model(source, path.parent)
+        read_text(path),
+        path.name,
+        lambda source: model or open_model(source, path.parent),
+        check_flags,
     )
 
 

@@ -1,17 +1,15 @@
 """The checks that run on every plan."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 from layerdeck.base.units import GIB, format_ranges, format_size, plural
-from layerdeck.formats.llamacpp.ambient import ambient_settings
 from layerdeck.hardware.machine import CPU
 from layerdeck.memory.figures import Certainty, Figures
 from layerdeck.memory.notes import Note
 from layerdeck.memory.npu_checks import npu_notes
-from layerdeck.model.model import Tensor
+from layerdeck.model.model import Model, Tensor
 from layerdeck.model.roles import Role
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.edits import change_settings, release_pins
@@ -35,9 +33,10 @@ def _capacity(figures: Figures) -> Iterator[Note]:
             text = f"Host memory is {over} over, so mapped weights will page from disk, slowly."
             yield Note("error", text, "Fit")
         else:
-            counted = f", with {format_size(usage.shared)} for devices that share it"
-            label = "Host memory" if name == CPU else name
-            yield Note("error", f"{label} is {over} over{counted * bool(usage.shared)}.", "Fit")
+            text = f"{'Host memory' if name == CPU else name} is {over} over"
+            if usage.shared:
+                text += f", with {format_size(usage.shared)} for devices that share it"
+            yield Note("error", f"{text}.", "Fit")
 
 
 def _balance(figures: Figures) -> Iterator[Note]:
@@ -75,7 +74,7 @@ def _strays(figures: Figures) -> Iterator[Note]:
         yield Note("warning", text, "Bring them back", partial(_release, on_cpu))
     if attention:
         layers = format_ranges(tensor.layer or 0 for tensor in attention)
-        text = f"Attention of layers {layers} is away from its KV cache, so tokens cross twice."
+        text = f"Attention of layers {layers} is away from its KV cache, a detour for each token."
         yield Note("warning", text, "Reunite them", partial(_release, attention))
     cpu_layers = plan.homes[:-1].count(CPU)
     if cpu_layers and any(plan.shares) and plan.model.is_moe:
@@ -156,23 +155,50 @@ def _loading(figures: Figures) -> Iterator[Note]:
         yield Note("info", f"The context is longer than the {trained} tokens it was trained on.")
 
 
-def ambient_notes() -> list[Note]:
-    """What llama-server would pick up on this computer, behind an exported command's back."""
-    return [
-        Note(
-            "warning", f"{origin} would alter a llama-server run here; Layerdeck doesn't apply it."
+def _build(figures: Figures) -> Iterator[Note]:
+    if figures.build.reserves_all_logits:
+        text = (
+            f"These figures are for {figures.build.title}, an older build. It reserves logits for "
+            "a whole micro-batch, so its compute buffer is larger than a current build's."
         )
-        for origin in ambient_settings(os.environ)
-    ]
+        yield Note("info" if figures.fits else "warning", text)
+
+
+def _needs_one_cache_type(model: Model) -> bool:
+    """With latent attention, the values are a view of the keys."""
+    return bool(model.number("attention.key_length_mla")) or model.architecture in (
+        "deepseek4",
+        "deepseek41",
+    )
+
+
+def _problem(figures: Figures) -> Iterator[Note]:
+    if not figures.problem:
+        return
+    settings = figures.plan.settings
+    missing = "not confirmed" if figures.layer_context else "weights only"
+    text = f"{figures.problem} The figures are {missing}."
+    if settings.cache_k != settings.cache_v and _needs_one_cache_type(figures.plan.model):
+        one_type = partial(change_settings, cache_v=settings.cache_k)
+        yield Note("error", text, "Give V the same type", one_type)
+    else:
+        yield Note("error", text)
+
+
+_CHECKS = (
+    _problem,
+    _capacity,
+    _cache_types,
+    _types,
+    npu_notes,
+    _build,
+    _strays,
+    _balance,
+    _loading,
+)
 
 
 def notes_for(figures: Figures) -> list[Note]:
     """The gravest first."""
-    checks = (_capacity, _cache_types, _types, npu_notes, _strays, _balance, _loading)
-    notes = [note for check in checks for note in check(figures)]
-    if figures.problem:
-        missing = "weights only" if not figures.layer_context else "not confirmed"
-        one_type = partial(change_settings, cache_v=figures.plan.settings.cache_k)
-        fix = ("Give V the same type", one_type) if "different K" in figures.problem else ()
-        notes.insert(0, Note("error", f"{figures.problem} The figures are {missing}.", *fix))
+    notes = [note for check in _CHECKS for note in check(figures)]
     return sorted(notes, key=lambda note: _ORDER[note.level])

@@ -1,93 +1,106 @@
 """What is loaded beside the model: a vision projector and a draft model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from layerdeck.base.errors import EngineError, InputError
-from layerdeck.formats.llamacpp.flags import flag_value, group_flags
-from layerdeck.formats.llamacpp.parse import parse_flags
-from layerdeck.hardware.buffers import Buffer
+from layerdeck.hardware.buffers import Buffer, Owner
 from layerdeck.hardware.machine import CPU
 from layerdeck.memory.instant import stored_sizes
 from layerdeck.model.shards import open_file
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.resolve import resolve
-from layerdeck.plan.spec import LoadSpec
+from layerdeck.plan.settings import Settings
+from layerdeck.plan.spec import ALL_EXPERTS_RULE, LoadSpec, Override, cpu_experts_rules
 
-_DRAFT_FLAGS = {
-    name: flag
-    for flag, names in {
-        "-ngl": "-ngld --gpu-layers-draft --n-gpu-layers-draft --spec-draft-ngl",
-        "-dev": "-devd --device-draft --spec-draft-device",
-        "-ot": "-otd --override-tensor-draft --spec-draft-override-tensor",
-        "-cmoe": "-cmoed --cpu-moe-draft --spec-draft-cpu-moe",
-        "-ncmoe": "-ncmoed --n-cpu-moe-draft --spec-draft-n-cpu-moe --spec-draft-ncmoe",
-        "-ctk": "-ctkd --cache-type-k-draft --spec-draft-type-k",
-        "-ctv": "-ctvd --cache-type-v-draft --spec-draft-type-v",
-    }.items()
-    for name in names.split()
+# Settings that change memory in ways that we don't size, and how to say so.
+_UNSIZED = {
+    "loras": "LoRA adapters are left out",
+    "scaled_loras": "LoRA adapters are left out",
+    "control_vectors": "Control vectors are left out",
+    "scaled_control_vectors": "Control vectors are left out",
+    "embedding": "Embedding mode needs a larger compute buffer than shown",
+    "reranking": "Embedding mode needs a larger compute buffer than shown",
+    "backend_sampling": "Sampling on the device needs a larger compute buffer than shown",
+    "draft_hub": "The hub draft model is left out",
+    "projector_url": "The projector at a URL is left out",
+    "metadata_overrides": "--override-kv is not applied to these figures",
+    "extra_shards": "Extra --shard files are left out",
+    "context_per_slot": "--kv-unified-per-slot is not applied to these figures",
 }
-_UNSIZED_FLAGS = {
-    ("--lora", "--lora-scaled"): "LoRA adapters are left out",
-    ("--embedding", "--embeddings"): "Embedding mode needs a larger compute buffer than shown",
-    ("-hfd", "-hfrd", "--hf-repo-draft", "--spec-draft-hf"): "The hub draft model is left out",
-    ("-mmu", "--mmproj-url"): "The projector at a URL is left out",
-    ("--override-kv",): "--override-kv is not applied to these figures",
-    ("--shard", "--ple"): "Extra --shard files are left out",
-    ("--kv-unified-per-slot",): "--kv-unified-per-slot is not applied to these figures",
+_LEFT_OUT_OF = {
+    Owner.PROJECTOR: "The projector's compute buffer is left out",
+    Owner.DRAFT: "Logits for the drafted tokens are left out",
 }
 
 
-def left_out(plan: Plan) -> Iterator[str]:
-    """Passed-through flags that change memory in ways that we don't size."""
-    for names, caveat in _UNSIZED_FLAGS.items():
-        if flag_value(plan.passthrough, *names) is not None:
-            yield caveat
-    if "mtp" in (flag_value(plan.passthrough, "--spec-type") or ""):
-        yield "The MTP draft layers and their cache are left out"
+def left_out(plan: Plan) -> list[str]:
+    caveats = [caveat for name, caveat in _UNSIZED.items() if getattr(plan.settings, name)]
+    if "draft-mtp" in plan.settings.speculation:
+        caveats.append("The MTP draft layers and their cache are left out")
+    return list(dict.fromkeys(caveats))
 
 
 def _projector(plan: Plan) -> list[Buffer]:
-    chosen = flag_value(plan.passthrough, "-mmdev", "--mmproj-device") or ""
+    chosen = plan.settings.projector_device
     offloaded = plan.settings.projector_offload and plan.listed and chosen != "none"
     device = (plan.machine.find(chosen) or plan.listed[0]) if offloaded else plan.machine[CPU]
     weights = sum(stored_sizes(open_file(plan.settings.projector), device.backend))
     return [Buffer(device.buffer, device.name, weights)]
 
 
+def _draft_rules(settings: Settings) -> tuple[Override, ...]:
+    rules = []
+    for text in settings.draft_overrides:
+        pattern, _, buffer = text.rpartition("=")
+        rules.append(Override(pattern, buffer))
+    if settings.draft_cpu_moe:
+        rules.append(ALL_EXPERTS_RULE)
+    return (*rules, *cpu_experts_rules(settings.draft_cpu_experts))
+
+
 def draft_plan(plan: Plan) -> Plan:
-    """The draft model's own plan: the main one's settings, under the draft flags."""
-    words = [
-        word
-        for flag, *values in group_flags(plan.passthrough)
-        if flag in _DRAFT_FLAGS
-        for word in (_DRAFT_FLAGS[flag], *values)
-    ]
+    """The draft model's own plan: the main one's settings, under those for the draft."""
+    main = plan.settings
     settings = replace(
-        plan.settings, context=plan.context, cache_k="f16", cache_v="f16", moe_cache_mib=0
+        main,
+        context=main.draft_context or plan.context,
+        micro_batch=main.draft_micro_batch or main.micro_batch,
+        cache_k=main.draft_cache_k,
+        cache_v=main.draft_cache_v,
+        moe_cache_mib=0,
     )
-    inherited = LoadSpec(devices=plan.devices, tensor_split=plan.shares, settings=settings)
-    spec = parse_flags(words).over(replace(inherited, env=plan.env))
-    return resolve(spec, open_file(settings.draft_model), plan.machine)
+    devices = tuple(name for name in main.draft_devices or plan.devices if name.lower() != "none")
+    spec = LoadSpec(
+        devices=devices,
+        n_gpu_layers=-1 if main.draft_gpu_layers is None else main.draft_gpu_layers,
+        tensor_split=plan.shares if devices == plan.devices else (),
+        overrides=_draft_rules(main),
+        settings=settings,
+        env=plan.env,
+    )
+    return resolve(spec, open_file(main.draft_model), plan.machine)
 
 
-def size(
-    plan: Plan, dry_run: Callable[[Plan], tuple[Buffer, ...]]
-) -> tuple[tuple[Buffer, ...], list[str]]:
-    """The companions' buffers, named after their owner, and what those figures leave out."""
-    buffers: list[Buffer] = []
-    caveats = []
-    for owner, path, caveat in (
-        ("projector", plan.settings.projector, "The projector's compute buffer is left out"),
-        ("draft", plan.settings.draft_model, "Logits for the drafted tokens are left out"),
-    ):
+class Companions(NamedTuple):
+    buffers: list[Buffer]
+    caveats: list[str]  # what those figures leave out
+
+
+def size(plan: Plan, dry_run: Callable[[Plan], tuple[Buffer, ...]]) -> Companions:
+    sized = Companions([], [])
+    paths = {Owner.PROJECTOR: plan.settings.projector, Owner.DRAFT: plan.settings.draft_model}
+    for owner, path in paths.items():
         if not path:
             continue
         try:
-            found = _projector(plan) if owner == "projector" else dry_run(draft_plan(plan))
+            found = _projector(plan) if owner is Owner.PROJECTOR else dry_run(draft_plan(plan))
         except (InputError, EngineError) as error:
-            caveats.append(f"The {owner} is left out: {str(error).rstrip('.')}")
+            sized.caveats.append(f"The {owner.value} is left out: {str(error).rstrip('.')}")
             continue
-        buffers += [replace(buffer, name=f"{buffer.name} ({owner})") for buffer in found]
-        caveats.append(caveat)
-    return tuple(buffers), caveats
+        sized.buffers.extend(
+            replace(buffer, name=f"{buffer.name} ({owner.value})", owner=owner) for buffer in found
+        )
+        sized.caveats.append(_LEFT_OUT_OF[owner])
+    return sized

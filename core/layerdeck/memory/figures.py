@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 
-from layerdeck.hardware.buffers import Buffer
+from layerdeck.engine.build import BUILT_IN, Build
+from layerdeck.hardware.buffers import Buffer, Owner
 from layerdeck.hardware.machine import CPU, Device
 from layerdeck.plan.plan import Plan
 
@@ -51,10 +52,15 @@ class Figures:
     buffers: tuple[Buffer, ...]
     layer_context: tuple[int, ...] = ()  # KV cache and state, for each block
     tensor_buffers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    companions: tuple[Buffer, ...] = ()  # those of `buffers` that are a projector's or a draft's
     flash_attention: bool = True
     caveats: tuple[str, ...] = ()  # what is approximate or left out
     problem: str = ""  # why the engine couldn't confirm them
+    build: Build = BUILT_IN  # the one that they hold for
+
+    @property
+    def companions(self) -> tuple[Buffer, ...]:
+        """The buffers of what is loaded beside the model."""
+        return tuple(buffer for buffer in self.buffers if buffer.owner is not Owner.MODEL)
 
     @cached_property
     def usage(self) -> dict[str, Usage]:

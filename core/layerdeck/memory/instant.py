@@ -3,9 +3,10 @@
 from collections import Counter
 from functools import lru_cache
 
+from layerdeck.engine.build import BUILT_IN
 from layerdeck.hardware import backends, hexagon
 from layerdeck.hardware.backends import Backend
-from layerdeck.hardware.buffers import MAPPED, REPACKED, Buffer, device_of
+from layerdeck.hardware.buffers import MAPPED, REPACKED, Buffer, Owner, device_of
 from layerdeck.hardware.machine import CPU, Device
 from layerdeck.memory.figures import Certainty, Figures, in_device_order
 from layerdeck.model.model import Model
@@ -72,7 +73,7 @@ def _context(plan: Plan, known: Figures) -> Counter[str]:
     for home, size in zip(cache_homes(plan), known.layer_context, strict=False):
         context[buffer_of[home]] += size
     # What belongs to no layer, such as the MoE cache, stays where it was.
-    loose = Counter({b.name: b.context for b in known.buffers if b not in known.companions})
+    loose = Counter({b.name: b.context for b in known.buffers if b.owner is Owner.MODEL})
     buffer_of = {device.name: device.buffer for device in known.plan.machine.all}
     for home, size in zip(cache_homes(known.plan), known.layer_context, strict=False):
         loose[buffer_of[home]] -= size
@@ -83,7 +84,8 @@ def _context(plan: Plan, known: Figures) -> Counter[str]:
 def _compute(plan: Plan, known: Figures) -> Counter[str]:
     before: Counter[str] = Counter()
     for buffer in known.buffers:
-        before[buffer.device] += 0 if buffer in known.companions else buffer.compute
+        if buffer.owner is Owner.MODEL:
+            before[buffer.device] += buffer.compute
     typical = max((before[name] for name in known.plan.devices), default=before[CPU])
     compute = Counter({device.buffer: before[device.name] or typical for device in plan.listed})
     pinner = _pinning_device(plan, plan.listed[:1])
@@ -93,10 +95,9 @@ def _compute(plan: Plan, known: Figures) -> Counter[str]:
 
 def _companions(plan: Plan, known: Figures) -> tuple[Buffer, ...]:
     """Those that the plan still loads, on devices that it still uses."""
-    paths = {"(projector)": plan.settings.projector, "(draft)": plan.settings.draft_model}
-    owners = tuple(owner for owner, path in paths.items() if path)
+    paths = {Owner.PROJECTOR: plan.settings.projector, Owner.DRAFT: plan.settings.draft_model}
     in_use = (CPU, *plan.devices)
-    return tuple(b for b in known.companions if b.name.endswith(owners) and b.device in in_use)
+    return tuple(b for b in known.companions if paths[b.owner] and b.device in in_use)
 
 
 def estimate(plan: Plan, known: Figures | None = None) -> Figures:
@@ -115,6 +116,6 @@ def estimate(plan: Plan, known: Figures | None = None) -> Figures:
         Certainty.INSTANT,
         in_device_order((*buffers, *companions), plan),
         layer_context=known.layer_context if known else (),
-        companions=companions,
+        build=known.build if known else BUILT_IN,
         caveats=known.caveats if known else ("Weights only: context and compute are missing",),
     )

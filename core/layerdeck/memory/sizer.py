@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Self
 
 from layerdeck.base.errors import EngineError, InputError
+from layerdeck.engine.build import BUILT_IN, Build
 from layerdeck.engine.dry_run import DryRunner
 from layerdeck.engine.messages import DryRunReport
 from layerdeck.hardware import backends, hexagon
@@ -83,17 +84,20 @@ def figures_from(plan: Plan, report: DryRunReport) -> Figures:
 
 
 class Sizer:
-    """Confirms plans in a warm worker and remembers the latest. Safe to share between threads.
+    """Sizes plans for one build, in a warm worker, and remembers the latest. Thread-safe.
 
     With `as_fitter`, compute buffers are those that llama-fit-params reports. It reserves logits
     for a whole micro-batch, where llama-server reserves one row for each slot.
     """
 
-    def __init__(self, as_fitter: bool = False) -> None:
-        self.dry_runner = DryRunner()
+    def __init__(
+        self, as_fitter: bool = False, build: Build = BUILT_IN, dry_runner: DryRunner | None = None
+    ) -> None:
+        self.build = build
+        self.dry_runner = dry_runner or DryRunner()
         self.runs = 0
         self._as_fitter = as_fitter
-        self._known: dict[Plan, Figures] = {}
+        self._known: dict[tuple[Plan, bool], Figures] = {}  # by the plan and `as_fitter`
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -105,32 +109,32 @@ class Sizer:
     def close(self) -> None:
         self.dry_runner.close()
 
-    def size_as_fitter(self, as_fitter: bool) -> None:
-        with self._lock:
-            if as_fitter != self._as_fitter:
-                self._as_fitter, self._known = as_fitter, {}
+    def for_build(self, build: Build) -> "Sizer":
+        """Another build's sizer, on the same warm worker. It shares no figures with this one."""
+        return Sizer(self._as_fitter, build, self.dry_runner)
 
     def remembered(self, plan: Plan) -> Figures | None:
-        return self._known.get(plan)
+        return self._known.get((plan, self._as_fitter))
 
-    def _size(self, plan: Plan) -> Figures:
+    def _size(self, plan: Plan, as_fitter: bool) -> Figures:
         self.runs += 1
-        return figures_from(plan, self.dry_runner.run(plan, self._as_fitter))
+        return figures_from(plan, self.build.dry_run(self.dry_runner, plan, as_fitter))
 
     def confirm(self, plan: Plan) -> Figures:
         """Raises InputError for settings that the engine refuses, EngineError if it fails."""
         if known := self.remembered(plan):
             return known
-        figures = self._size(plan)
-        extra, caveats = companions.size(plan, lambda draft: self._size(draft).buffers)
+        as_fitter = self._as_fitter
+        figures = self._size(plan, as_fitter)
+        beside = companions.size(plan, lambda draft: self._size(draft, as_fitter).buffers)
         figures = replace(
             figures,
-            buffers=in_device_order((*figures.buffers, *extra), plan),
-            companions=extra,
-            caveats=(*figures.caveats, *caveats),
+            buffers=in_device_order((*figures.buffers, *beside.buffers), plan),
+            caveats=(*figures.caveats, *beside.caveats),
+            build=self.build,
         )
         with self._lock:
-            self._known[plan] = figures
+            self._known[plan, as_fitter] = figures
             if len(self._known) > _KEPT:
                 del self._known[next(iter(self._known))]
         return figures
@@ -140,4 +144,4 @@ class Sizer:
         try:
             return self.confirm(plan)
         except (EngineError, InputError) as error:
-            return replace(estimate(plan, known), problem=str(error))
+            return replace(estimate(plan, known), problem=str(error), build=self.build)

@@ -61,7 +61,7 @@ def _plan_record(plan: Plan) -> dict[str, Any]:
         "pins": _pin_records(plan, plan.hand_pins),
         "fitted_pins": _pin_records(plan, plan.fitted_pins),
         "settings": _settings_record(plan.settings),
-        "env": dict(plan.env),
+        "env": dict(plan.held_env) | dict(plan.env),
         "machine": machine_record(plan.machine),
     }
     return {

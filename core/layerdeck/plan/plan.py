@@ -36,9 +36,10 @@ class Plan:
     pipelining: bool = True  # False where a rule that moves nothing has switched it off
     split_mode: str = "layer"
     settings: Settings = DEFAULTS
-    passthrough: tuple[str, ...] = ()  # flags that we don't model
+    passthrough: tuple[str, ...] = ()  # flags that take no memory and have no setting
     env: Pairs = ()
     fitted_pins: Pairs = ()  # those of the pins that Fit made, and so may move again
+    held_env: Pairs = ()  # a file's variables that could load code; unused until the user agrees
 
     def __post_init__(self) -> None:
         for name in self.devices:
@@ -59,7 +60,7 @@ class Plan:
                 raise InputError(f"{self.model.name} has no tensor {tensor!r}.")
             if device != CPU and device not in self.devices:
                 raise InputError(f"{tensor} is pinned to {device}, which is not in use.")
-        for name, value in self.env:
+        for name, value in (*self.env, *self.held_env):
             check_variable(name, value)
         if self.fitted_pins:
             still = set(self.fitted_pins)

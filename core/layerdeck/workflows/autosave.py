@@ -11,18 +11,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from layerdeck.base.files import data_dir, make_folder, stamp, write_atomically
-from layerdeck.plan.file import plan_to_text
+from layerdeck.plan.file import holds_secret, plan_to_text
 from layerdeck.plan.plan import Plan
 
 _KEPT = 20
 
 
-class Draft(NamedTuple):
+class UnsavedPlan(NamedTuple):
     path: Path
     title: str
 
 
-class Drafts:
+class Autosave:
     """One file for each plan that a window has edited, so two windows never share one."""
 
     def __init__(self) -> None:
@@ -33,9 +33,9 @@ class Drafts:
         self.begin()
 
     def begin(self, resumed: Path | None = None) -> None:
-        """Leave the last plan's draft as it is, and start the next one's.
+        """Leave the last plan's file as it is, and start the next one's.
 
-        A resumed draft gives way to the new one, unless another window has written it since.
+        A resumed file gives way to the new one, unless another window has written it since.
         """
         self._key = secrets.token_hex(4)
         self._resumed = {resumed: stamp(resumed)} if resumed else {}
@@ -44,7 +44,7 @@ class Drafts:
         return path.parent == self._folder
 
     def job(self, plan: Plan | None) -> Callable[[], None]:
-        """Work for any thread that keeps the plan or, for None, drops its draft."""
+        """Work for any thread that keeps the plan or, for None, drops its file."""
         key, resumed, ticket = self._key, self._resumed, next(self._tickets)
 
         def keep() -> None:
@@ -56,22 +56,24 @@ class Drafts:
                 path = self._folder / f"{name} {key}.toml"
                 if plan:
                     make_folder(self._folder)
-                    write_atomically(path, plan_to_text(plan))
+                    write_atomically(path, plan_to_text(plan), private=holds_secret(plan))
                 outdated = [old for old in self._folder.glob(f"* {key}.toml") if old != path]
                 outdated += [old for old, seen in resumed.items() if stamp(old) == seen]
-                for old in outdated + [draft.path for draft in self.found()[_KEPT:]]:
+                for old in outdated + [kept.path for kept in self.found()[_KEPT:]]:
                     with suppress(OSError):
                         old.unlink()
 
         return keep
 
-    def found(self) -> list[Draft]:
+    def found(self) -> list[UnsavedPlan]:
         """The newest first."""
         dated = []
         for path in self._folder.glob("*.toml"):
             with suppress(OSError):
                 dated.append((path.stat().st_mtime, path))
         return [
-            Draft(path, f"{path.stem[:-9]}, {time.strftime('%d %b %H:%M', time.localtime(when))}")
+            UnsavedPlan(
+                path, f"{path.stem[:-9]}, {time.strftime('%d %b %H:%M', time.localtime(when))}"
+            )
             for when, path in sorted(dated, reverse=True)
         ]

@@ -30,21 +30,28 @@ def pick(candidates: Sequence[Candidate], choice: str | None) -> Candidate:
     raise InputError(f"The text can be read in several ways; choose with --pick: {offered}.")
 
 
-def local_model(flags: Flags) -> Model | None:
-    """The model that the text names, if it is on this computer."""
-    with suppress(InputError):
-        if flags.model and not is_remote(flags.model):
-            return open_model(flags.model)
-    return None
-
-
-def similar_sample(flags: Flags) -> Model | None:
+def _similar_sample(source: str) -> Model | None:
     """The built-in header of the same model, whatever its quant."""
     for name in samples.skeleton_names():
         family = re.split(r"(?i)-(?:MLA-)?(?:Q[0-9]|MXFP4)", name)[0]
-        if family.lower() in flags.model.lower():
+        if family.lower() in source.lower():
             return samples.open_sample(name)
     return None
+
+
+def model_or_stand_in(source: str, open_one: Model | None, remarks: list[str]) -> Model:
+    """The named model if it is here; else the open one, unless a sample is more like it."""
+    with suppress(InputError):
+        if source and not is_remote(source):
+            return open_model(source)
+    model = _similar_sample(source)
+    if open_one and (model is None or model.architecture == open_one.architecture):
+        model = open_one
+    if model is None:
+        raise InputError(f"{source or 'Its model'} is not on this computer; choose the model.")
+    if source:
+        remarks.append(f"{source} is not on this computer, so {model.name} stands for it.")
+    return model
 
 
 def with_named_devices(machine: Machine, flags: Flags, remarks: list[str]) -> Machine:

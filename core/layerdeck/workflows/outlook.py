@@ -36,5 +36,5 @@ def outlook(sizer: Sizer, model: Model, machine: Machine, check: Check = lambda:
     if not figures.fits:
         return Outlook(f"Doesn't fit: {format_size(figures.excess)} over", None)
     plan = figures.plan
-    speed = calibration_for(plan, "").speed(token_time(plan, figures.layer_context))
+    speed = calibration_for(plan, sizer.build.path).speed(token_time(plan, figures.layer_context))
     return Outlook(_where(plan), speed)

@@ -1,23 +1,24 @@
 """A plan as a forum post: its command without keys or home paths, and a table of its memory."""
 
-import copy
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from layerdeck.base.units import format_size
 from layerdeck.formats.llamacpp.dialect import Dialect
-from layerdeck.formats.llamacpp.flags import group_flags
+from layerdeck.formats.llamacpp.secrets import without_secrets
 from layerdeck.formats.targets.registry import FORMATS
 from layerdeck.memory.figures import Figures
 from layerdeck.plan.plan import Plan
+from layerdeck.plan.settings import NAMES
 
-_SECRET = re.compile(r"(?i)(?:^|[-_])(key|token|secret|password|passwd|auth|hft)(?:$|[-_]file$)")
 _HOME = re.compile(r"(?i)(/home/|/Users/|[A-Z]:[\\/]+Users[\\/]+)[^\\/]+|/root(?=/|$)")
 
 
-def _without_home(text: str) -> str:
+def _impersonal(text: str) -> str:
     home = str(Path.home())
+    text = re.sub(r"://[^/@\s]+@", "://", text)  # a URL may hold a login
     return _HOME.sub("~", text.replace(home, "~") if len(home) > 1 else text)
 
 
@@ -26,20 +27,22 @@ def _file_name(path: str) -> str:
 
 
 def anonymous(plan: Plan) -> Plan:
-    model = copy.copy(plan.model)
-    model.path = _file_name(model.path)
-    groups = [group for group in group_flags(plan.passthrough) if not _SECRET.search(group[0])]
-    settings = plan.settings
+    plan = without_secrets(plan)
+    changes: dict[str, Any] = {}
+    for name in NAMES:
+        value = getattr(plan.settings, name)
+        if name in ("projector", "draft_model"):
+            changes[name] = _file_name(value)
+        elif isinstance(value, str):
+            changes[name] = _impersonal(value)
+        elif isinstance(value, tuple):
+            changes[name] = tuple(map(_impersonal, value))
     return replace(
         plan,
-        model=model,
-        settings=replace(
-            settings,
-            projector=_file_name(settings.projector),
-            draft_model=_file_name(settings.draft_model),
-        ),
-        passthrough=tuple(_without_home(word) for group in groups for word in group),
-        env=tuple((n, _without_home(v)) for n, v in plan.env if not _SECRET.search(n)),
+        model=plan.model.renamed(path=_file_name(plan.model.path)),
+        settings=replace(plan.settings, **changes),
+        passthrough=tuple(map(_impersonal, plan.passthrough)),
+        env=tuple((name, _impersonal(value)) for name, value in plan.env),
     )
 
 
@@ -53,11 +56,11 @@ def for_sharing(figures: Figures, target: str, dialect: Dialect) -> str:
     fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
     rows = [
         (
-            _plain(f"{name} {usage.device.description}{' (virtual)' * usage.device.virtual}"),
+            _plain(f"{usage.device.label} {usage.device.description}"),
             *map(format_size, (usage.weights, usage.context, usage.compute, usage.used)),
             format_size(usage.device.capacity),
         )
-        for name, usage in figures.usage.items()
+        for usage in figures.usage.values()
     ]
     heads = ("Device", "Weights", "Context", "Compute", "Used", "Capacity")
     table = [f"| {' | '.join(row)} |" for row in (heads, ("---", *["--:"] * 5), *rows)]

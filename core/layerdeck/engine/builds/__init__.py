@@ -1,1 +1,1 @@
-"""Finds llama.cpp programs, and asks them what they are."""
+"""Finds the llama.cpp builds on this computer."""

@@ -129,12 +129,8 @@ class Llama(llama_cpp.Llama):
         }
 
     @classmethod
-    def from_plan(cls, plan: Plan | str | os.PathLike[str], **options: Any) -> Self:
-        """Load a plan, or a plan file, with all its settings. Options are passed on, and win."""
-        if not isinstance(plan, Plan):
-            import layerdeck
-
-            plan = layerdeck.load_plan(plan)
+    def from_plan(cls, plan: Plan, **options: Any) -> Self:
+        """Load a plan with all its settings. Options are passed on, and win."""
         if not plan.model.files:
             raise EngineError(f"The weights of {plan.model.name} are not on this computer.")
         spec = compile_plan(plan)
@@ -144,7 +140,9 @@ class Llama(llama_cpp.Llama):
         if options.keys() & {"use_mmap", "use_mlock", "lora_path"}:
             del model_fields["load_mode"]
         context_fields = parameters.context_fields(settings)
-        superseded = {*options, *["flash_attn_type"] * ("flash_attn" in options)}
+        superseded = set(options)
+        if "flash_attn" in options:
+            superseded.add("flash_attn_type")
         if options.keys() & {"logits_all", "embedding", "draft_model"}:
             superseded |= {"n_outputs_max", "n_outputs_max_per_seq"}
         context_fields = {k: v for k, v in context_fields.items() if k not in superseded}

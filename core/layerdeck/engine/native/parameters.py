@@ -76,6 +76,7 @@ def context_fields(settings: Settings) -> dict[str, Any]:
         "op_offload": settings.op_offload,
         "swa_full": settings.swa_full,
         "moe_cache_size": settings.moe_cache_mib * MIB,
+        "moe_cache_cpu_share": settings.moe_cache_cpu_share,
     }
 
 

@@ -7,10 +7,12 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from layerdeck.formats.llamacpp.parse import LOOPBACK
+from layerdeck.formats.llamacpp.ambient import stands_for_a_flag
+from layerdeck.plan.settings import LOOPBACK
 
 HELPER_SWITCH = "--layerdeck-helper"
 # A plan may come from a stranger, so only variables that tune the engine reach a process.
@@ -32,7 +34,7 @@ def is_tuning_variable(name: str) -> bool:
 
 
 def child_environment(plan_env: Mapping[str, str] | None = None) -> dict[str, str]:
-    env = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_ARG_")}
+    env = {name: value for name, value in os.environ.items() if not stands_for_a_flag(name)}
     env["GGML_NO_BACKTRACE"] = "1"  # an abort would otherwise start a debugger
     return env | {n: v for n, v in (plan_env or {}).items() if is_tuning_variable(n)}
 
@@ -58,9 +60,11 @@ def no_console() -> dict[str, Any]:
     return {}
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
+def free_port(wanted: int = 0) -> int:
+    """The wanted port if nothing listens there, and else any that is free."""
+    with suppress(OSError), socket.create_server((LOOPBACK, wanted)) as probe:
+        return int(probe.getsockname()[1])
+    with socket.create_server((LOOPBACK, 0)) as probe:
         return int(probe.getsockname()[1])
 
 
@@ -75,4 +79,4 @@ def describe_exit(who: str, code: int, last_lines: Iterable[str]) -> str:
     how = f"crashed ({names[code]})" if code in names else f"stopped (exit status {code})"
     if "ggml-rpc" in reason:
         who = f"An RPC server went away or failed, so {who[0].lower()}{who[1:]}"
-    return f"{who} {how}{': ' * bool(reason)}{reason}."
+    return f"{who} {how}: {reason}." if reason else f"{who} {how}."

@@ -1,6 +1,7 @@
 """The app's handle on a worker process. Whatever happens in there is at worst an error here."""
 
 import io
+import logging
 import pickle
 import subprocess
 import sys
@@ -21,6 +22,8 @@ from layerdeck.engine.process.children import (
     no_console,
 )
 
+logger = logging.getLogger(__name__)
+
 
 class _Pickler(pickle.Pickler):
     """Copies our objects' attributes first: another thread may add a cached one meanwhile."""
@@ -37,7 +40,7 @@ class Worker:
 
     def __init__(self, env: Mapping[str, str] | None = None, scratch: str = "") -> None:
         self._process = subprocess.Popen(
-            helper_command("layerdeck.engine.process.worker_main", scratch),
+            helper_command("layerdeck.engine.native.worker_main", scratch),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -84,7 +87,9 @@ class Worker:
         self._listener.join(2)
         if self._closed:
             return CancelledError("Stopped.")
-        return EngineError(describe_exit("The engine", code, list(self._last_words)))
+        last_words = list(self._last_words)
+        logger.info("A worker ended with status %s:\n%s", code, "\n".join(last_words))
+        return EngineError(describe_exit("The engine", code, last_words))
 
     def send(self, job: str, *arguments: Any) -> None:
         """Start a job without waiting for it. A dead worker shows at the next reply."""

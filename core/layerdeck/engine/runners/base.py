@@ -1,5 +1,6 @@
 """The one interface that chat, charts and benchmarks use to run a plan."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -9,10 +10,13 @@ from layerdeck.base.errors import EngineError
 from layerdeck.engine.messages import Message, Reply, Status
 from layerdeck.engine.runners.loopback import LoopbackServers
 from layerdeck.formats.llamacpp.load_log import LoadLog
+from layerdeck.formats.llamacpp.secrets import Censor
 from layerdeck.hardware.buffers import Buffer
 from layerdeck.hardware.machine import Origin
 from layerdeck.model.shards import check_unchanged
 from layerdeck.plan.plan import Plan
+
+logger = logging.getLogger(__name__)
 
 
 def ignore(_value: object) -> None:
@@ -52,6 +56,7 @@ class Runner(ABC):
         self.loaded = False
         self._running = plan  # the same, with the ports that its loopback servers got
         self._on_log = on_log
+        self._censor = Censor(plan)
         self._log = LoadLog()
         self._loopback = LoopbackServers()
 
@@ -63,12 +68,13 @@ class Runner(ABC):
 
     def _note(self, line: str) -> None:
         self._log.feed(line)
-        self._on_log(line)
+        self._on_log(self._censor(line))
 
     def load(self, on_progress: Callable[[float], None] = ignore) -> None:
         if obstacle := run_obstacle(self.plan, self.offered_devices()):
             raise EngineError(obstacle)
         check_unchanged(self.plan.model)
+        logger.info("Loading %s on %s", self.plan.model.name, type(self).__name__)
         self._running = self._loopback.start(self.plan)
         self._load(self._running, on_progress)
         self.loaded = True

@@ -10,10 +10,10 @@ import psutil
 from layerdeck.base.errors import CancelledError, EngineError
 from layerdeck.engine.process.children import free_port
 from layerdeck.engine.process.worker import Worker
-from layerdeck.formats.llamacpp.parse import LOOPBACK
 from layerdeck.hardware.machine import Origin
 from layerdeck.plan.compile import rpc_endpoints
 from layerdeck.plan.plan import Plan
+from layerdeck.plan.settings import LOOPBACK
 
 _START_SECONDS = 60
 

@@ -1,49 +1,52 @@
 """Runs a plan on the user's own llama-server."""
 
 import http.client
-import re
+import logging
 import subprocess
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import IO, Any, Literal
 
 import psutil
 
 from layerdeck.base.errors import CancelledError, EngineError
-from layerdeck.engine.builds.programs import list_devices, read_dialect
 from layerdeck.engine.messages import Message, Reply, Status
 from layerdeck.engine.process import children
+from layerdeck.engine.process.programs import list_devices
 from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.engine.runners.server_api import ServerApi
+from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.arguments import server_arguments
-from layerdeck.formats.llamacpp.flags import group_flags
-from layerdeck.formats.llamacpp.parse import LOOPBACK
+from layerdeck.formats.llamacpp.consent import for_a_run
+from layerdeck.formats.llamacpp.dialect import Dialect
+from layerdeck.formats.llamacpp.flags import Group
+from layerdeck.formats.llamacpp.secrets import masked
 from layerdeck.plan.compile import compile_plan
+from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
 
-# Passed-through flags may have been imported. These would hide the server or its log from us,
-# write files, fetch from a host or let a model run tools.
-_WITHHELD = re.compile(
-    r"-(lv|v|mu|dr|hf\w*|mmu|ag)"
-    r"|--(port|verbos.*|log-.*|api-.*|ssl-.*|models-.*|tools.*|agent|.*-default|.*-spec"
-    r"|.*(url|mcp|hf|docker|save-path|cache-dynamic).*)"
-)
+logger = logging.getLogger(__name__)
 
 
 class ServerRunner(Runner):
-    def __init__(self, plan: Plan, program: str, on_log: Callable[[str], None] = ignore) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        dialect: Dialect,
+        on_log: Callable[[str], None] = ignore,
+        agreed: Collection[Group] = (),
+    ) -> None:
         super().__init__(plan, on_log)
-        self._program = program
+        self._dialect, self._agreed = dialect, agreed
         self._guard: subprocess.Popen[bytes] | None = None
         self._reader: threading.Thread | None = None
         self._lock = threading.Lock()
         self._closed = self._interrupted = False
         self._last_words: deque[str] = deque(maxlen=40)
-        self._api = ServerApi(children.free_port())
+        self._api = ServerApi()
         self._cache_used = 0
 
     @property
@@ -57,24 +60,37 @@ class ServerRunner(Runner):
     def offered_devices(self) -> Collection[str]:
         if all(device.endpoint for device in self.plan.listed):
             return []
-        return [d.name for d in list_devices(self._program, dict(compile_plan(self.plan).env))]
+        return [d.name for d in list_devices(self._dialect, dict(compile_plan(self.plan).env))]
+
+    def _allowed(self, plan: Plan) -> Plan:
+        """The plan as it may run, on a port that is free."""
+        runnable = for_a_run(plan, self._agreed)
+        for remark in runnable.remarks:
+            self._note(f"Layerdeck: {remark}")
+        wanted = plan.settings.port or 0
+        port = children.free_port(wanted)
+        if wanted and port != wanted:
+            self._note(f"Layerdeck: port {wanted} is in use, so this run listens on {port}.")
+        return change_settings(runnable.plan, port=port)
 
     def _command(self, plan: Plan) -> list[str]:
-        dialect = read_dialect(self._program)
+        dialect = self._dialect
         if compile_plan(plan).rpc and not dialect.has("--rpc"):
             raise EngineError(f"{dialect.path} was built without RPC.")
-        kept: list[str] = []
-        for group in group_flags(plan.passthrough):
-            if _WITHHELD.fullmatch(group[0].replace("_", "-")):
-                self._note(f"Layerdeck: {group[0]} is left out of this run; exports keep it.")
-            else:
-                kept += group
-        arguments = server_arguments(replace(plan, passthrough=tuple(kept)), dialect)
+        arguments = server_arguments(change_settings(plan, api_key=""), dialect)
         for loss in arguments.losses:
             self._note(f"Layerdeck: {loss}")
         # Builds with log levels print buffer sizes from level 4 on.
         verbosity = ["-lv", "4"] if dialect.has("--fit") else []
-        return [dialect.path, *arguments.words, "--port", str(self._api.port), *verbosity]
+        logger.info("Starting %s with %s", dialect.path, masked(arguments.groups))
+        return [dialect.path, *arguments.words, *verbosity]
+
+    @staticmethod
+    def _environment(plan: Plan) -> dict[str, str]:
+        env = children.child_environment(dict(compile_plan(plan).env))
+        if plan.settings.api_key:  # on the command line, every user of the computer could read it
+            env[flags.BY_SETTING["api_key"].variable] = plan.settings.api_key
+        return env
 
     def _read_log(self, stream: IO[bytes], on_progress: Callable[[float], None]) -> None:
         pending = b""
@@ -82,12 +98,14 @@ class ServerRunner(Runner):
             while chunk := stream.read(1 << 16):
                 *lines, pending = (pending + chunk).split(b"\n")
                 for line in (raw.decode(errors="replace").rstrip() for raw in lines):
-                    self._last_words.append(line)
+                    self._last_words.append(self._censor(line))
                     self._note(line)
                 if dots := len(pending) - len(pending.rstrip(b".")):
                     on_progress(min(dots / 100, 1.0))  # the loader prints one for each percent
 
     def _load(self, plan: Plan, on_progress: Callable[[float], None]) -> None:
+        plan = self._allowed(plan)
+        self._api = ServerApi.of(plan.settings)
         command = children.helper_command(
             "layerdeck.engine.process.guard_main", *self._command(plan)
         )
@@ -100,7 +118,7 @@ class ServerRunner(Runner):
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env=children.child_environment(dict(compile_plan(plan).env)),
+                env=self._environment(plan),
                 **children.no_console(),
             )
             arguments = (self._guard.stdout, on_progress)
@@ -109,7 +127,7 @@ class ServerRunner(Runner):
         while not self._api.is_ready():
             self._check_alive()
             time.sleep(0.1)
-        self.address = f"http://{LOOPBACK}:{self._api.port}/v1"
+        self.address = self._api.address
         on_progress(1.0)
 
     def _check_alive(self, patience: float = 0.0) -> None:

@@ -1,36 +1,55 @@
-"""llama-server's HTTP API, on loopback and past any proxy."""
+"""The HTTP API of a llama-server that we started, reached past any proxy."""
 
 import http.client
 import json
 import socket
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from typing import Any
+from typing import Any, Self
 
 from layerdeck.base.errors import EngineError
-from layerdeck.formats.llamacpp.parse import LOOPBACK
+from layerdeck.plan.settings import LOOPBACK, Settings
+
+_EVERY_INTERFACE = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
 
 class ServerApi:
     """Raises OSError or HTTPException when the connection breaks, EngineError on a refusal."""
 
-    def __init__(self, port: int) -> None:
-        self.port = port
+    def __init__(self, host: str = LOOPBACK, port: int = 0, key: str = "") -> None:
+        self._host, self._port = host, port
+        self._headers = {"Authorization": f"Bearer {key}".encode()} if key else {}
         self._socket: socket.socket | None = None
 
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        """For the server that we start with these settings, by its first address and key."""
+        host = settings.host.split(",")[0].strip()
+        if host.endswith(".sock"):
+            raise EngineError("Layerdeck can't talk to a server on a socket file; use an address.")
+        reachable = _EVERY_INTERFACE.get(host, host)
+        return cls(reachable, settings.port or 0, settings.api_key.split(",")[0])
+
+    @property
+    def address(self) -> str:
+        host = f"[{self._host}]" if ":" in self._host else self._host
+        return f"http://{host}:{self._port}/v1"
+
     def is_ready(self) -> bool:
-        with closing(http.client.HTTPConnection(LOOPBACK, self.port, timeout=2)) as connection:
+        with closing(http.client.HTTPConnection(self._host, self._port, timeout=2)) as connection:
             try:
-                connection.request("GET", "/health")
+                connection.request("GET", "/health", headers=self._headers)
                 return connection.getresponse().status == http.HTTPStatus.OK
             except (OSError, http.client.HTTPException):
                 return False
 
     def events(self, path: str, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """Post a streaming request, and give each event as it comes."""
-        with closing(http.client.HTTPConnection(LOOPBACK, self.port)) as connection:
+        with closing(http.client.HTTPConnection(self._host, self._port)) as connection:
             payload = json.dumps(body | {"stream": True})
-            connection.request("POST", path, payload, {"Content-Type": "application/json"})
+            connection.request(
+                "POST", path, payload, {"Content-Type": "application/json", **self._headers}
+            )
             self._socket = connection.sock
             with connection.getresponse() as response:
                 lines = response if response.status == http.HTTPStatus.OK else [response.read()]

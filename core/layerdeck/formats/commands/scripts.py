@@ -7,15 +7,17 @@ from layerdeck.base.errors import InputError
 from layerdeck.formats.commands.invocation import read_invocation
 from layerdeck.formats.commands.wrappers import Invocation, is_llama_program, unwrap
 from layerdeck.formats.llamacpp import flags
+from layerdeck.formats.llamacpp.flags import Effect, Flag
 from layerdeck.formats.llamacpp.parse import Flags
 from layerdeck.formats.llamacpp.variables import PREFIX
 from layerdeck.formats.shells.reader import PRINTERS, Command, Reader
+from layerdeck.plan.settings import CHOICES, COMMA_LISTS, holds
 
 _MOST_COMMANDS = 200
 _SPAWN = re.compile(r"(\w{1,40}): spawning server instance with args:")
 _TELLING_FLAGS = {"-ngl", "--n-gpu-layers", "--gpu-layers", "--ctx-size", "--n-cpu-moe", "-ncmoe"}
-_TELLING_FLAGS |= {*flags.RULE_FLAGS, *flags.CPU_MOE}
-_PATH_FLAGS = ("--model", "--hf-repo", "--hf-file", "--mmproj", "--model-draft")
+_TELLING_FLAGS |= {*flags.RULE_FLAGS, "-cmoe", "--cpu-moe"}
+_PATH_FLAGS = ("--model", "--hf-repo", "--hf-file")
 
 
 def router_commands(text: str) -> Iterator[Command]:
@@ -38,25 +40,36 @@ def _is_ours(command: Command, call: Invocation) -> bool:
         return bool(call.arguments) or any(name.startswith(PREFIX) for name in call.env)
     words = {word.partition("=")[0] for word in call.arguments}
     if not call.program:
-        return bool(words & flags.KNOWN)
+        return bool(words & flags.BASIC_SPELLINGS)
     model = flags.flag_value(tuple(call.arguments), "-m", "--model") or ""
     starts_with_flag = bool(call.arguments) and flags.is_flag(call.arguments[0])
     return starts_with_flag and (bool(words & _TELLING_FLAGS) or model.endswith(".gguf"))
 
 
+def _must_be_known(flag: Flag) -> bool:
+    """A path or a port may wait for its variable, but a plan can't hold a context of $CTX."""
+    if flag.places:
+        return flag.long not in _PATH_FLAGS
+    if not flag.is_basic and Effect.MEMORY not in flag.effects:
+        return False
+    is_text = holds(flag.setting, str) or holds(flag.setting, tuple[str, ...])
+    return not is_text or flag.setting in (*CHOICES, *COMMA_LISTS)
+
+
 def _without_unknowns(command: Command, call: Invocation) -> list[str]:
-    """A path may wait for its variable, but a plan can't hold a context of $CTX."""
     kept: list[str] = []
     for word in call.arguments:
-        flag = kept[-1] if kept else ""
-        if word not in command.unresolved or flags.LONG_NAME.get(flag) in _PATH_FLAGS:
+        before = kept[-1] if kept else ""
+        flag = flags.find(before)
+        is_value = flag.values > 0 if flag else flags.is_flag(before)
+        if word not in command.unresolved:
             kept.append(word)
-        elif flag in flags.LONG_NAME and flag not in flags.CPU_MOE:
-            call.repairs.append(f"Left out {kept.pop()} {word}, so its default applies.")
-        elif flags.is_flag(flag) and flag not in flags.KNOWN:
-            kept.append(word)
-        else:
+        elif not is_value:
             call.repairs.append(f"Left out {word}; the flags that it stood for are missing.")
+        elif flag and _must_be_known(flag):
+            call.repairs.append(f"Left out {kept.pop()} {word}, so its default applies.")
+        else:
+            kept.append(word)
     return kept
 
 

@@ -100,7 +100,7 @@ def _skip_snapdragon_runner(words: deque[str], result: Invocation) -> None:
 def _skip_unknown_wrapper(words: deque[str], result: Invocation) -> None:
     """A llama.cpp program further on counts if its flags follow it."""
     rest = list(words)
-    if flags.KNOWN.isdisjoint(rest):
+    if flags.BASIC_SPELLINGS.isdisjoint(rest):
         return
     for index, word in enumerate(rest[:-1]):
         if is_llama_program(word) and flags.is_flag(rest[index + 1]):

@@ -8,6 +8,15 @@ from pathlib import Path
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.files import read_text
+from layerdeck.formats.llamacpp import flags
+
+
+def stands_for_a_flag(variable: str) -> bool:
+    """The hub token is no setting of the server: it is the user's login, which many tools read."""
+    if variable == "HF_TOKEN":
+        return False
+    # Older builds spell their log settings without the ARG.
+    return variable.startswith(("LLAMA_ARG_", "LLAMA_LOG_")) or variable in flags.BY_VARIABLE
 
 
 def _config_files(environ: Mapping[str, str]) -> list[Path]:
@@ -28,7 +37,7 @@ def _has_global_keys(text: str) -> bool:
 
 
 def ambient_settings(environ: Mapping[str, str]) -> Iterator[str]:
-    if variables := sorted(name for name in environ if name.startswith("LLAMA_ARG_")):
+    if variables := sorted(name for name in environ if stands_for_a_flag(name)):
         yield f"The environment ({', '.join(variables)})"
     for path in _config_files(environ):
         with suppress(InputError):

@@ -4,19 +4,19 @@ from dataclasses import dataclass, field, replace
 
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
-from layerdeck.formats.llamacpp.parse import LOOPBACK
+from layerdeck.formats.llamacpp.flags import Flag, Group
 from layerdeck.model.roles import Anchor
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.patterns import tensors_pattern
 from layerdeck.plan.placement import place
 from layerdeck.plan.plan import Plan
-from layerdeck.plan.settings import DEFAULTS, Settings
+from layerdeck.plan.settings import BASIC, COMMA_LISTS, DEFAULTS, LOOPBACK, Settings, SettingValue
 from layerdeck.plan.spec import LoadSpec, Override, join_rules
 
 
 @dataclass
 class Arguments:
-    groups: list[tuple[str, ...]] = field(default_factory=list)  # each a flag and its values
+    groups: list[Group] = field(default_factory=list)  # each a flag and its values
     losses: list[str] = field(default_factory=list)  # what the target can't express
 
     @property
@@ -42,9 +42,8 @@ def spec_for_old_layer_count(plan: Plan, losses: list[str]) -> LoadSpec:
     )
     if (tied := plan.model.tied_embedding) and tied.name not in plan.pinned:
         losses.append("This build keeps a tied output on the CPU unless every layer is offloaded.")
-    shares = [
-        share - (device == home) for device, share in zip(plan.devices, plan.shares, strict=True)
-    ]
+    shares = list(plan.shares)
+    shares[plan.devices.index(home)] -= 1
     return replace(
         spec,
         n_gpu_layers=sum(shares),
@@ -57,8 +56,8 @@ def format_split(spec: LoadSpec, separator: str = ",") -> str:
     return separator.join(f"{share:g}" for share in spec.tensor_split)
 
 
-def _placement(spec: LoadSpec, dialect: Dialect) -> list[tuple[str, ...]]:
-    groups: list[tuple[str, ...]] = [("--rpc", ",".join(spec.rpc))] if spec.rpc else []
+def _placement(spec: LoadSpec, dialect: Dialect) -> list[Group]:
+    groups: list[Group] = [("--rpc", ",".join(spec.rpc))] if spec.rpc else []
     groups += [("-dev", ",".join(spec.devices or ["none"])), ("-ngl", str(spec.n_gpu_layers))]
     if spec.tensor_split:
         groups.append(("-ts", format_split(spec)))
@@ -71,7 +70,22 @@ def _placement(spec: LoadSpec, dialect: Dialect) -> list[tuple[str, ...]]:
     return groups + [rule.flag for rule in shorthands]
 
 
-def _setting(flag: flags.ValueFlag, value: object, dialect: Dialect) -> list[tuple[str, ...]]:
+def setting_groups(flag: Flag, value: SettingValue, dialect: Dialect = CURRENT) -> list[Group]:
+    """The words that give one setting a value, in the first spelling that the build knows."""
+    spellings = flag.off if value is False else flag.names
+    name = next(filter(dialect.has, spellings), spellings[0])
+    if isinstance(value, bool):
+        return [(name,)]
+    if isinstance(value, tuple) and flag.setting in COMMA_LISTS:
+        return [(name, ",".join(value))]
+    if isinstance(value, tuple):
+        return [(name, item) for item in value]
+    if isinstance(value, float):
+        return [(name, repr(value).removesuffix(".0"))]
+    return [(name, str(value))]
+
+
+def _setting(flag: Flag, value: SettingValue, dialect: Dialect) -> list[Group]:
     if flag.setting == "flash_attention" and not dialect.flash_attention_takes_value:
         return [] if value == "off" else [("-fa",)]
     if flag.setting == "slots" and not value and not dialect.layers_count_output:
@@ -80,47 +94,53 @@ def _setting(flag: flags.ValueFlag, value: object, dialect: Dialect) -> list[tup
         return []
     if flag.setting == "load_mode" and not dialect.has("--load-mode"):
         return [(name,) for name in flags.OLD_LOAD_FLAGS.get(str(value), ())]
-    return [(flag.names[0], str(value))]
+    return setting_groups(flag, value, dialect)
 
 
-def settings_groups(settings: Settings, dialect: Dialect = CURRENT) -> list[tuple[str, ...]]:
-    groups = [
+def _groups_of(settings: Settings, basic: bool, dialect: Dialect) -> list[Group]:
+    return [
         group
-        for flag in flags.VALUE_FLAGS
-        for group in _setting(flag, getattr(settings, flag.setting), dialect)
+        for name, flag in flags.BY_SETTING.items()
+        if (name in BASIC) == basic
+        for group in _setting(flag, getattr(settings, name), dialect)
     ]
-    for switch in flags.SWITCH_FLAGS:
-        value = getattr(settings, switch.setting)
-        if value != getattr(DEFAULTS, switch.setting):
-            groups.append((switch.on if value else switch.off)[:1])
-    return list(dict.fromkeys(groups))
+
+
+def basic_groups(settings: Settings, dialect: Dialect = CURRENT) -> list[Group]:
+    return list(dict.fromkeys(_groups_of(settings, True, dialect)))
+
+
+def further_groups(plan: Plan, dialect: Dialect = CURRENT) -> list[Group]:
+    """All that a plan says beyond its placement and its basic settings."""
+    return [*_groups_of(plan.settings, False, dialect), *flags.group_flags(plan.passthrough)]
 
 
 def plan_arguments(plan: Plan, dialect: Dialect = CURRENT) -> Arguments:
-    """The flags that pin the plan, without the model and the address."""
+    """The flags that pin the plan, without the model."""
     result = Arguments()
     spec = compile_plan(plan)
     if not dialect.layers_count_output:
         spec = spec_for_old_layer_count(plan, result.losses)
-    groups = _placement(spec, dialect) + settings_groups(spec.settings, dialect)
-    groups += [("--fit", "off")] if dialect.has("--fit") else []
-    for group in groups:
+    groups = _placement(spec, dialect) + basic_groups(spec.settings, dialect)
+    if dialect.has("--fit"):
+        groups.append(("--fit", "off"))
+    for group in groups + _groups_of(spec.settings, False, dialect):
         if dialect.has(group[0]):
             result.groups.append(group)
         else:
             result.losses.append(f"This build has no {group[0]}, so it was left out.")
     for group in flags.group_flags(spec.passthrough):
         result.groups.append(group)
-        if not dialect.has(group[0].replace("_", "-")):
+        if not dialect.has(flags.spelling(group[0])):
             result.losses.append(f"This build doesn't know {group[0]} and will refuse to start.")
     return result
 
 
-def model_group(plan: Plan) -> tuple[str, ...]:
+def model_group(plan: Plan) -> Group:
     return "-m", plan.model.path
 
 
-def server_model_groups(plan: Plan) -> list[tuple[str, ...]]:
+def server_model_groups(plan: Plan) -> list[Group]:
     """llama-server fetches a hub model that is not on this machine by itself."""
     source = plan.model.source
     if plan.model.files or not source.startswith("hf:"):
@@ -132,7 +152,9 @@ def server_model_groups(plan: Plan) -> list[tuple[str, ...]]:
 
 
 def server_arguments(plan: Plan, dialect: Dialect = CURRENT) -> Arguments:
-    """A whole llama-server command line, bound to loopback."""
+    """A whole llama-server command line. It names its address, which is loopback by default."""
     result = plan_arguments(plan, dialect)
-    address = [("--host", LOOPBACK)] if dialect.has("--host") else []
-    return Arguments([*server_model_groups(plan), *result.groups, *address], result.losses)
+    result.groups[:0] = server_model_groups(plan)
+    if plan.settings.host == LOOPBACK and dialect.has("--host"):
+        result.groups.append(("--host", LOOPBACK))
+    return result

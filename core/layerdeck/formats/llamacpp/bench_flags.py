@@ -33,6 +33,16 @@ _SWITCHES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 TEST_SIZES = {"-p": 512, "-n": 128, "-d": 0}
 
 
+def _is_shared(word: str) -> bool:
+    """Whether it takes a value, and means to llama-server what it means here."""
+    flag = flags.find(word)
+    return flag is not None and flag.is_basic and flag.values > 0
+
+
+def _server_name(word: str) -> str:
+    return flags.long_name(word) if _is_shared(word) else word
+
+
 def _first_run(flag: str, value: str, repairs: list[str]) -> str:
     if flag in ("--rpc", "-pg"):  # here a comma belongs to the value
         return value
@@ -51,7 +61,7 @@ def _first_values(words: Sequence[str], repairs: list[str]) -> dict[str, str]:
         word = rest.popleft()
         if not flags.is_flag(word):
             raise InputError(f"llama-bench takes no argument {word!r}.")
-        flag = _SHORT_NAMES.get(word) or flags.LONG_NAME.get(word, word)
+        flag = _SHORT_NAMES.get(word) or _server_name(word)
         value = rest.popleft() if rest and not flags.is_flag(rest[0]) else ""
         if flag in values:
             repairs.append(f"A repeated {word} starts another run; took the first.")
@@ -84,7 +94,7 @@ def _server_words(flag: str, value: str) -> tuple[str, ...]:
             return flag, re.sub("[;/]+", ",", value)
         case "--override-tensor":
             return flag, value.rstrip(";").replace(";", ",")
-    if flag not in flags.LONG_NAME:
+    if not _is_shared(flag):
         raise InputError(f"llama-bench's {flag} takes 0 or 1.")
     return flag, value
 
@@ -95,7 +105,7 @@ def bench_to_server(words: Sequence[str], repairs: list[str]) -> list[str]:
     context = _context(values)
     repairs.append(f"Took {context} tokens, llama-bench's longest test, as the context.")
     result = ["-c", str(context)]
-    known = [flag for flag in values if flag in _SWITCHES or flag in flags.LONG_NAME]
+    known = [flag for flag in values if flag in _SWITCHES or _is_shared(flag)]
     if dropped := [flag for flag in values if flag not in known]:
         repairs.append(f"Dropped {', '.join(dropped)}, which only concern the benchmark.")
     # Wherever -ncmoe stands, llama-bench puts its rules after those of -ot.

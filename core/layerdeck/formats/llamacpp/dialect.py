@@ -23,14 +23,6 @@ class Dialect:
             return str(sibling)
         return self.path if self.path and name == "llama-server" else name
 
-    @property
-    def reserves_all_logits(self) -> bool:
-        """Older servers size the compute buffer for a whole micro-batch of logits.
-
-        --help doesn't say so. Taking every build before --load-mode for one errs on the safe side.
-        """
-        return not self.has("--load-mode")
-
     def has(self, flag: str) -> bool:
         return self.flags is None or flag in self.flags
 

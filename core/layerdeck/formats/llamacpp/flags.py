@@ -1,69 +1,72 @@
-"""llama-server's flags, as far as a plan models them."""
+"""The one table of llama.cpp's flags. Its rows are in the resource llama_flags.toml."""
 
-from typing import NamedTuple
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+from importlib import resources
+from typing import Any, TypeAlias
 
+from layerdeck.plan.settings import BASIC
 
-class ValueFlag(NamedTuple):
-    setting: str
-    names: tuple[str, ...]  # the first is the one we write, the last the long one
-    variable: str  # after LLAMA_ARG_
-
-
-class SwitchFlag(NamedTuple):
-    setting: str
-    on: tuple[str, ...]
-    off: tuple[str, ...]
-    variable: str
+Group: TypeAlias = tuple[str, ...]  # a flag and its values, such as ("-c", "4096")
 
 
-VALUE_FLAGS = (
-    ValueFlag("context", ("-c", "--ctx-size"), "CTX_SIZE"),
-    ValueFlag("batch", ("-b", "--batch-size"), "BATCH"),
-    ValueFlag("micro_batch", ("-ub", "--ubatch-size"), "UBATCH"),
-    ValueFlag("cache_k", ("-ctk", "--cache-type-k"), "CACHE_TYPE_K"),
-    ValueFlag("cache_v", ("-ctv", "--cache-type-v"), "CACHE_TYPE_V"),
-    ValueFlag("flash_attention", ("-fa", "--flash-attn"), "FLASH_ATTN"),
-    ValueFlag("slots", ("-np", "--parallel"), "N_PARALLEL"),
-    ValueFlag("threads", ("-t", "--threads"), "THREADS"),
-    ValueFlag("load_mode", ("--load-mode", "-lm", "--load-mode"), "LOAD_MODE"),
-    ValueFlag("lazy_mode", ("--lazy-mode", "-lzm", "--lazy-mode"), "LAZY_MODE"),
-    ValueFlag("moe_cache_mib", ("--moe-cache-mib",), "MOE_CACHE_MIB"),
-    ValueFlag("projector", ("--mmproj", "-mm", "--mmproj"), "MMPROJ"),
-    ValueFlag("draft_model", ("-md", "--spec-draft-model", "--model-draft"), "SPEC_DRAFT_MODEL"),
-)
-SWITCH_FLAGS = (
-    SwitchFlag(
-        "kv_unified", ("--kv-unified", "-kvu"), ("--no-kv-unified", "-no-kvu"), "KV_UNIFIED"
-    ),
-    SwitchFlag("kv_offload", ("--kv-offload", "-kvo"), ("--no-kv-offload", "-nkvo"), "KV_OFFLOAD"),
-    SwitchFlag("swa_full", ("--swa-full",), (), "SWA_FULL"),
-    SwitchFlag("repack", ("--repack",), ("--no-repack", "-nr"), "REPACK"),
-    SwitchFlag("op_offload", ("--op-offload",), ("--no-op-offload",), ""),
-    SwitchFlag("pinned_host", (), ("--no-host",), "NO_HOST"),
-    SwitchFlag(
-        "projector_offload", ("--mmproj-offload",), ("--no-mmproj-offload",), "MMPROJ_OFFLOAD"
-    ),
-)
-# Flags with a value that are no plain setting: spellings, the long one last, and the variable.
-OTHER_FLAGS = {
-    ("-m", "--model"): "MODEL",
-    ("-hf", "-hfr", "--hf-repo"): "HF_REPO",
-    ("-hff", "--hf-file"): "HF_FILE",
-    ("--rpc",): "RPC",
-    ("-dev", "--device"): "DEVICE",
-    ("-ngl", "--gpu-layers", "--n-gpu-layers"): "N_GPU_LAYERS",
-    ("-sm", "--split-mode"): "SPLIT_MODE",
-    ("-mg", "--main-gpu"): "MAIN_GPU",
-    ("-ts", "--tensor-split"): "TENSOR_SPLIT",
-    ("-ot", "--override-tensor"): "OVERRIDE_TENSOR",
-    ("-ncmoe", "--n-cpu-moe"): "N_CPU_MOE",
-    ("-ncffn", "--n-cpu-ffn"): "N_CPU_FFN",
-    ("-fit", "--fit"): "FIT",
-    ("-fitt", "--fit-target"): "FIT_TARGET",
-    ("-fitc", "--fit-ctx"): "FIT_CTX",
-    ("--host",): "HOST",
-}
-CPU_MOE = ("-cmoe", "--cpu-moe")
+class Effect(Enum):
+    MEMORY = "takes memory"
+    NETWORK = "opens the network"
+    FILES = "writes files"
+
+
+@dataclass(frozen=True)
+class Flag:
+    names: tuple[str, ...] = ()  # we write the first that the build knows
+    off: tuple[str, ...] = ()  # the spellings that turn a switch off
+    values: int = 0  # how many words follow it
+    optional: bool = False  # older builds take it without its value
+    adds: bool = False  # given twice, both values count
+    setting: str = ""  # the field of Settings that it stands for
+    places: bool = False  # it names the model, or says where and how that is loaded
+    other_model: bool = False  # it fetches a model of its own choice, with settings for that
+    effects: frozenset[Effect] = frozenset()
+    secret: bool = False  # its value is a key or a code, or leads to one
+    spoils_run: bool = False  # with it, Layerdeck could not follow a server that it starts
+    variable: str = ""  # the environment variable that stands for it
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        return (*self.names, *self.off)
+
+    @property
+    def long(self) -> str:
+        """The one spelling that our code knows it by."""
+        return [name for name in self.names or self.off if name.startswith("--")][-1]
+
+    @property
+    def is_basic(self) -> bool:
+        """Whether it is one of the flags by which a text is recognised as llama.cpp's."""
+        return self.places or self.setting in BASIC
+
+
+def _from_row(row: dict[str, Any]) -> Flag:
+    for key in ("names", "off"):
+        row[key] = tuple(row.get(key, "").split())
+    row["effects"] = frozenset(Effect[name.upper()] for name in row.get("effects", "").split())
+    return Flag(**row)
+
+
+def _read_table() -> tuple[Flag, ...]:
+    text = (resources.files("layerdeck_resources") / "llama_flags.toml").read_text("utf-8")
+    return tuple(_from_row(row) for row in tomllib.loads(text)["flags"])
+
+
+TABLE = _read_table()
+BY_SETTING = {flag.setting: flag for flag in TABLE if flag.setting}
+BY_VARIABLE = {flag.variable: flag for flag in TABLE if flag.variable}
+_BY_SPELLING = {name: flag for flag in TABLE for name in flag.spellings}
+
+BASIC_SPELLINGS = frozenset(name for name, flag in _BY_SPELLING.items() if flag.is_basic)
+RULE_FLAGS = _BY_SPELLING["--override-tensor"].names
 # The load mode as builds before --load-mode spell it.
 OLD_LOAD_FLAGS = {
     "none": ("--no-mmap",),
@@ -71,19 +74,21 @@ OLD_LOAD_FLAGS = {
     "mlock": ("--no-mmap", "--mlock"),
     "dio": ("--direct-io",),
 }
-LONG_NAME = {
-    name: names[-1]
-    for names in (*(flag.names for flag in VALUE_FLAGS), *OTHER_FLAGS, CPU_MOE)
-    for name in names
-}
-KNOWN = frozenset(
-    (
-        *LONG_NAME,
-        *(name for flag in SWITCH_FLAGS for name in (*flag.on, *flag.off)),
-        *(name for names in OLD_LOAD_FLAGS.values() for name in names),
-    )
-)
-RULE_FLAGS = ("-ot", "--override-tensor")
+
+
+def spelling(word: str) -> str:
+    """llama.cpp reads an underscore in a long flag as a dash."""
+    return word.replace("_", "-") if word.startswith("--") else word
+
+
+def find(word: str) -> Flag | None:
+    return _BY_SPELLING.get(spelling(word))
+
+
+def long_name(word: str) -> str:
+    """One name for all spellings of a flag. A word that the table lacks stays as it is."""
+    flag = find(word)
+    return flag.long if flag else word
 
 
 def is_flag(word: str) -> bool:
@@ -93,18 +98,31 @@ def is_flag(word: str) -> bool:
     )
 
 
-def group_flags(words: tuple[str, ...]) -> list[tuple[str, ...]]:
+def _belongs_to(group: Group, word: str) -> bool:
+    if not is_flag(word):
+        return True
+    # A value may start with a dash, but a known flag is never taken for one. So no flag can
+    # hide behind another from the checks on what reaches a run.
+    flag = find(group[0])
+    return flag is not None and len(group) <= flag.values and not flag.optional and not find(word)
+
+
+def group_flags(words: Iterable[str]) -> list[Group]:
     """Cut a list of arguments into flags, each with the values that follow it."""
-    groups: list[tuple[str, ...]] = []
+    groups: list[Group] = []
     for word in words:
-        if groups and not is_flag(word):
+        if groups and _belongs_to(groups[-1], word):
             groups[-1] += (word,)
         else:
             groups.append((word,))
     return groups
 
 
-def flag_value(words: tuple[str, ...], *names: str) -> str | None:
+def join_groups(groups: Iterable[Group]) -> tuple[str, ...]:
+    return tuple(word for group in groups for word in group)
+
+
+def flag_value(words: Iterable[str], *names: str) -> str | None:
     """The last value given to a flag: empty for a bare switch, None if the flag is absent."""
     found = [group for group in group_flags(words) if group[0] in names]
     return "".join(found[-1][1:2]) if found else None

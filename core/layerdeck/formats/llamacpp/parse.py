@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.toml_file import FALSE_WORDS, as_count
 from layerdeck.base.units import parse_count
+from layerdeck.base.values import FALSE_WORDS, as_count
 from layerdeck.formats.llamacpp import flags
+from layerdeck.formats.llamacpp.flags import Effect, Flag
 from layerdeck.hardware.machine import check_endpoint
 from layerdeck.plan.regex import check_pattern
 from layerdeck.plan.settings import parse_setting
@@ -20,18 +21,18 @@ from layerdeck.plan.spec import (
     Override,
     cpu_experts_rules,
     cpu_ffn_rules,
+    join_rules,
 )
 
-LOOPBACK = "127.0.0.1"
-_SETTING_BY_FLAG = {flag.names[-1]: flag.setting for flag in flags.VALUE_FLAGS}
-_SWITCHES = {
-    name: (flag.setting, name in flag.on)
-    for flag in flags.SWITCH_FLAGS
-    for name in (*flag.on, *flag.off)
-}
-_OLD_LOAD_SWITCHES = ("--mmap", "--no-mmap", "--mlock", "-dio", "--direct-io")
-_OPTIONAL_VALUES = ("--flash-attn", "--fit")
-_REMOVED = ("-dt", "--defrag-thold")
+_OLD_LOAD_SWITCHES = ("--mmap", "--mlock", "--direct-io")
+
+
+class FlagError(InputError):
+    """A flag's value can't be used."""
+
+    def __init__(self, flag: str, reason: str) -> None:
+        super().__init__(f"{flag}: {reason}")
+        self.reason = reason
 
 
 @dataclass
@@ -53,10 +54,18 @@ class Flags:
     def add_rules(self, *rules: Override) -> None:
         self.placement["overrides"] = (*self.overrides, *rules)
 
+    def forget(self, setting: str) -> None:
+        """Drop a setting, also where its value was no valid one and so stayed a flag."""
+        self.settings.pop(setting, None)
+        names = flags.BY_SETTING[setting].spellings
+        groups = flags.group_flags(self.passthrough)
+        self.passthrough = flags.join_groups(group for group in groups if group[0] not in names)
+
     def over(self, spec: LoadSpec) -> LoadSpec:
         """The spec with these flags on top. Their overrides replace the earlier ones."""
-        given = {group[0] for group in flags.group_flags(self.passthrough)}
-        kept = [w for g in flags.group_flags(spec.passthrough) if g[0] not in given for w in g]
+        given = {flags.long_name(group[0]) for group in flags.group_flags(self.passthrough)}
+        earlier = flags.group_flags(spec.passthrough)
+        kept = flags.join_groups(g for g in earlier if flags.long_name(g[0]) not in given)
         if self.placement.get("devices", spec.devices) != spec.devices:
             spec = replace(spec, tensor_split=())
         return replace(
@@ -127,23 +136,37 @@ def _take_placement(result: Flags, flag: str, value: str) -> None:
             result.add_rules(*cpu_ffn_rules(as_count(value)))
 
 
-def _take(result: Flags, flag: str, value: str) -> None:
-    if setting := _SETTING_BY_FLAG.get(flag):
-        parsed = result.settings[setting] = parse_setting(setting, value)
-        if isinstance(parsed, int) and value[-1] in "kKmM":
-            result.repairs.append(f"Read {flag} {value} as {parsed}; llama.cpp ignores the letter.")
-    elif flag == "--model":
+def _take_setting(result: Flags, flag: Flag, value: str) -> None:
+    if flag.setting == "draft_overrides":
+        value = join_rules(parse_rules(value, result.repairs))
+    parsed = parse_setting(flag.setting, value)
+    if isinstance(parsed, int) and value[-1] in "kKmM":
+        result.repairs.append(
+            f"Read {flag.long} {value} as {parsed}; llama.cpp ignores the letter."
+        )
+    earlier = result.settings.get(flag.setting) if flag.adds else None
+    if earlier and isinstance(parsed, tuple):
+        parsed = (*earlier, *parsed)
+    elif earlier:
+        parsed = f"{earlier},{parsed}"
+    result.settings[flag.setting] = parsed
+
+
+def _take_value(result: Flags, flag: Flag, value: str) -> None:
+    if flag.setting:
+        _take_setting(result, flag, value)
+    elif flag.long == "--model":
         result.model = value
-    elif flag == "--hf-repo":
+    elif flag.long == "--hf-repo":
         result.model = f"hf:{value}"
-    elif flag == "--rpc":
+    elif flag.long == "--rpc":
         result.rpc += tuple(check_endpoint(part.strip()) for part in value.split(","))
-    elif flag == "--fit" and value.lower() not in FALSE_WORDS:
+    elif flag.long == "--fit" and value.lower() not in FALSE_WORDS:
         result.repairs.append("Ignored --fit: nothing is fitted unasked, so use Fit.")
-    elif flag == "--host" and value not in (LOOPBACK, "localhost"):
-        result.repairs.append(f"Dropped --host {value}: exports listen on {LOOPBACK} only.")
+    elif flag.long == "--defrag-thold":
+        result.repairs.append("Dropped --defrag-thold, which llama.cpp has removed.")
     else:
-        _take_placement(result, flag, value)
+        _take_placement(result, flag.long, value)
 
 
 def _old_load_mode(switches: list[str]) -> str:
@@ -151,7 +174,9 @@ def _old_load_mode(switches: list[str]) -> str:
     unmapped = mapping[-1:] == ["--no-mmap"]
     if "--mlock" in switches:
         return "mlock" if unmapped else "mmap+mlock"
-    return "dio" if len(mapping) < len(switches) else "none" if unmapped else "mmap"
+    if "-dio" in switches or "--direct-io" in switches:
+        return "dio"
+    return "none" if unmapped else "mmap"
 
 
 def _next_word(words: deque[str], repairs: list[str]) -> str:
@@ -163,45 +188,72 @@ def _next_word(words: deque[str], repairs: list[str]) -> str:
     return word
 
 
+def _next_values(words: deque[str], word: str, flag: Flag, repairs: list[str]) -> list[str]:
+    if flag.optional and (not words or flags.is_flag(words[0])):
+        repairs.append(f"Read the bare {word} of older builds as {word} on.")
+        return ["on"]
+    values: list[str] = []
+    while len(values) < flag.values and words and not flags.find(words[0]):
+        values.append(words.popleft())
+    return values
+
+
+def _take(result: Flags, word: str, flag: Flag, values: list[str]) -> None:
+    """Read a flag that the plan has a place for."""
+    if flag.long == "--cpu-moe":
+        result.add_rules(ALL_EXPERTS_RULE)
+    elif not flag.values:
+        result.settings[flag.setting] = flags.spelling(word) in flag.names
+    elif not values or (flag.is_basic and not values[0]):
+        raise InputError(f"{word} needs a value.")
+    else:
+        try:
+            _take_value(result, flag, values[0])
+        except InputError as error:
+            raise FlagError(word, str(error)) from None
+
+
+def _take_or_keep(result: Flags, word: str, flag: Flag, values: list[str]) -> None:
+    """A value such as $PORT may be a launcher's to fill in. That is harmless unless it is sized."""
+    try:
+        _take(result, word, flag, values)
+    except InputError as error:
+        if flag.is_basic or Effect.MEMORY in flag.effects:
+            raise
+        result.passthrough += (word, *values)
+        result.repairs.append(f"{error} It is passed on as written.")
+
+
 def parse_flags(arguments: Sequence[str]) -> Flags:
+    if any("\0" in word for word in arguments):
+        raise InputError("An argument holds a NUL character.")
     result = Flags()
     words = deque(arguments)
     old_load_switches: list[str] = []
     hub_file = ""
     while words:
         word = _next_word(words, result.repairs)
-        name = word.replace("_", "-") if word.startswith("--") else word
-        flag = flags.LONG_NAME.get(name)
-        if name in _SWITCHES:
-            setting, on = _SWITCHES[name]
-            result.settings[setting] = on
-        elif name in _OLD_LOAD_SWITCHES:
-            old_load_switches.append(name)
-        elif name in _REMOVED:
-            result.repairs.append(f"Dropped {name}, which llama.cpp has removed.")
-            words = deque(list(words)[1:])
-        elif flag is None:
+        flag = flags.find(word)
+        if flag is None:
             result.passthrough += (word,)
-        elif flag == "--cpu-moe":
-            result.add_rules(ALL_EXPERTS_RULE)
-        elif flag in _OPTIONAL_VALUES and (not words or flags.is_flag(words[0])):
-            result.repairs += [f"Read the bare {word} of older builds as {word} on."]
-            _take(result, flag, "on")
-        elif not words or not words[0] or words[0] in flags.LONG_NAME:
-            raise InputError(f"{word} needs a value.")
-        elif flag == "--hf-file":
-            hub_file = words.popleft()
+            continue
+        values = _next_values(words, word, flag, result.repairs)
+        if flag.long in _OLD_LOAD_SWITCHES:
+            old_load_switches.append(flags.spelling(word))
+        elif flag.long == "--hf-file" and values:
+            hub_file = values[0]
+        elif flag.other_model:
+            result.repairs.append(
+                f"Dropped {word}, which would load another model than the plan's."
+            )
+        elif flag.setting or flag.places:
+            _take_or_keep(result, word, flag, values)
         else:
-            try:
-                _take(result, flag, words.popleft())
-            except InputError as error:
-                raise InputError(f"{word}: {error}") from None
+            result.passthrough += (word, *values)
     if old_load_switches:
         mode = result.settings["load_mode"] = _old_load_mode(old_load_switches)
         result.repairs.append(f"Read {' '.join(old_load_switches)} as --load-mode {mode}.")
     if hub_file and result.model.startswith("hf:"):
         result.model = f"hf:{result.model.split(':')[1]}:{hub_file}"
-    if any("\0" in word for word in arguments):
-        raise InputError("An argument holds a NUL character.")
     result.repairs = list(dict.fromkeys(result.repairs))
     return result

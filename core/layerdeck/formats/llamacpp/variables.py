@@ -3,82 +3,62 @@
 import re
 from collections.abc import Mapping
 
-from layerdeck.base.toml_file import FALSE_WORDS, TRUE_WORDS
+from layerdeck.base.values import FALSE_WORDS, TRUE_WORDS
 from layerdeck.formats.llamacpp import flags
+from layerdeck.formats.llamacpp.flags import Flag
 
 PREFIX = "LLAMA_ARG_"
 _ENGINE = re.compile(
     r"(?:GGML|LLAMA|CUDA|HIP|ROCR|ROCM|HSA|ONEAPI|SYCL|ZES|MUSA|ASCEND|OMP|GOMP|RADV|MTMD)_\w+",
     re.ASCII,
 )
-# These name code to load or files to write, which pasted text must not choose.
-_NAMES_A_FILE = re.compile(r"PATH|_LIB|_DIR|_FILE|_HOME|PRELOAD|LLAMA_CACHE")
+# These name code to load, files to write or hosts to go through, which no stranger may choose.
+_RISKY = re.compile(
+    r"PATH|_LIB|_DIR|_FILE|_HOME|PRELOAD|LLAMA_CACHE|PROXY|ENDPOINT|^(LD|DYLD|GLIBC|BASH|XDG)_"
+    r"|^VK_.*(LAYER|DRIVER|ICD)|INJECTION|_TRACE|^(ENV|HOME|IFS|COMSPEC|APPDATA|PS4|SHELLOPTS)$",
+    re.IGNORECASE,
+)
 # The engine reads variables in the order of its options, so overrides come before the slider.
 _RULE_ORDER = ("OVERRIDE_TENSOR", "CPU_MOE", "N_CPU_MOE", "N_CPU_FFN")
-_VALUES = {
-    **{flag.variable: flag.names[-1] for flag in flags.VALUE_FLAGS},
-    **{variable: names[-1] for names, variable in flags.OTHER_FLAGS.items()},
-    "ROPE_SCALING_TYPE": "--rope-scaling",
-    "CHECKPOINT_MIN_SPACING_NT": "--checkpoint-min-step",
-    "STATIC_PATH": "--path",
-    "THINK": "--reasoning-format",
-    "THINK_BUDGET": "--reasoning-budget",
-    "THINK_BUDGET_MESSAGE": "--reasoning-budget-message",
-    "SPEC_DRAFT_HF_REPO": "--hf-repo-draft",
-    "SPEC_DRAFT_CACHE_TYPE_K": "--cache-type-k-draft",
-    "SPEC_DRAFT_CACHE_TYPE_V": "--cache-type-v-draft",
-    "TEMPERATURE": "--temp",
-}
-_ON_ONLY = """CPU_MOE NO_HOST MLOCK EMBEDDINGS RERANKING OFFLINE REUSE_PORT BACKEND_SAMPLING
-    SPEC_DRAFT_CPU_MOE CONNECT ALLOW_UNAUTHENTICATED_TOOLS MEDIA_ALLOW_PRIVATE_URLS
-    UI_MCP_PROXY_ALLOW_PRIVATE_URLS"""
-_ON_OR_OFF = """MMAP JINJA PERF UI WEBUI CONT_BATCHING CONTEXT_SHIFT CACHE_PROMPT CACHE_IDLE_SLOTS
-    MMPROJ_AUTO MODELS_AUTOLOAD PREFILL_ASSISTANT SKIP_CHAT_PARSING REASONING_PRESERVE LOG_JSONL
-    LOG_PREFIX LOG_TIMESTAMPS CORS_CREDENTIALS UI_MCP_PROXY AGENT SPEC_DRAFT_BACKEND_SAMPLING"""
-
-
-def _spelled(name: str) -> str:
-    return "--" + name.lower().replace("_", "-")
-
-
-# For each variable, its flags when true and when false.
-_SWITCHES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
-    **{flag.variable: (flag.on[:1], flag.off[:1]) for flag in flags.SWITCH_FLAGS if flag.variable},
-    **{name: ((_spelled(name),), ()) for name in _ON_ONLY.split()},
-    **{name: ((_spelled(name),), (_spelled(f"NO_{name}"),)) for name in _ON_OR_OFF.split()},
-    "DIO": (("--direct-io",), ()),
-    "ENDPOINT_METRICS": (("--metrics",), ()),
-    "ENDPOINT_PROPS": (("--props",), ()),
-    "ENDPOINT_SLOTS": (("--slots",), ("--no-slots",)),
-}
 # People guess a variable from its flag, and older builds had some of those names.
 _GUESSED = {
-    spelling.lstrip("-").upper().replace("-", "_"): variable
-    for variable, long in _VALUES.items()
-    for spelling, its_long in flags.LONG_NAME.items()
-    if its_long == long
+    name.lstrip("-").upper().replace("-", "_"): flag
+    for flag in flags.TABLE
+    if flag.variable.startswith(PREFIX)
+    for name in flag.names
 }
+
+
+def is_risky_variable(name: str) -> bool:
+    return bool(_RISKY.search(name))
 
 
 def is_engine_variable(name: str) -> bool:
     return bool(_ENGINE.fullmatch(name))
 
 
+def _switch(flag: Flag, name: str, value: str, repairs: list[str]) -> list[str]:
+    if value.lower() not in TRUE_WORDS + FALSE_WORDS:
+        repairs.append(f"Read {PREFIX}{name}={value} as off; it is neither true nor false.")
+    is_true = value.lower() in TRUE_WORDS
+    if not flag.names:  # NO_HOST, whose very name is the negative
+        return list(flag.off[:1]) if is_true else []
+    return list(flag.names[-1:] if is_true else flag.off[:1])
+
+
 def _as_flags(name: str, value: str, repairs: list[str]) -> list[str]:
-    if name in _SWITCHES:
-        if value.lower() not in TRUE_WORDS + FALSE_WORDS:
-            repairs.append(f"Read {PREFIX}{name}={value} as off; it is neither true nor false.")
-        return list(_SWITCHES[name][value.lower() not in TRUE_WORDS])
-    if name.startswith("NO_") and name[3:] in _SWITCHES:
+    flag = flags.BY_VARIABLE.get(PREFIX + name)
+    negated = flags.BY_VARIABLE.get(PREFIX + name.removeprefix("NO_"))
+    if flag is None and negated and negated.off:
         if value.lower() in FALSE_WORDS:
             repairs.append(f"{PREFIX}{name} counts by being set, even to {value}.")
-        return list(_SWITCHES[name[3:]][1])
-    if name not in _VALUES and name in _GUESSED:
-        repairs.append(
-            f"Read {PREFIX}{name} as {PREFIX}{_GUESSED[name]}; llama.cpp ignores the first name."
-        )
-        name = _GUESSED[name]
-    return [_VALUES.get(name) or _spelled(name), value] if value else []
+        return [negated.off[0]]
+    if flag is None and (flag := _GUESSED.get(name)):
+        repairs.append(f"Read {PREFIX}{name} as {flag.variable}; llama.cpp ignores the first name.")
+    if flag and not flag.values:
+        return _switch(flag, name, value, repairs)
+    spelled = flag.long if flag else "--" + name.lower().replace("_", "-")
+    return [spelled, value] if value else []
 
 
 def variable_flags(env: Mapping[str, str], repairs: list[str]) -> list[str]:
@@ -88,7 +68,7 @@ def variable_flags(env: Mapping[str, str], repairs: list[str]) -> list[str]:
     def rank(name: str) -> int:
         if name in _RULE_ORDER:
             return 1 + _RULE_ORDER.index(name)
-        return -1 if name in _GUESSED and name not in _VALUES else 0  # the real name wins
+        return 0 if PREFIX + name in flags.BY_VARIABLE else -1  # so the real name beats a guess
 
     return [w for name in sorted(given, key=rank) for w in _as_flags(name, given[name], repairs)]
 
@@ -96,7 +76,7 @@ def variable_flags(env: Mapping[str, str], repairs: list[str]) -> list[str]:
 def engine_variables(env: Mapping[str, str], repairs: list[str]) -> dict[str, str]:
     """The variables that a plan keeps."""
     others = [name for name in env if not name.startswith(PREFIX)]
-    kept = {n: env[n] for n in others if is_engine_variable(n) and not _NAMES_A_FILE.search(n)}
+    kept = {n: env[n] for n in others if is_engine_variable(n) and not is_risky_variable(n)}
     if dropped := [name for name in others if name not in kept]:
         repairs.append(f"Left out {', '.join(dropped)}: a plan keeps the engine's settings only.")
     for name, value in kept.items():

@@ -26,7 +26,12 @@ _PROMPT = (
     r"\[?[\w.-]{1,40}@[\w.-]{1,60}[: ][^\n$#%]{0,200}[$#%] |[$%\u276f] )?"
 )
 _FLAG_AHEAD = re.compile(rf"(?:[\s>]|#[^\n]*\n){{0,500}}+[-{_DASHES}]{{1,2}}[A-Za-z]")
-_NEEDS_VALUE = flags.LONG_NAME.keys() - {"-fa", "--flash-attn", "-fit", "--fit", *flags.CPU_MOE}
+_NEEDS_VALUE = {
+    name
+    for flag in flags.TABLE
+    if flag.is_basic and flag.values and not flag.optional
+    for name in flag.names
+}
 PRINTERS = ("echo", "printf", "rem", "title", "write-host", "write-output")
 
 
@@ -227,7 +232,7 @@ class Reader(ABC):
         if not found:
             return None
         name = re.sub(f"[{_DASHES}]", "-", found[2])
-        known = [dashes + name for dashes in ("-", "--") if dashes + name in flags.KNOWN]
+        known = [dashes + name for dashes in ("-", "--") if flags.find(dashes + name)]
         long = len(found[1]) > 1 or (found[1] in _LONG_DASHES and len(name) > 3)
         if known:
             flag = known[0]

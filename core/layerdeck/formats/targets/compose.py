@@ -10,9 +10,9 @@ from typing import Any
 from layerdeck.base.errors import InputError
 from layerdeck.formats.commands.invocation import read_command
 from layerdeck.formats.llamacpp import flags
-from layerdeck.formats.llamacpp.arguments import plan_arguments, server_model_groups
+from layerdeck.formats.llamacpp.arguments import further_groups, plan_arguments, server_model_groups
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
-from layerdeck.formats.llamacpp.parse import LOOPBACK, Flags
+from layerdeck.formats.llamacpp.parse import Flags
 from layerdeck.formats.shells import split_posix
 from layerdeck.formats.targets import yaml_text
 from layerdeck.formats.targets.entries import candidates, entry_name
@@ -21,10 +21,11 @@ from layerdeck.formats.targets.yaml_text import as_list, as_mapping, as_variable
 from layerdeck.hardware import backends
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
+from layerdeck.plan.settings import LOOPBACK
 
 _IMAGE = "ghcr.io/ggml-org/llama.cpp:server"
 _PORT = "8080"  # where the image's health check looks
-_EVERY_INTERFACE = "0.0.0.0"  # the container's own; the host publishes on loopback
+_EVERY_INTERFACE = "0.0.0.0"  # the container's own; the host publishes it on the plan's address
 _NVIDIA = {"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}
 _ACCESS: dict[backends.Backend, tuple[str, dict[str, object]]] = {
     backends.CUDA: ("-cuda", {"deploy": {"resources": {"reservations": {"devices": [_NVIDIA]}}}}),
@@ -71,9 +72,11 @@ def _image_and_access(plan: Plan, losses: list[str]) -> dict[str, object]:
 
 def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
     arguments, spec = plan_arguments(plan, dialect), compile_plan(plan)
-    losses, port = arguments.losses, flags.flag_value(plan.passthrough, "--port") or _PORT
+    losses, host = arguments.losses, plan.settings.host
+    port = flags.flag_value(arguments.words, "--port") or _PORT
     if not re.fullmatch(r"[0-9]{1,5}", port):
         raise InputError(f"--port takes a number, not {port!r}.")
+    further = further_groups(plan, dialect)
     mounts: dict[str, str] = {}
     command: list[str] = []
     for flag, *values in (*server_model_groups(plan), *arguments.groups):
@@ -81,16 +84,16 @@ def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
             files = _mounts(values[0], _FOLDERS[flag])
             mounts |= files
             command += [flag, next(iter(files))]
-        elif flag != "--port":
+        elif flag not in ("--host", "--port"):
             command += [flag, *values]
-            if flag in plan.passthrough and any(map(os.path.exists, values)):
+            if (flag, *values) in further and any(map(os.path.exists, values)):
                 losses.append(f"The file of {flag} is not mounted in the container.")
     service = _image_and_access(plan, losses)
     if any(re.match(r"127\.|localhost:|\[::1\]", endpoint) for endpoint in spec.rpc):
         service["network_mode"] = "host"  # or else the RPC servers are out of reach
-        command += ["--host", LOOPBACK, "--port", port]
+        command += ["--host", host, "--port", port]
     else:
-        service["ports"] = [f"{LOOPBACK}:{port}:{_PORT}"]
+        service["ports"] = [f"{host}:{port}:{_PORT}"]
         command += ["--host", _EVERY_INTERFACE, "--port", _PORT]
     if "mlock" in plan.settings.load_mode:
         service["ulimits"] = {"memlock": -1}
@@ -181,8 +184,7 @@ def _read_service(written: Mapping[str, Any]) -> Flags:
     if published and all(LOOPBACK in str(port) for port in published):
         words = [LOOPBACK if word == _EVERY_INTERFACE else word for word in words]
     result = read_command(words, as_variables(service["environment"], "environment"))
-    groups = flags.group_flags(result.passthrough)  # the container's port means nothing outside
-    result.passthrough = tuple(word for group in groups if group[0] != "--port" for word in group)
+    result.forget("port")  # the container's port means nothing outside
     result.model = _host_path(result.model, service["volumes"], repairs)
     for setting in result.settings.keys() & {"projector", "draft_model"}:
         result.settings[setting] = _host_path(result.settings[setting], service["volumes"], repairs)

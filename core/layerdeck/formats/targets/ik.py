@@ -7,12 +7,13 @@ from dataclasses import replace
 from layerdeck.formats.commands.invocation import read_command
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.arguments import (
+    basic_groups,
+    further_groups,
     model_group,
-    settings_groups,
     spec_for_old_layer_count,
 )
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
-from layerdeck.formats.llamacpp.parse import LOOPBACK, Flags
+from layerdeck.formats.llamacpp.parse import Flags
 from layerdeck.formats.shells import split_posix
 from layerdeck.formats.targets import losses as lost
 from layerdeck.formats.targets.results import Candidate, Exported
@@ -89,14 +90,17 @@ def _placement(plan: Plan, losses: list[str]) -> list[tuple[str, ...]]:
 
 def _settings(plan: Plan, losses: list[str]) -> list[tuple[str, ...]]:
     settings = plan.settings
-    missing = [*_MISSING_SETTINGS, *["load_mode"] * (settings.load_mode == "dio")]
+    missing = list(_MISSING_SETTINGS)
+    if settings.load_mode == "dio":
+        missing.append("load_mode")
     missing += [name for name in ("cache_k", "cache_v") if getattr(settings, name) == "f8_e4m3"]
-    missing += ["kv_unified"] * (settings.slots > 1)
+    if settings.slots > 1:
+        missing.append("kv_unified")
     losses += lost.lost_settings(TITLE, plan, *missing)
     # It has no flag for these either, but doesn't repack, and keeps a full cache, unless asked.
     unsaid = (*missing, "repack", "swa_full", "op_offload", "kv_unified")
     said = replace(settings, context=plan.context, **{n: getattr(DEFAULTS, n) for n in unsaid})
-    groups = settings_groups(said, _NO_LOAD_MODE)
+    groups = basic_groups(said, _NO_LOAD_MODE)
     if not settings.op_offload:
         groups.append(_OP_OFFLOAD_OFF)
     if plan.model.number("attention.sliding_window") and not settings.swa_full:
@@ -107,12 +111,10 @@ def _settings(plan: Plan, losses: list[str]) -> list[tuple[str, ...]]:
 def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
     losses: list[str] = []
     groups = [model_group(plan), *_placement(plan, losses), *_settings(plan, losses)]
-    passed = flags.group_flags(plan.passthrough)
+    passed = [group for group in further_groups(plan) if group[0] != "--host"]
     known = _SHARED_FLAGS | (dialect.flags or frozenset())
-    groups += [*(group for group in passed if group[0] in known), ("--host", LOOPBACK)]
-    losses += lost.lost_flags(
-        TITLE, [w for group in passed if group[0] not in known for w in group]
-    )
+    groups += [*(group for group in passed if group[0] in known), ("--host", plan.settings.host)]
+    losses += lost.lost_flags(TITLE, [group for group in passed if group[0] not in known])
     command = posix_command(plan, dialect.program("llama-server"), groups)
     return Exported(f"# For {TITLE}\n{command}\n", losses)
 
@@ -120,7 +122,7 @@ def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
 def _mainline_words(words: Sequence[str], repairs: list[str]) -> list[str]:
     result: list[str] = []
     for group in flags.group_flags(tuple(words)):
-        flag = flags.LONG_NAME.get(group[0], group[0])
+        flag = flags.long_name(group[0])
         if group in (_OP_OFFLOAD_OFF, ("--offload-policy", _OP_OFFLOAD_OFF[1])):
             group = ("--no-op-offload",)
         elif flag in ("-no-fa", "--no-flash-attn"):

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.ggml_types import type_by_id
-from layerdeck.formats.llamacpp.parse import Flags, parse_flags
+from layerdeck.formats.llamacpp.parse import FlagError, Flags, parse_flags
 from layerdeck.formats.targets.results import Candidate
 from layerdeck.plan.regex import check_pattern
 from layerdeck.plan.spec import Override
@@ -60,8 +60,8 @@ class KeyedReader:
             return
         try:
             found = parse_flags([flag, text])
-        except InputError as error:
-            raise InputError(f"{key}: {str(error).removeprefix(f'{flag}: ')}") from None
+        except FlagError as error:
+            raise InputError(f"{key}: {error.reason}") from None
         rules = found.placement.pop("overrides", ())
         if rules:
             self.flags.add_rules(*rules)

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
+from layerdeck.formats.llamacpp.arguments import further_groups
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
-from layerdeck.formats.llamacpp.parse import LOOPBACK
 from layerdeck.formats.targets import losses as lost
 from layerdeck.formats.targets.keyed import KeyedReader, json_object, load_mode
 from layerdeck.formats.targets.results import Candidate, Exported
@@ -83,7 +83,7 @@ def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
     micro_batch = min(settings.batch, settings.micro_batch)
     config = {
         "model_param": plan.model.path,
-        "host": LOOPBACK,
+        "host": settings.host,
         **_back_end(plan, losses),
         "autofit": False,
         "gpulayers": spec.n_gpu_layers,
@@ -108,10 +108,13 @@ def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
     }
     config |= {key: value for key, value in optional.items() if value}
     missing = ["lazy_mode", "repack", "op_offload", "pinned_host", "moe_cache_mib"]
-    missing += ["load_mode"] * (settings.load_mode == "dio")
-    missing += ["batch"] * (settings.batch != micro_batch)
+    if settings.load_mode == "dio":
+        missing.append("load_mode")
+    if settings.batch != micro_batch:
+        missing.append("batch")
     losses += lost.lost_settings(TITLE, plan, *missing) + lost.lost_slots(TITLE, plan)
-    losses += lost.lost_flags(TITLE, plan.passthrough) + lost.lost_variables(TITLE, plan)
+    unsaid = [group for group in further_groups(plan) if group[0] != "--host"]
+    losses += lost.lost_flags(TITLE, unsaid) + lost.lost_variables(TITLE, plan)
     return Exported(json.dumps(config, indent=2) + "\n", losses)
 
 

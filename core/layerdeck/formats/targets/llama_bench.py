@@ -1,8 +1,12 @@
 """Writes a plan as a llama-bench command."""
 
 from layerdeck.base.errors import InputError
-from layerdeck.formats.llamacpp import flags
-from layerdeck.formats.llamacpp.arguments import format_split, model_group, spec_for_old_layer_count
+from layerdeck.formats.llamacpp.arguments import (
+    format_split,
+    further_groups,
+    model_group,
+    spec_for_old_layer_count,
+)
 from layerdeck.formats.llamacpp.bench_flags import TEST_SIZES
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.targets import losses as lost
@@ -101,8 +105,8 @@ def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
         *_tests(plan),
         *_settings(plan.settings, dialect, losses),
     ]
-    passed = flags.group_flags(plan.passthrough)
+    passed = further_groups(plan)
     groups += [group for group in passed if group[0] in _SHARED_FLAGS]
-    losses += lost.lost_flags(PROGRAM, [w for g in passed if g[0] not in _SHARED_FLAGS for w in g])
+    losses += lost.lost_flags(PROGRAM, [group for group in passed if group[0] not in _SHARED_FLAGS])
     losses += lost.lost_settings(PROGRAM, plan, *_MISSING_SETTINGS) + lost.lost_slots(PROGRAM, plan)
     return Exported(posix_command(plan, dialect.program(PROGRAM), groups) + "\n", losses)

@@ -9,13 +9,15 @@ from layerdeck.formats.commands.invocation import read_command
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.arguments import server_arguments
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
-from layerdeck.formats.llamacpp.parse import LOOPBACK, Flags
+from layerdeck.formats.llamacpp.parse import Flags
+from layerdeck.formats.shells.cmd import split_windows
 from layerdeck.formats.targets import yaml_text
 from layerdeck.formats.targets.entries import candidates, entry_name
 from layerdeck.formats.targets.results import Candidate, Exported
 from layerdeck.formats.targets.yaml_text import as_mapping, as_variables
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
+from layerdeck.plan.settings import LOOPBACK
 
 _PORT = "${PORT}"
 _MACRO = re.compile(r"\$\{((?:env\.)?[\w-]+)\}", re.A)
@@ -56,7 +58,7 @@ def _entry(plan: Plan, dialect: Dialect) -> tuple[dict[str, object], list[str]]:
     variables = []
     for name, value in compile_plan(plan).env:
         if _MACRO.search(value) or name != name.upper():
-            arguments.losses.append(f"llama-swap's env can't hold {name}={value!r} as it is.")
+            arguments.losses.append(f"llama-swap's env can't hold {name} as it is.")
         else:
             variables.append(f"{name}={value}")
     return entry | ({"env": variables} if variables else {}), arguments.losses
@@ -134,6 +136,7 @@ class _Macros:
 
 
 def _split_posix(command: str, repairs: list[str]) -> list[str]:
+    """Unlike shlex, llama-swap also takes the backslash off \\$ and \\` inside double quotes."""
     words: list[str] = []
     end = 0
     for piece in _POSIX_PIECE.finditer(command):
@@ -151,26 +154,23 @@ def _split_posix(command: str, repairs: list[str]) -> list[str]:
     return words
 
 
-def _split_windows(command: str) -> list[str]:
-    words, quoted = [""], False
-    for piece in re.findall(r'\\+"?|"|[ \t\r\n]+|[^\\" \t\r\n]+', command):
-        if piece.endswith('"'):
-            pairs, escaped = divmod(len(piece) - 1, 2)
-            words[-1] += "\\" * pairs + '"' * escaped
-            quoted ^= not escaped
-        elif piece.isspace() and not quoted:
-            words.append("")
-        else:
-            words[-1] += piece
-    return [word for word in words if word]
-
-
 def _split(command: str, repairs: list[str]) -> list[str]:
     lines = [line for line in command.split("\n") if not line.strip().startswith("#")]
     command = "\n".join(
         f"{line.strip()[:-1]} " if line.strip().endswith("\\") else line for line in lines
     )
-    return _split_windows(command) if _WINDOWS.search(command) else _split_posix(command, repairs)
+    return split_windows(command) if _WINDOWS.search(command) else _split_posix(command, repairs)
+
+
+def _without_own_port(words: list[str]) -> list[str]:
+    """llama-swap fills ${PORT} in, so it means nothing outside its config."""
+    kept: list[str] = []
+    for word in words:
+        if word == _PORT and kept and flags.is_flag(kept[-1]):
+            kept.pop()
+        elif not (flags.is_flag(word) and word.endswith(f"={_PORT}")):
+            kept.append(word)
+    return kept
 
 
 def _read_model(name: str, config: Mapping[str, Any], expander: _Macros) -> Flags:
@@ -187,12 +187,10 @@ def _read_model(name: str, config: Mapping[str, Any], expander: _Macros) -> Flag
         variable: expander.expand(value, macros, unset)
         for variable, value in as_variables(entry.get("env"), "env").items()
     }
-    result = read_command(words, env)
+    result = read_command(_without_own_port(words), env)
     # llama-swap also runs speech and image servers, which share -m and little else.
     if not result.placement and not re.search(r"(?i)llama|\$\{(?!PORT)", " ".join(words)):
         raise InputError("Its cmd doesn't run llama-server.")
-    groups = flags.group_flags(result.passthrough)
-    result.passthrough = tuple(word for g in groups if g[1:] != (_PORT,) for word in g)
     if unset:
         repairs.append(f"Left {', '.join(sorted(unset))} as written: the file gives no value.")
     result.repairs = list(dict.fromkeys((*repairs, *result.repairs)))

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from layerdeck.base.ggml_types import BY_NAME
+from layerdeck.formats.llamacpp.arguments import further_groups
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.targets import losses as lost
 from layerdeck.formats.targets.keyed import SPLIT_MODES, KeyedReader, json_object, load_mode
@@ -56,7 +57,7 @@ def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
         "BatchThreads": settings.threads or None,
     }
     losses += lost.lost_settings(TITLE, plan, *_MISSING_SETTINGS, "projector", "draft_model")
-    losses += lost.lost_flags(TITLE, plan.passthrough) + lost.lost_variables(TITLE, plan)
+    losses += lost.lost_flags(TITLE, further_groups(plan)) + lost.lost_variables(TITLE, plan)
     return Exported(json.dumps(config, indent=2) + "\n", losses)
 
 

@@ -4,18 +4,17 @@ import shlex
 from collections.abc import Sequence
 
 from layerdeck.formats.llamacpp import flags
+from layerdeck.formats.llamacpp.arguments import setting_groups
+from layerdeck.formats.llamacpp.flags import Group
+from layerdeck.formats.llamacpp.secrets import masked
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
-from layerdeck.plan.settings import DEFAULTS
-
-_VALUE_NAMES = {flag.setting: flag.names[-1] for flag in flags.VALUE_FLAGS}
-_SWITCHES = {flag.setting: flag for flag in flags.SWITCH_FLAGS}
+from layerdeck.plan.settings import DEFAULTS, SettingValue
 
 
-def _spell(setting: str, value: object) -> str:
-    if switch := _SWITCHES.get(setting):
-        return (switch.on if value else switch.off)[0]
-    return f"{_VALUE_NAMES[setting]} {value}"
+def _spell(setting: str, value: SettingValue) -> str:
+    flag = flags.BY_SETTING[setting]
+    return setting_groups(flag, value)[0][0] if isinstance(value, bool) else f"{flag.long} {value}"
 
 
 def lost_settings(target: str, plan: Plan, *settings: str) -> list[str]:
@@ -27,12 +26,18 @@ def lost_settings(target: str, plan: Plan, *settings: str) -> list[str]:
     ]
 
 
-def lost_flags(target: str, words: Sequence[str]) -> list[str]:
+def lost_flags(target: str, groups: Sequence[Group]) -> list[str]:
+    words = flags.join_groups(masked(groups))
     return [f"Left out {shlex.join(words)}, which {target} can't be given."] if words else []
 
 
+def variables_to_set(plan: Plan) -> str:
+    """The plan's variables as a message shows them."""
+    return " ".join("=".join(pair) for pair in masked(compile_plan(plan).env))
+
+
 def lost_variables(target: str, plan: Plan) -> list[str]:
-    variables = " ".join(f"{name}={value}" for name, value in compile_plan(plan).env)
+    variables = variables_to_set(plan)
     return [f"{target} can't carry variables; set {variables} yourself."] if variables else []
 
 

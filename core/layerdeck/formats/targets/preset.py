@@ -8,29 +8,36 @@ from layerdeck.formats.commands.invocation import read_command
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.arguments import plan_arguments, server_model_groups
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
-from layerdeck.formats.llamacpp.parse import LOOPBACK, Flags, parse_flags
+from layerdeck.formats.llamacpp.parse import Flags, parse_flags
+from layerdeck.formats.llamacpp.secrets import HIDDEN, is_secret
 from layerdeck.formats.targets import preset_keys
 from layerdeck.formats.targets.entries import candidates, entry_name
+from layerdeck.formats.targets.losses import variables_to_set
 from layerdeck.formats.targets.preset_keys import option_of
 from layerdeck.formats.targets.results import Candidate, Exported
-from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
+from layerdeck.plan.settings import LOOPBACK
 from layerdeck.plan.spec import join_rules
 
 _SHARED, _UNNAMED = "*", "default"
 _HEADER = re.compile(r"\[([^\]]*)\][ \t]*(?:[;#].*)?")
 _PAIR = re.compile(r"([A-Za-z_][\w.-]*)[ \t\xa0]*=([^;#]*)([;#].*)?", re.A)
 _RULE_FLAGS = ("--cpu-moe", "--n-cpu-ffn", "--n-cpu-moe", "--override-tensor")  # as applied
-_SET_BY_ROUTER = ("--port", "-a", "--alias", "--api-key", "--api-key-file")
+_SET_BY_ROUTER = ("--host", "--port", "--alias", "--api-key", "--api-key-file")
 
 Section = dict[str, str]
+
+
+def _long_spelling(word: str) -> str:
+    flag = flags.find(word)
+    return flag.long if flag and word in flag.names and not word.startswith("--") else word
 
 
 def _section(plan: Plan, dialect: Dialect) -> tuple[Section, list[str]]:
     arguments = plan_arguments(plan, dialect)
     losses, section, rule_words = arguments.losses, Section(), list[str]()
     for flag, *values in (*server_model_groups(plan), *arguments.groups):
-        name = flags.LONG_NAME.get(flag, flag)
+        name = _long_spelling(flag)
         key = name.lstrip("-").replace("_", "-")
         if name in _RULE_FLAGS:
             rule_words += [flag, *values]
@@ -47,10 +54,9 @@ def _section(plan: Plan, dialect: Dialect) -> tuple[Section, list[str]]:
         if re.search(r"[;#\r\n\0]", value) or value != value.strip(" \t"):
             raise InputError(
                 f"A preset has no escape for ; or #, line breaks or outer spaces, so {key} "
-                f"can't be {value!r}."
+                f"can't be {HIDDEN if is_secret(f'--{key}') else repr(value)}."
             )
-    if env := compile_plan(plan).env:
-        variables = " ".join(f"{name}={value}" for name, value in env)
+    if variables := variables_to_set(plan):
         losses.append(f"A preset can't carry variables; start the router with {variables}.")
     if not dialect.has("--models-preset"):
         losses.append("This build has no --models-preset, so it can't read the file.")
@@ -110,7 +116,7 @@ def _is_preset(text: str) -> bool:
     lines = [line.strip() for line in _split_lines(text) if _is_content(line)]
     keys = [pair[1] for line in lines if (pair := _PAIR.fullmatch(line))]
     headers = [header[1] for line in lines if (header := _HEADER.fullmatch(line))]
-    known = [key for key in keys if preset_keys.is_modelled(preset_keys.respelled(key))]
+    known = [key for key in keys if preset_keys.is_basic(preset_keys.respelled(key))]
     if not known or "layer_count" in keys:  # the latter is a plan file
         return False
     if _HEADER.fullmatch(lines[0]) or (headers and lines[0].startswith("version")):

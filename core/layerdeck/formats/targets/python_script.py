@@ -10,6 +10,7 @@ from typing import Any
 from layerdeck.base.errors import InputError
 from layerdeck.base.ggml_types import BY_NAME
 from layerdeck.base.units import MIB
+from layerdeck.formats.llamacpp.arguments import further_groups
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.targets import losses as lost
 from layerdeck.formats.targets.keyed import SPLIT_MODES, KeyedReader, load_mode
@@ -87,7 +88,7 @@ def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
     template = (resources.files("layerdeck_resources") / "python_script.txt").read_text("utf-8")
     text = Template(template).substitute(plan=_source(_record(plan)), version=WRITTEN_FOR)
     losses = lost.lost_settings(TITLE, plan, "projector", "draft_model")
-    return Exported(text, losses + lost.lost_flags("llama-cpp-python", plan.passthrough))
+    return Exported(text, losses + lost.lost_flags("llama-cpp-python", further_groups(plan)))
 
 
 def _read_arguments(values: dict[str, Any]) -> KeyedReader:

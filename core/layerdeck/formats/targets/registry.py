@@ -68,8 +68,10 @@ def save_export(exported: Exported, target: str, path: Path) -> Path | None:
         with suppress(OSError):
             backup.chmod(path.stat().st_mode)  # it may hold keys
     # Windows PowerShell reads a file without a byte-order mark in the local code page.
-    marked = target == "powershell" and not exported.text.isascii() and exported.text[0] != "\ufeff"
-    write_atomically(path, "\ufeff" * marked + exported.text)
+    text = exported.text
+    if target == "powershell" and not text.isascii() and not text.startswith("\ufeff"):
+        text = f"\ufeff{text}"
+    write_atomically(path, text)
     if FORMATS[target].file_name.endswith(".sh") and path.is_file():
         with suppress(OSError):
             path.chmod(path.stat().st_mode | 0o100)

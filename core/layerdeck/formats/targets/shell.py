@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from layerdeck.formats.llamacpp.arguments import server_arguments
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.shells import quoting
+from layerdeck.formats.targets.losses import variables_to_set
 from layerdeck.formats.targets.results import Exported
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
@@ -14,8 +15,7 @@ from layerdeck.plan.plan import Plan
 
 def to_args(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
     arguments = server_arguments(plan, dialect)
-    if env := compile_plan(plan).env:
-        variables = " ".join(f"{name}={value}" for name, value in env)
+    if variables := variables_to_set(plan):
         arguments.losses.append(f"Arguments can't carry variables; set {variables} yourself.")
     return Exported(json.dumps(arguments.words) + "\n", arguments.losses)
 
@@ -58,9 +58,9 @@ def to_cmd(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
     return Exported(text, arguments.losses)
 
 
-def one_line(plan: Plan, windows: bool = False) -> str:
+def one_line(plan: Plan, dialect: Dialect = CURRENT, windows: bool = False) -> str:
     """For a terminal: bash's, or on Windows PowerShell's."""
-    groups = server_arguments(plan).groups
+    program, groups = dialect.program("llama-server"), server_arguments(plan, dialect).groups
     if windows:
-        return quoting.powershell_script(compile_plan(plan).env, "llama-server", groups, True)
-    return posix_command(plan, "llama-server", groups, " ")
+        return quoting.powershell_script(compile_plan(plan).env, program, groups, True)
+    return posix_command(plan, program, groups, " ")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from hashlib import sha256
 
 from layerdeck.base.errors import InputError
+from layerdeck.formats.llamacpp.secrets import without_secrets
 from layerdeck.model.model import Model
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import NAMES
@@ -11,7 +12,11 @@ from layerdeck.tune.bench.records import Rate, Result
 
 
 def _shown(value: object) -> str:
-    return ("off", "on")[value] if isinstance(value, bool) else str(value or "default")
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, tuple):
+        return ", ".join(value) or "none"
+    return str(value) if value or isinstance(value, float) else "default"
 
 
 def _plan_facts(plan: Plan) -> dict[str, str]:
@@ -33,11 +38,11 @@ def _plan_facts(plan: Plan) -> dict[str, str]:
 
 def _facts(result: Result, model: Model) -> dict[str, str]:
     try:
-        facts = _plan_facts(result.plan(model))
+        facts = _plan_facts(without_secrets(result.plan(model)))
     except InputError as error:
         facts = {"Plan": str(error)}
     return facts | {
-        "Runner": result.runner or "embedded",
+        "Runner": result.runner or "built-in",
         "Prompt tokens": f"{result.prompt_tokens:,}",
         "Generated tokens": f"{result.tokens:,}",
         "Error": result.error or "none",

@@ -13,6 +13,7 @@ import psutil
 from layerdeck.base.errors import CancelledError, InputError, LayerdeckError, os_reason
 from layerdeck.engine.messages import Reply
 from layerdeck.engine.runners.base import Runner, ignore
+from layerdeck.formats.llamacpp.secrets import without_secrets
 from layerdeck.memory.figures import Figures
 from layerdeck.memory.instant import estimate
 from layerdeck.plan.edits import change_settings
@@ -196,7 +197,7 @@ class Benchmark:
         except OSError as error:
             problem = f"The run failed: {os_reason(error)}."
         return Result(
-            plan_to_text(plan),
+            plan_to_text(without_secrets(plan)),
             plan.model.fingerprint,
             setup_of(plan),
             runner=self._runner_name,

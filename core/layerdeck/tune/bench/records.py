@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import psutil
 
 from layerdeck.base.json_store import Store
+from layerdeck.formats.llamacpp.stored_flags import check_flags
 from layerdeck.model.model import Model
 from layerdeck.plan.file import plan_from_text
 from layerdeck.plan.plan import Plan
@@ -54,7 +55,7 @@ class Result:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def plan(self, model: Model) -> Plan:
-        return plan_from_text(self.plan_text, "The kept benchmark", lambda _: model)[0]
+        return plan_from_text(self.plan_text, "The kept benchmark", lambda _: model, check_flags)[0]
 
 
 def setup_of(plan: Plan) -> str:

@@ -1,6 +1,5 @@
 """The child's side of a worker. It lives exactly as long as its parent's pipe stays open."""
 
-import importlib
 import os
 import pickle
 import queue
@@ -50,7 +49,10 @@ def main(scratch: str = "") -> None:
     threading.Thread(target=_listen, args=arguments, daemon=True).start()
     jobs, broken = {}, None
     try:
-        jobs = importlib.import_module("layerdeck.engine.native.jobs").jobs(emit, interrupted)
+        # Imported only now, so that an engine that can't load is an answer and not a crash.
+        from layerdeck.engine.native.jobs import jobs as native_jobs
+
+        jobs = native_jobs(emit, interrupted)
     except Exception as error:
         broken = EngineError(f"The engine can't be loaded ({error}); run `layerdeck doctor`.")
     while True:

@@ -1,0 +1,1 @@
+"""The released Python names whose arguments need more than one folder to serve."""

@@ -1,0 +1,65 @@
+"""Makes a Build of a path, and remembers the ones that the user chose."""
+
+import os
+import shutil
+from functools import lru_cache
+from pathlib import Path
+
+from layerdeck.base.errors import InputError
+from layerdeck.base.json_store import preferences
+from layerdeck.engine.build import BUILT_IN, Build
+from layerdeck.engine.process.programs import read_dialect, read_version
+
+SERVER = "llama-server"
+_MOST_REMEMBERED = 20
+
+
+def locate(program: str) -> str:
+    """A program by its path, its name on PATH, or the folder that holds a llama-server."""
+    # This stays text: a Path would drop the ./ that tells a file here from a name on PATH.
+    name = os.path.expanduser(program)  # noqa: PTH111
+    is_folder = Path(name).is_dir()
+    if is_folder:
+        name = str(Path(name).absolute() / SERVER)
+    # Before Python 3.12, Windows's which() adds no .exe to a name with a folder.
+    found = shutil.which(name) or shutil.which(f"{name}.exe")
+    if found is None:
+        what = f"holds no {SERVER}" if is_folder else "is not a program that can be run"
+        raise InputError(f"{program} {what}.")
+    return str(Path(found).absolute())
+
+
+@lru_cache(16)
+def _read_build(path: str, _modified: float) -> Build:
+    dialect = read_dialect(path)
+    return Build(read_version(dialect), dialect)
+
+
+def open_build(program: str | os.PathLike[str] | None) -> Build:
+    """The build of a llama.cpp program, or without one the built-in engine."""
+    if not program:
+        return BUILT_IN
+    path = locate(os.fspath(program))
+    return _read_build(path, Path(path).stat().st_mtime)
+
+
+def known_paths() -> list[str]:
+    """The builds that the user chose before, the latest first, and the one on PATH."""
+    found = (*preferences.texts("servers"), shutil.which(SERVER))
+    return list(dict.fromkeys(path for path in found if path and Path(path).is_file()))
+
+
+def remember(build: Build) -> None:
+    if not build.is_built_in:
+        preferences.remember("servers", build.path, _MOST_REMEMBERED)
+
+
+def chosen_path() -> str:
+    """The window's build when it was last open; empty for the built-in engine."""
+    path: str = preferences.get("server", "")
+    return path
+
+
+def choose(build: Build) -> None:
+    remember(build)
+    preferences.set("server", build.path)

@@ -1,0 +1,71 @@
+"""Gives the flags and variables of a stored plan the checks of an import.
+
+This is also the migration from plan format 1, where every setting but the basic ones was a flag.
+A file that opened once must open again, so a flag that can't be used is named and left out.
+"""
+
+from dataclasses import replace
+
+from layerdeck.base.errors import InputError
+from layerdeck.formats.llamacpp import flags
+from layerdeck.formats.llamacpp.applying import apply_flags, without_address
+from layerdeck.formats.llamacpp.parse import Flags, parse_flags
+from layerdeck.formats.llamacpp.variables import PREFIX, is_risky_variable, variable_flags
+from layerdeck.plan.compile import compile_plan
+from layerdeck.plan.plan import Plan, pairs
+from layerdeck.plan.settings import DEFAULTS
+
+
+def _read(words: tuple[str, ...], remarks: list[str]) -> Flags:
+    usable = []
+    for group in flags.group_flags(words):
+        try:
+            alone = parse_flags(group)
+        except InputError as error:
+            remarks.append(f"Left out a flag of the plan. {error}")
+            continue
+        if alone.model or alone.rpc:
+            remarks.append(f"Left out {group[0]}: the plan itself names its model and devices.")
+        else:
+            usable.append(group)
+    return without_address(parse_flags(flags.join_groups(usable)))
+
+
+def _from_variables(plan: Plan, remarks: list[str]) -> Flags:
+    """llama.cpp lets a flag beat its variable, and a plan's command always has these flags."""
+    found = _read(tuple(variable_flags(dict(plan.env), remarks)), remarks)
+    for always_written in ("devices", "n_gpu_layers"):
+        found.placement.pop(always_written, None)
+    found.settings = {
+        name: value
+        for name, value in found.settings.items()
+        if name != "context" and getattr(plan.settings, name) == getattr(DEFAULTS, name)
+    }
+    return found
+
+
+def check_flags(plan: Plan) -> tuple[Plan, list[str]]:
+    """The plan with its flags as settings and placement, and what there is to say about them."""
+    if not plan.passthrough and not plan.env:
+        return plan, []
+    remarks: list[str] = []
+    by_variable, by_flag = _from_variables(plan, remarks), _read(plan.passthrough, remarks)
+    if by_variable.overrides or by_flag.overrides:
+        # The engine adds rules up in the order in which it meets them.
+        rules = (*by_variable.overrides, *compile_plan(plan).overrides, *by_flag.overrides)
+        by_flag.placement["overrides"] = rules
+    others = {name: value for name, value in plan.env if not name.startswith(PREFIX)}
+    held = {name: value for name, value in others.items() if is_risky_variable(name)}
+    bare = replace(
+        plan,
+        passthrough=(),
+        env=pairs({name: value for name, value in others.items() if name not in held}),
+        held_env=pairs(dict(plan.held_env) | held),
+    )
+    try:
+        applied = apply_flags((by_variable, by_flag), plan.model, plan.machine, bare)
+    except InputError as error:
+        remarks.append(f"Left out the plan's placement flags. {error}")
+        layers = [replace(layer, placement={}) for layer in (by_variable, by_flag)]
+        applied = apply_flags(layers, plan.model, plan.machine, bare)
+    return applied.plan, [*remarks, *applied.remarks]

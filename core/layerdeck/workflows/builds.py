@@ -1,0 +1,44 @@
+"""What the choice of a build does to a plan."""
+
+from layerdeck.base.units import MIB, format_size
+from layerdeck.engine.build import BUILT_IN
+from layerdeck.memory.figures import Figures
+from layerdeck.memory.sizer import Sizer
+from layerdeck.plan.plan import Plan
+
+
+def _differences(before: Figures, after: Figures) -> list[str]:
+    found = []
+    for name, usage in after.usage.items():
+        change = usage.used - before.usage[name].used
+        if abs(change) >= MIB:
+            more = "more" if change > 0 else "less"
+            found.append(f"{format_size(abs(change))} {more} on {name}")
+    return found
+
+
+def describe_change(plan: Plan, old: Sizer, new: Sizer) -> str:
+    """What going from one build to another changes in the plan's figures."""
+    before, after = old.best_effort(plan), new.best_effort(plan)
+    if before.problem or after.problem:
+        return ""
+    differences = _differences(before, after)
+    if not differences:
+        return "The plan's figures are the same."
+    text = f"The plan takes {' and '.join(differences)}"
+    if before.fits == after.fits:
+        return f"{text}."
+    return f"{text}, so it {'now fits' if after.fits else 'no longer fits'}."
+
+
+def explain_overflow(plan: Plan, sizer: Sizer) -> str:
+    """Why a plan that was saved as fitting doesn't fit, where the chosen build is the reason."""
+    if not sizer.build.reserves_all_logits:
+        return ""
+    usual, chosen = sizer.for_build(BUILT_IN).best_effort(plan), sizer.best_effort(plan)
+    if chosen.fits or not usual.fits:
+        return ""
+    return (
+        f"This plan fits on the built-in engine, but takes "
+        f"{' and '.join(_differences(usual, chosen))} with {sizer.build.title}, the chosen build."
+    )

@@ -1,0 +1,51 @@
+"""All that there is to tell the user about a plan: on its memory, its flags and this computer."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from layerdeck.formats.llamacpp import flags
+from layerdeck.formats.llamacpp.ambient import ambient_settings
+from layerdeck.formats.llamacpp.consent import risk_of, risky_flags
+from layerdeck.memory.checks import notes_for
+from layerdeck.memory.figures import Figures
+from layerdeck.memory.notes import Note
+from layerdeck.plan.plan import Plan, pairs
+
+
+def ambient_notes() -> list[Note]:
+    """What llama-server would pick up on this computer, behind an exported command's back."""
+    return [
+        Note(
+            "warning", f"{origin} would alter a llama-server run here; Layerdeck doesn't apply it."
+        )
+        for origin in ambient_settings(os.environ)
+    ]
+
+
+def use_held_variables(plan: Plan) -> Plan:
+    return replace(plan, env=pairs(dict(plan.held_env) | dict(plan.env)), held_env=())
+
+
+def flag_notes(plan: Plan) -> Iterator[Note]:
+    if plan.held_env:
+        names = ", ".join(name for name, _ in plan.held_env)
+        text = (
+            f"The plan sets {names}, which could load other code or write files. Exports leave "
+            "that out unless you trust the plan (--trust)."
+        )
+        yield Note("warning", text, "Trust it", use_held_variables)
+    for name, *values in risky_flags(plan):
+        risk = risk_of((name, *values))
+        yield Note("warning", f"{name} {risk}. Exports keep it; a run needs your word.")
+    names_given = (group[0] for group in flags.group_flags(plan.passthrough))
+    if unknown := [name for name in names_given if flags.is_flag(name) and not flags.find(name)]:
+        text = (
+            f"Layerdeck doesn't know {', '.join(dict.fromkeys(unknown))}. It is passed on as "
+            "written, and any memory that it takes is not counted."
+        )
+        yield Note("info", text)
+
+
+def plan_notes(figures: Figures) -> list[Note]:
+    return [*notes_for(figures), *flag_notes(figures.plan)]
