@@ -56,11 +56,11 @@ def until(condition: Callable[[], object]) -> None:
 
 
 def cycle(window: Window, number: int) -> None:
-    document, running = window.document, window.running
-    window.files.open(samples.PREFIX + samples.TINY)
-    until(lambda: not window.tasks.pending)
+    document, running = window.state.document, window.state.running
+    window.flows.files.open(samples.PREFIX + samples.TINY)
+    until(lambda: not window.state.tasks.pending)
     if number % SIZER_KILLED_EVERY == 0:
-        sizer = document.sizer.dry_runner.worker()
+        sizer = window.state.setup.sizer.dry_runner.worker()
         psutil.Process(sizer.pid).kill()
         until(lambda: not sizer.alive)
 
@@ -71,7 +71,7 @@ def cycle(window: Window, number: int) -> None:
     until(lambda: document.confirmed)
 
     running.toggle()
-    until(lambda: running.state is not State.LOADING and not window.tasks.pending)
+    until(lambda: running.state is not State.LOADING and not window.state.tasks.pending)
     if running.runner is None:
         raise RuntimeError(f"Cycle {number} didn't run: {window.banner.label.text()}")
     chat = window.workspace.chat
@@ -80,7 +80,7 @@ def cycle(window: Window, number: int) -> None:
     chat.send.click()
     until(lambda: chat.transcript.toPlainText().strip() != "Hello")
     psutil.Process(running.runner.pids[0]).kill()
-    until(lambda: running.state is State.IDLE and not window.tasks.pending)
+    until(lambda: running.state is State.IDLE and not window.state.tasks.pending)
 
 
 def use_a_window(numbers: range) -> None:

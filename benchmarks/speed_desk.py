@@ -59,32 +59,32 @@ class Desk:
         self.application = QApplication([])
         self.application.setStyle("Fusion")
         self.window = Window()
-        self.document, self.space = self.window.document, self.window.workspace
+        self.document, self.space = self.window.state.document, self.window.workspace
         self.window.show()
         self.settle()
-        self.window.machines.use(with_cards(cards))
+        self.window.flows.machines.use(with_cards(cards))
 
     def settle(self) -> None:
         """Wait for background work, and for the work that follows a pause."""
         for _ in range(2):
-            until(lambda: not self.window.tasks.pending)
+            until(lambda: not self.window.state.tasks.pending)
             wait(0.2)
-        until(lambda: not self.window.tasks.pending)
+        until(lambda: not self.window.state.tasks.pending)
 
     def open(self, path: Path) -> None:
-        self.window.files.open(str(path))
+        self.window.flows.files.open(str(path))
         self.settle()
 
     def run(self) -> None:
-        self.window.running.start(self.document.plan)
-        until(lambda: self.window.running.state is State.READY)
+        self.window.state.running.start(self.document.plan)
+        until(lambda: self.window.state.running.state is State.READY)
 
     def ask(self, text: str, tokens: int) -> None:
         chat = self.space.chat
         chat.limit.setValue(tokens)
         chat.input.setText(text)
         chat.send.click()
-        until(lambda: self.window.running.state is not State.REPLYING, every=0.1)
+        until(lambda: self.window.state.running.state is not State.REPLYING, every=0.1)
 
     def close(self) -> None:
         self.window.close()

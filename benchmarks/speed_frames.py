@@ -59,7 +59,7 @@ def figures(inputs: Inputs) -> Iterator[Figure]:
             desk.document.open(new_plan(desk.document.plan.model, with_cards(cards)))
             for title, gesture in (("Slider step", slider_steps), ("Drop", drops)):
                 desk.settle()
-                runs = desk.document.sizer.runs
+                runs = desk.window.state.setup.sizer.runs
                 times = list(gesture(desk))
                 slow = statistics.quantiles(times, n=20)[-1]
                 yield Figure(
@@ -67,7 +67,7 @@ def figures(inputs: Inputs) -> Iterator[Figure]:
                     milliseconds(slow),
                     f"a 60 Hz frame {milliseconds(_FRAME)}",
                     f"median {milliseconds(statistics.median(times))}, "
-                    f"beside {desk.document.sizer.runs - runs} dry runs",
+                    f"beside {desk.window.state.setup.sizer.runs - runs} dry runs",
                     "one frame",
                     slow <= _FRAME,
                 )

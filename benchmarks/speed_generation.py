@@ -50,7 +50,7 @@ def figures(inputs: Inputs) -> Iterator[Figure]:
         desk.open(inputs.trained)
         desk.document.change_settings("Context", context=_CONTEXT)
         desk.settle()
-        desk.window.running.replied.connect(replies.append)
+        desk.window.state.running.replied.connect(replies.append)
         desk.run()
         for _ in range(_ROUNDS + 1):
             desk.space.chat.messages.clear()

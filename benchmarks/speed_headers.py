@@ -52,7 +52,7 @@ def figures(inputs: Inputs) -> Iterator[Figure]:
             milliseconds(seconds),
             f"GGUFReader {milliseconds(peer_seconds)}",
             f"{peer_seconds / seconds:.0f} times as fast",
-            "100 times" * judged,
+            "100 times" if judged else "",
             not judged or peer_seconds >= 100 * seconds,
         )
         yield Figure(
@@ -60,6 +60,6 @@ def figures(inputs: Inputs) -> Iterator[Figure]:
             megabytes(memory),
             f"GGUFReader {megabytes(peer_memory)}",
             f"{memory / peer_memory:.1%}",
-            "under 10%" * judged,
+            "under 10%" if judged else "",
             not judged or memory * 10 < peer_memory,
         )

@@ -62,7 +62,7 @@ def _model_costs(desk: Desk, path: Path) -> Costs:
 
 
 def _sample_costs(desk: Desk, count: int) -> Costs:
-    running = desk.window.running
+    running = desk.window.state.running
     sample = Sample(0, {"CPU": 1 << 30, "CUDA0": 1 << 33}, 0, (0, 4096), 0, {"CPU": 1}, 1, 0, 0)
 
     def fill() -> None:

@@ -53,18 +53,18 @@ def _switch_theme(desk: Desk) -> None:
 def _run_and_chat(desk: Desk) -> None:
     desk.run()
     desk.ask("Tell me about the sea.", 32)
-    desk.window.running.stop()
+    desk.window.state.running.stop()
 
 
 def tasks(desk: Desk, inputs: Inputs) -> Iterator[tuple[str, list[Callable[[], object]]]]:
     window, space = desk.window, desk.space
-    yield f"open {KIMI}", [partial(window.files.open, str(inputs.skeletons[KIMI]))]
+    yield f"open {KIMI}", [partial(window.flows.files.open, str(inputs.skeletons[KIMI]))]
     yield "show each tab", [partial(space.show_tab, title) for title in space.pages]
     yield "filter the tensors", [partial(_filter, desk)]
     yield "Fit", [space.header.fit.click]
     yield "the export dialog", [partial(_export, desk)]
     yield "switch the theme", [partial(_switch_theme, desk)]
-    window.machines.use(with_cards(0))
+    window.flows.machines.use(with_cards(0))
     desk.open(inputs.trained)
     yield "run and chat", [partial(_run_and_chat, desk)]
 

@@ -22,29 +22,29 @@ def wait(window: Window, until: Callable[[], object] = lambda: True, seconds: fl
     while time.monotonic() - since < seconds:
         QApplication.processEvents()
         time.sleep(0.005)
-        if window.tasks.pending or not until():
+        if window.state.tasks.pending or not until():
             since = time.monotonic()
 
 
 def save(window: Window, name: str) -> None:
-    window.banner.hide()
+    window.state.messages.clear()
     wait(window)
     window.grab().save(str(IMAGES / f"{name}.png"))
 
 
 def add_cards(window: Window, *titles: str) -> None:
-    machine = window.document.plan.machine
+    machine = window.state.document.plan.machine
     for entry in filter(None, map(catalogue.look_up, titles)):
         machine = machine.with_device(entry.device(machine))
-    window.document.set_machine(machine, "Add devices")
+    window.state.document.set_machine(machine, "Add devices")
 
 
 def planning(window: Window) -> None:
     window.theme.set_mode("dark")
-    window.files.open("sample:Qwen3-235B")
+    window.flows.files.open("sample:Qwen3-235B")
     wait(window)
     add_cards(window, "RTX 3060")
-    window.fitting.fit()
+    window.flows.fitting.fit()
     wait(window)
     window.workspace.show_tab("Memory")
     wait(window, seconds=1)
@@ -53,11 +53,11 @@ def planning(window: Window) -> None:
 
 def running(window: Window) -> None:
     window.theme.set_mode("light")
-    window.files.open("sample:tiny")
+    window.flows.files.open("sample:tiny")
     wait(window)
-    window.document.edit(set_cpu_experts(window.document.plan, 3), "Slide")
-    window.running.toggle()
-    wait(window, lambda: window.running.state is State.READY)
+    window.state.document.edit(set_cpu_experts(window.state.document.plan, 3), "Slide")
+    window.state.running.toggle()
+    wait(window, lambda: window.state.running.state is State.READY)
     window.workspace.chat.input.setText("Say something, random weights.")
     window.workspace.chat.send.click()
     wait(window, seconds=2)

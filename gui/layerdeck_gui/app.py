@@ -1,14 +1,16 @@
 """The `layerdeck-gui` command."""
 
 import argparse
+import logging
 import signal
 import sys
-import traceback
 from types import TracebackType
 
+from layerdeck.base.logs import start_logging
 from layerdeck.base.system_libraries import display_problem
 from layerdeck.base.version import VERSION
 
+logger = logging.getLogger(__name__)
 _SWITCH_SECONDS = 0.0005  # background threads hand the interpreter back well within a frame
 
 
@@ -28,6 +30,7 @@ def main() -> None:
     from layerdeck_gui.common.theme import RESOURCES
     from layerdeck_gui.window import Window
 
+    start_logging()
     sys.setswitchinterval(_SWITCH_SECONDS)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     application = QApplication(sys.argv[:1])
@@ -40,12 +43,11 @@ def main() -> None:
     def report(
         kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
-        if sys.stderr:
-            traceback.print_exception(kind, error, trace)
-        window.tasks.post(window.banner.say, "error", f"{error or kind.__name__}")
+        logger.error("The window met an unexpected error", exc_info=(kind, error, trace))
+        window.state.tasks.post(window.state.messages.error, str(error) or kind.__name__)
 
     sys.excepthook = report
     window.show()
     if source:
-        window.files.open(source)
+        window.flows.files.open(source)
     sys.exit(application.exec())

@@ -1,8 +1,8 @@
 """Work off the GUI thread, with its results delivered on it."""
 
 import gc
+import logging
 import threading
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
@@ -12,6 +12,7 @@ from PySide6.QtCore import QObject, Qt, Signal
 
 from layerdeck.base.errors import CancelledError, LayerdeckError
 
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
 OnError = Callable[[str], object]
 
@@ -27,11 +28,12 @@ def _exempt_imports_from_collection() -> None:
 
 
 class Tasks(QObject):
-    failed = Signal(str)  # for errors that the caller has no handler for
     _posted = Signal(object)
 
-    def __init__(self) -> None:
+    def __init__(self, report: OnError) -> None:
+        """`report` gets the errors that a caller has no handler for."""
         super().__init__()
+        self.report = report
         _exempt_imports_from_collection()
         self._closed = False
         self._threads: list[threading.Thread] = []
@@ -71,11 +73,11 @@ class Tasks(QObject):
             except CancelledError:
                 self.post(finish, _nothing, None)
             except LayerdeckError as error:
-                self.post(finish, on_error or self.failed.emit, str(error))
+                self.post(finish, on_error or self.report, str(error))
             except Exception as error:
-                traceback.print_exc()
+                logger.exception("Background work failed unexpectedly")
                 text = f"Something unexpected failed: {type(error).__name__}: {error}"
-                self.post(finish, on_error or self.failed.emit, text)
+                self.post(finish, on_error or self.report, text)
 
         self.pending += 1
         self._threads = [thread for thread in self._threads if thread.is_alive()]
@@ -118,7 +120,7 @@ class Latest:
         def if_current(handler: Callable[[Any], object]) -> Callable[[Any], object]:
             return lambda value: handler(value) if serial == self._serial else None
 
-        failed = if_current(on_error or self._tasks.failed.emit)
+        failed = if_current(on_error or self._tasks.report)
         self._waiting = partial(
             self._tasks.run, partial(work, check), if_current(on_done), failed, self._next
         )

@@ -17,6 +17,12 @@ from layerdeck.hardware.machine import Machine
 
 RESOURCES = resources.files("layerdeck_resources")
 MODES = ("system", "light", "dark")
+LEVEL_ICONS = {
+    "error": ("alert-circle", "error"),
+    "warning": ("alert", "warning"),
+    "info": ("information-outline", "muted"),
+    "good": ("check-circle", "good"),
+}
 _STEP_PAUSE_MS = 5
 _Role = QPalette.ColorRole
 _PALETTE = {

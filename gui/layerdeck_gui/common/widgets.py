@@ -95,7 +95,7 @@ class ElidedLabel(Label):
             line = metrics.elidedText(line, Qt.TextElideMode.ElideRight, room)
             width = metrics.horizontalAdvance(line)
         baseline = (self.height() - metrics.height()) // 2 + metrics.ascent()
-        QPainter(self).drawText((room - width) * self._right, baseline, line)
+        QPainter(self).drawText(room - width if self._right else 0, baseline, line)
 
 
 class Button(QPushButton):

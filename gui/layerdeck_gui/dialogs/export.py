@@ -14,26 +14,31 @@ from PySide6.QtWidgets import (
 
 from layerdeck.base.errors import InputError
 from layerdeck.engine import PINNED_VERSION
-from layerdeck.engine.builds.programs import known_servers, read_dialect, remember_server
-from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
-from layerdeck.formats.targets.registry import FORMATS, export_for_file, save_export
+from layerdeck.engine.build import Build
+from layerdeck.engine.builds.find import known_paths, open_build, remember
+from layerdeck.formats.targets.registry import FORMATS, save_export
 from layerdeck.formats.targets.results import Exported
+from layerdeck.workflows.exporting import export_plan
 from layerdeck.workflows.sharing import for_sharing
-from layerdeck_gui.common.tasks import Latest
+from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.theme import fixed_font
 from layerdeck_gui.common.widgets import Button, Label, column, named, row
 from layerdeck_gui.dialogs.base import Dialog
 from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.messages import Messages
+from layerdeck_gui.state.setup import Setup
 
 _LOSSES_SHOWN = 6
 
 
 class ExportDialog(Dialog):
-    def __init__(self, parent: QWidget, document: Document, server: str | None = None) -> None:
+    def __init__(
+        self, parent: QWidget, document: Document, setup: Setup, tasks: Tasks, messages: Messages
+    ) -> None:
         super().__init__(parent, "Export", "Save…")
-        self._document = document
-        self._dialect = CURRENT
-        self._asking = Latest(document.tasks)
+        self._document, self._messages = document, messages
+        self._build = setup.build
+        self._asking = Latest(tasks)
         self._exported = Exported("")
         self._pending: Path | None = None  # a file whose merged text the user is looking over
         self.cancel.setText("Close")
@@ -43,7 +48,7 @@ class ExportDialog(Dialog):
         self.formats.setFixedWidth(220)
         self.build = named(QComboBox(), "llama.cpp build")
         self.build.addItem(f"Current llama.cpp (as in llama-cpp-python {PINNED_VERSION})", "")
-        for path in known_servers():
+        for path in dict.fromkeys(filter(None, (setup.build.path, *known_paths()))):
             self.build.addItem(path, path)
         self.preview = named(QPlainTextEdit(readOnly=True), "Preview")
         self.preview.setFont(fixed_font())
@@ -60,10 +65,10 @@ class ExportDialog(Dialog):
             (row(self.formats, (right, 1), spacing=10), 1), buttons=(self.copy, self.share)
         )
         self.formats.currentRowChanged.connect(self._show)
-        self.build.currentIndexChanged.connect(self._read_build)
         self.finished.connect(lambda: self._asking.cancel())
         self.formats.setCurrentRow(0)
-        self.build.setCurrentIndex(max(self.build.findData(server), 0))
+        self.build.setCurrentIndex(self.build.findData(setup.build.path))
+        self.build.currentIndexChanged.connect(self._read_build)
         self.resize(940, 540)
 
     @property
@@ -72,21 +77,21 @@ class ExportDialog(Dialog):
 
     def _choose_build(self) -> None:
         if name := QFileDialog.getOpenFileName(self, "Choose your llama-server")[0]:
-            self._asking.submit(lambda _: remember_server(name), self._add_build, self._refuse)
+            self._asking.submit(lambda _: open_build(name), self._add_build, self._refuse)
 
-    def _add_build(self, path: str) -> None:
+    def _add_build(self, build: Build) -> None:
+        remember(build)
+        path = build.path
         if self.build.findData(path) < 0:
             self.build.addItem(path, path)
         self.build.setCurrentIndex(self.build.findData(path))
 
     def _read_build(self) -> None:
         path = self.build.currentData()
-        self._asking.submit(
-            lambda _: read_dialect(path) if path else CURRENT, self._use, self._refuse
-        )
+        self._asking.submit(lambda _: open_build(path), self._use, self._refuse)
 
-    def _use(self, dialect: Dialect) -> None:
-        self._dialect = dialect
+    def _use(self, build: Build) -> None:
+        self._build = build
         self._show()
 
     def _refuse(self, message: str) -> None:
@@ -97,10 +102,9 @@ class ExportDialog(Dialog):
         self._exported = exported
         self.preview.setPlainText(exported.text)
         self.problem.setText("")
-        more = len(exported.losses) - _LOSSES_SHOWN
-        lines = [*exported.losses[:_LOSSES_SHOWN], *[f"…and {more} more."] * (more > 0)]
-        if obstacle := self._document.plan.model.obstacle:
-            lines.insert(0, obstacle)
+        lines = exported.losses[:_LOSSES_SHOWN]
+        if more := len(exported.losses[_LOSSES_SHOWN:]):
+            lines.append(f"…and {more} more.")
         self.losses.setText("\n".join(f"• {line}" for line in lines))
         for button in (self.copy, self.share, self.confirm):
             button.setEnabled(bool(exported.text))
@@ -109,7 +113,7 @@ class ExportDialog(Dialog):
     def _show(self) -> None:
         self._pending = None
         try:
-            self._present(FORMATS[self.target].write(self._document.plan, self._dialect))
+            self._present(export_plan(self._document.plan, self.target, self._build))
         except InputError as error:
             self._refuse(str(error))
 
@@ -118,7 +122,7 @@ class ExportDialog(Dialog):
         self.problem.say("Copied.", "good")
 
     def _share(self) -> None:
-        self._copy(for_sharing(self._document.figures, self.target, self._dialect))
+        self._copy(for_sharing(self._document.figures, self.target, self._build.dialect))
 
     def ask_for_file(self) -> str:
         chosen = FORMATS[self.target]
@@ -131,12 +135,12 @@ class ExportDialog(Dialog):
         if not name:
             return False
         path = Path(name)
-        exported = export_for_file(self._document.plan, self.target, self._dialect, path)
+        exported = export_plan(self._document.plan, self.target, self._build, path)
         if not set(exported.losses) <= set(self._exported.losses):
             self._pending = path
             self._present(exported)
             return False
         backup = save_export(exported, self.target, path)
         kept = f" The file as it was is in {backup.name}." if backup else ""
-        self._document.said.emit("good", f"Saved {path}.{kept}")
+        self._messages.say("good", f"Saved {path}.{kept}")
         return True

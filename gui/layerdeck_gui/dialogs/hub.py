@@ -1,6 +1,5 @@
 """The quant picker: a repository's models, with the fit and speed of each on this machine."""
 
-from collections.abc import Callable
 from functools import partial
 
 from PySide6.QtCore import Signal
@@ -8,15 +7,14 @@ from PySide6.QtWidgets import QLineEdit, QTreeWidgetItem, QWidget
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import format_size
-from layerdeck.hardware.machine import Machine
 from layerdeck.library.hub.client import use_token
 from layerdeck.library.hub.names import parse_address
 from layerdeck.library.hub.quants import Quant, list_quants, open_quant
 from layerdeck.workflows.outlook import Outlook, outlook
-from layerdeck_gui.common.tasks import Latest
+from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.widgets import Button, Label, line_edit, row, table, tip
 from layerdeck_gui.dialogs.base import Dialog
-from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.setup import Setup
 
 FIT, SPEED = 2, 3
 
@@ -25,10 +23,10 @@ class HubDialog(Dialog):
     open_requested = Signal(str)
     download_requested = Signal(str)
 
-    def __init__(self, parent: QWidget, document: Document, machine: Callable[[], Machine]) -> None:
+    def __init__(self, parent: QWidget, setup: Setup, tasks: Tasks) -> None:
         super().__init__(parent, "Open from Hugging Face", "Plan without downloading")
-        self._sizer, self._machine = document.sizer, machine
-        self._work = Latest(document.tasks)
+        self._sizer, self._machine = setup.sizer, setup.machine
+        self._work = Latest(tasks)
         self._quants: list[Quant] = []
         self._waiting: list[int] = []
         self.address = line_edit("Repository", "OWNER/REPO, or a huggingface.co link")

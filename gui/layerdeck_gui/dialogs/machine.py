@@ -12,8 +12,8 @@ from PySide6.QtWidgets import (
 )
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.toml_file import as_number
 from layerdeck.base.units import exact_size, parse_size
+from layerdeck.base.values import as_number
 from layerdeck.hardware.machine import CPU, Device, Machine, Origin, described
 from layerdeck.hardware.profiles import delete_profile, profile_names, save_profile
 from layerdeck_gui.common.widgets import Button, Label, line_edit, row
@@ -60,7 +60,8 @@ class MachineDialog(Dialog):
         for position, device in enumerate(self._devices):
             headroom = "" if device.headroom is None else exact_size(device.headroom)
             texts = [device.name, device.description, exact_size(device.capacity), headroom]
-            texts += [exact_size(device.overhead), f"{device.bandwidth:g}" * bool(device.bandwidth)]
+            bandwidth = f"{device.bandwidth:g}" if device.bandwidth else ""
+            texts += [exact_size(device.overhead), bandwidth]
             for section, text in enumerate((*texts, "")):
                 self.table.setItem(position, section, QTableWidgetItem(text))
             shared = Qt.CheckState.Checked if device.shares_host_memory else Qt.CheckState.Unchecked

@@ -6,10 +6,9 @@ from PySide6.QtWidgets import QWidget
 
 from layerdeck.engine.detect import with_rpc_server
 from layerdeck.hardware.machine import Machine, check_endpoint
-from layerdeck_gui.common.tasks import Latest
+from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.widgets import Label, line_edit
 from layerdeck_gui.dialogs.base import Dialog
-from layerdeck_gui.state.document import Document
 
 _WARNING = (
     "RPC has no authentication and no encryption: whoever can reach that port can use the "
@@ -19,19 +18,19 @@ _WARNING = (
 
 class RpcDialog(Dialog):
     def __init__(
-        self, parent: QWidget, document: Document, done: Callable[[Machine], object]
+        self, parent: QWidget, machine: Machine, tasks: Tasks, done: Callable[[Machine], object]
     ) -> None:
         super().__init__(parent, "Connect to an RPC server", "Connect")
-        self._document, self._done = document, done
-        self._connecting = Latest(document.tasks)
-        waiting = [d.endpoint for d in document.plan.machine.devices if d.virtual and d.endpoint]
+        self._machine, self._done = machine, done
+        self._connecting = Latest(tasks)
+        waiting = [d.endpoint for d in machine.devices if d.virtual and d.endpoint]
         self.address = line_edit("Address", "host:port of an rpc-server", "".join(waiting[:1]))
         self.lay_out(self.address, Label(_WARNING, "warning", wrap=True))
         self.setMinimumWidth(440)
         self.finished.connect(lambda: self._connecting.cancel())
 
     def apply(self) -> bool:
-        endpoint, machine = check_endpoint(self.address.text().strip()), self._document.plan.machine
+        endpoint, machine = check_endpoint(self.address.text().strip()), self._machine
         self.problem.say("Connecting…", "muted")
         self._connecting.submit(
             lambda _: with_rpc_server(machine, endpoint),

@@ -9,11 +9,12 @@ from PySide6.QtWidgets import QMainWindow, QProgressBar
 from layerdeck.base.errors import CancelledError
 from layerdeck.base.units import format_size
 from layerdeck.library.hub.names import is_hub_source, parse_address
+from layerdeck_gui.common.tasks import Tasks
 from layerdeck_gui.common.widgets import Button, ElidedLabel, holding, named, row
 from layerdeck_gui.flows.files import Files
-from layerdeck_gui.flows.machines import Machines
-from layerdeck_gui.frame.banner import Banner
 from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.messages import Messages, Offer
+from layerdeck_gui.state.setup import Setup
 
 _REFRESH_MS, _STEPS = 200, 1000
 
@@ -27,13 +28,14 @@ class Downloading(QObject):
         self,
         window: QMainWindow,
         document: Document,
-        machines: Machines,
+        setup: Setup,
         files: Files,
-        banner: Banner,
+        tasks: Tasks,
+        messages: Messages,
     ) -> None:
         super().__init__(window)
-        self._window, self._document, self._banner = window, document, banner
-        self._machines, self._files = machines, files
+        self._window, self._document, self._messages = window, document, messages
+        self._setup, self._files, self._tasks = setup, files, tasks
         self.source = ""  # of the download under way
         self._done = self._total = 0
         self._stop = threading.Event()
@@ -50,7 +52,7 @@ class Downloading(QObject):
     def browse(self) -> None:
         from layerdeck_gui.dialogs.hub import HubDialog
 
-        dialog = HubDialog(self._window, self._document, self._machines.current)
+        dialog = HubDialog(self._window, self._setup, self._tasks)
         dialog.open_requested.connect(self._files.open)
         dialog.download_requested.connect(self.start)
         if self._document.is_open and is_hub_source(source := self._document.plan.model.source):
@@ -59,14 +61,14 @@ class Downloading(QObject):
 
     def start(self, source: str) -> None:
         if self.source:
-            self._banner.say("warning", f"{self.source} is still downloading; stop it or wait.")
+            self._messages.say("warning", f"{self.source} is still downloading; stop it or wait.")
             return
         self.source, self._done, self._total = source, 0, 0
         self._stop.clear()
         self._show_progress()
         self._window.statusBar().show()
         self._refresh.start()
-        self._document.tasks.run(self._transfer, self._arrived, self._failed, self._ended)
+        self._tasks.run(self._transfer, self._arrived, self._failed, self._ended)
 
     def stop(self) -> None:
         self._stop.set()
@@ -94,18 +96,20 @@ class Downloading(QObject):
         if document.is_open and document.plan.model.source == source:
             self._files.swap_model(source)
         else:
-            offer = ("Open", partial(self._files.open, source))
-            self._banner.say("good", f"{source} is downloaded.", [offer])
+            offer = Offer("Open", partial(self._files.open, source))
+            self._messages.say("good", f"{source} is downloaded.", [offer])
         self.finished.emit()
 
     def _failed(self, text: str) -> None:
         self._stop.clear()
-        self._banner.say("error", text, [("Try again", partial(self.start, self.source))])
+        self._messages.say("error", text, [Offer("Try again", partial(self.start, self.source))])
 
     def _ended(self) -> None:
         source, self.source = self.source, ""
         self._refresh.stop()
         self._window.statusBar().hide()
         if self._stop.is_set():
-            offer = ("Resume", partial(self.start, source))
-            self._banner.say("info", "The download is stopped; what has arrived is kept.", [offer])
+            offer = Offer("Resume", partial(self.start, source))
+            self._messages.say(
+                "info", "The download is stopped; what has arrived is kept.", [offer]
+            )

@@ -11,18 +11,23 @@ from PySide6.QtWidgets import QFileDialog, QWidget
 from layerdeck.base.errors import InputError
 from layerdeck.base.files import stamp
 from layerdeck.base.json_store import preferences
+from layerdeck.engine.build import BUILT_IN
 from layerdeck.hardware.machine import Machine
 from layerdeck.library.local.saved_plans import record_plan
 from layerdeck.library.sources import is_plan_file, open_model, open_plan
 from layerdeck.model import samples
+from layerdeck.model.model import Model
 from layerdeck.plan.file import save_plan
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.remap import with_model
-from layerdeck.workflows.autosave import Drafts
+from layerdeck.workflows.autosave import Autosave
+from layerdeck.workflows.builds import explain_overflow
 from layerdeck.workflows.starting import sample_machine, starting_plan
-from layerdeck_gui.common.tasks import Latest
+from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.flows.machines import Machines
 from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.messages import Messages, Offer
+from layerdeck_gui.state.setup import Setup
 
 _RECENT = 10
 
@@ -32,9 +37,10 @@ class _Opened(NamedTuple):
     changes: list[str]
     path: Path | None = None
     unsaved: bool = False
-    draft: Path | None = None
+    resumed: Path | None = None  # the autosaved file that it was read from
     stamp: bytes | None = None
     here: Machine | None = None  # this computer, if the plan was made on another
+    overflow: str = ""  # why it doesn't fit, where the chosen build is the reason
 
 
 def _not_kept(problem: str) -> str:
@@ -44,17 +50,25 @@ def _not_kept(problem: str) -> str:
 class Files(QObject):
     saved = Signal()
     recorded = Signal()  # the library has learned of a plan file
-    asked = Signal(str, object)  # a warning, and the ways out that it offers
 
-    def __init__(self, window: QWidget, document: Document, machines: Machines) -> None:
+    def __init__(
+        self,
+        window: QWidget,
+        document: Document,
+        setup: Setup,
+        machines: Machines,
+        tasks: Tasks,
+        messages: Messages,
+    ) -> None:
         super().__init__(window)
         self._window, self._document, self._machines = window, document, machines
-        self._opening, self._keeping = Latest(document.tasks), Latest(document.tasks)
-        self.drafts = Drafts()
+        self._setup, self._tasks, self._messages = setup, tasks, messages
+        self._opening, self._keeping = Latest(tasks), Latest(tasks)
+        self.autosave = Autosave()
         self._stamp: bytes | None = None  # of the plan's file, as this window last saw it
         self._given_up: Plan | None = None  # the user has heard that leaving it would lose it
-        self._draft_problem = ""
-        document.settled.connect(self._keep_draft)
+        self._autosave_problem = ""
+        document.settled.connect(self._keep_unsaved)
 
     def _folder(self) -> str:
         return next((str(Path(p).parent) for p in self.recent() if Path(p).is_absolute()), "")
@@ -64,48 +78,57 @@ class Files(QObject):
 
     def _remember(self, source: str) -> None:
         remember = partial(preferences.remember, "recent", source, _RECENT)
-        self._document.tasks.run(remember, on_error=lambda _: None)
+        self._tasks.run(remember, on_error=lambda _: None)
 
     def _record(self, plan: Plan, path: Path) -> None:
-        self._document.tasks.run(partial(record_plan, plan, path), on_end=self.recorded.emit)
+        self._tasks.run(partial(record_plan, plan, path), on_end=self.recorded.emit)
 
     def _read(self, source: str) -> _Opened:
         if is_plan_file(source):
-            path = Path(source).absolute()
+            path, sizer = Path(source).absolute(), self._setup.sizer
             seen = stamp(path)
             plan, changes = open_plan(path)
-            if self.drafts.holds(path):
-                return _Opened(plan, changes, unsaved=True, draft=path)
-            return _Opened(
-                plan, changes, path, stamp=seen, here=self._machines.in_place_of(plan.machine)
-            )
+            if self.autosave.holds(path):
+                overflow = explain_overflow(plan, sizer)
+                return _Opened(plan, changes, unsaved=True, resumed=path, overflow=overflow)
+            here, overflow = self._setup.in_place_of(plan.machine), explain_overflow(plan, sizer)
+            return _Opened(plan, changes, path, stamp=seen, here=here, overflow=overflow)
         model = open_model(source)
-        is_demo = source.startswith(samples.PREFIX) and (model.files or not self._machines.chosen)
-        machine = sample_machine(model) if is_demo else self._machines.current()
+        is_demo = source.startswith(samples.PREFIX) and (
+            model.files or not self._setup.chosen_machine
+        )
+        machine = sample_machine(model) if is_demo else self._setup.machine()
         return _Opened(starting_plan(model, machine), [])
 
     def _show(self, opened: _Opened) -> None:
         if not self.may_leave(partial(self._show, opened)):
             return
-        self.drafts.begin(opened.draft)
+        self.autosave.begin(opened.resumed)
         self._stamp = opened.stamp
         self._document.open(opened.plan, opened.path, opened.unsaved)
-        self._document.said.emit("info", " ".join(opened.changes))
+        self._messages.say("info", " ".join(opened.changes))
         if opened.here:
             text = " ".join((*opened.changes, "This plan was made for another computer's devices."))
-            self.asked.emit(
-                text, [("Move it to this one", partial(self._machines.use, opened.here))]
+            self._messages.say(
+                "warning",
+                text,
+                [Offer("Move it to this one", partial(self._machines.use, opened.here))],
             )
+        elif opened.overflow:
+            offer = Offer("Use the built-in engine", partial(self._setup.use_build, BUILT_IN))
+            self._messages.say("warning", " ".join((*opened.changes, opened.overflow)), [offer])
         if opened.path:
             self._record(opened.plan, opened.path)
         if not opened.unsaved:
             self._remember(str(opened.path or opened.plan.model.source))
 
     def open(self, source: str) -> None:
-        self._opening.submit(lambda _: self._read(source), self._show)
+        start = partial(self._opening.submit, lambda _: self._read(source), self._show)
+        self._setup.when_ready(start)
 
     def adopt(self, plan: Plan, changes: list[str]) -> None:
         """Show a plan that was made elsewhere and has no file yet."""
+        self._opening.cancel()  # or a model that is slow to open would replace it
         self._show(_Opened(plan, changes, unsaved=True))
 
     def ask_and_open(self) -> None:
@@ -116,13 +139,14 @@ class Files(QObject):
 
     def swap_model(self, source: str) -> None:
         """Keep the plan, and put another quant under it."""
-        plan = self._document.plan
 
-        def show(result: tuple[Plan, list[str]]) -> None:
-            self._document.edit(result[0], "Change the model")
-            self._document.said.emit("info", " ".join(result[1]))
+        def show(model: Model) -> None:
+            # The plan is taken only now, since the user may have edited it while the model opened.
+            plan, changes = with_model(self._document.plan, model)
+            self._document.edit(plan, "Change the model")
+            self._messages.say("info", " ".join(changes))
 
-        self._opening.submit(lambda _: with_model(plan, open_model(source)), show)
+        self._opening.submit(lambda _: open_model(source), show)
 
     def ask_and_swap_model(self) -> None:
         name, _ = QFileDialog.getOpenFileName(
@@ -135,11 +159,12 @@ class Files(QObject):
         """A path given here is one that the user has agreed to replace."""
         document = self._document
         if not path and document.path and stamp(document.path) not in (None, self._stamp):
-            self.asked.emit(
+            self._messages.say(
+                "warning",
                 f"{document.path.name} was changed elsewhere, so it was not replaced.",
                 [
-                    ("Save as…", self.ask_and_save),
-                    ("Replace it", partial(self.save, document.path)),
+                    Offer("Save as…", self.ask_and_save),
+                    Offer("Replace it", partial(self.save, document.path)),
                 ],
             )
             return
@@ -150,12 +175,12 @@ class Files(QObject):
         try:
             save_plan(document.plan, path)
         except InputError as error:
-            document.said.emit("error", str(error))
+            self._messages.say("error", str(error))
             return
         document.path, document.saved, self._stamp = path, document.plan, stamp(path)
         self._remember(str(path))
         self._record(document.plan, path)
-        self._keep_draft()
+        self._keep_unsaved()
         self.saved.emit()
 
     def ask_and_save(self) -> None:
@@ -165,32 +190,32 @@ class Files(QObject):
         if chosen:
             self.save(Path(chosen if is_plan_file(chosen) else f"{chosen}.toml"))
 
-    def _draft_job(self) -> Callable[[], None]:
-        return self.drafts.job(self._document.plan if self._document.modified else None)
+    def _autosave_job(self) -> Callable[[], None]:
+        return self.autosave.job(self._document.plan if self._document.modified else None)
 
-    def _keep_draft(self) -> None:
-        job = self._draft_job()
+    def _keep_unsaved(self) -> None:
+        job = self._autosave_job()
         self._keeping.submit(lambda _: job(), lambda _: self._report(""), self._report)
 
     def _report(self, problem: str) -> None:
         """Once for each spell of trouble, not at every edit."""
-        if problem and not self._draft_problem:
-            self._document.said.emit("warning", _not_kept(problem))
-        self._draft_problem = problem
+        if problem and not self._autosave_problem:
+            self._messages.say("warning", _not_kept(problem))
+        self._autosave_problem = problem
 
     def may_leave(self, leave: Callable[[], object]) -> bool:
         """Keep the plan before it leaves the window. If that fails, the first try is refused."""
         try:
-            self._draft_job()()
+            self._autosave_job()()
         except InputError as error:
             if self._given_up != self._document.plan:
                 self._given_up = self._document.plan
-                offers = [("Save as…", self.ask_and_save), ("Go on without it", leave)]
-                self.asked.emit(_not_kept(str(error)), offers)
+                offers = [Offer("Save as…", self.ask_and_save), Offer("Go on without it", leave)]
+                self._messages.say("warning", _not_kept(str(error)), offers)
                 return False
         return True
 
     def earlier_work(self) -> list[tuple[str, Callable[[], object]]]:
-        unsaved = [(f"Unsaved: {draft.title}", str(draft.path)) for draft in self.drafts.found()]
+        unsaved = [(f"Unsaved: {kept.title}", str(kept.path)) for kept in self.autosave.found()]
         recent = [(source, source) for source in self.recent()]
         return [(text, partial(self.open, source)) for text, source in (*unsaved, *recent)]

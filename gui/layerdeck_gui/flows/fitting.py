@@ -7,18 +7,20 @@ from PySide6.QtWidgets import QMenu
 
 from layerdeck.plan.plan import Plan
 from layerdeck.tune.fit.goals import GOALS, Fitted, fit
-from layerdeck_gui.common.tasks import Latest
-from layerdeck_gui.frame.banner import Banner, Offer
+from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.messages import Messages, Offer
+from layerdeck_gui.state.setup import Setup
 
 
 class Fitting(QObject):
     busy_changed = Signal(bool)
 
-    def __init__(self, document: Document, banner: Banner) -> None:
+    def __init__(self, document: Document, setup: Setup, tasks: Tasks, messages: Messages) -> None:
         super().__init__()
-        self._document, self._banner = document, banner
-        self._searching = Latest(document.tasks)
+        self._document, self._setup, self._messages = document, setup, messages
+        self._offers: list[Offer] = []
+        self._searching = Latest(tasks)
         document.plan_changed.connect(self._abandon)
 
     def fill_menu(self, menu: QMenu) -> None:
@@ -30,17 +32,19 @@ class Fitting(QObject):
     def _abandon(self) -> None:
         """A result for a plan that the user has since changed would undo their edit."""
         self._searching.cancel()
+        if self._messages.current and self._messages.current.offers is self._offers:
+            self._messages.clear()
         self.busy_changed.emit(False)
 
     def fit(self, goal: str = "generation", unpin: bool = False) -> None:
-        search = partial(fit, self._document.sizer, self._document.plan, goal, unpin)
-        self._banner.hide()
+        search = partial(fit, self._setup.sizer, self._document.plan, goal, unpin)
+        self._messages.clear()
         self.busy_changed.emit(True)
         self._searching.submit(search, self._show, self._fail)
 
     def _fail(self, message: str) -> None:
         self.busy_changed.emit(False)
-        self._banner.say("error", f"Fit needs the engine's figures. {message}")
+        self._messages.say("error", f"Fit needs the engine's figures. {message}")
 
     def _apply(self, plan: Plan) -> None:
         self._document.edit(plan, "Fit")
@@ -49,14 +53,14 @@ class Fitting(QObject):
         self.busy_changed.emit(False)
         if fitted.figures.fits:
             self._apply(fitted.figures.plan)
-            self._banner.say(
+            self._messages.say(
                 "good", " ".join(fitted.changes) or "This placement is the best already."
             )
             return
-        offers: list[Offer] = [
-            (label, partial(self._apply, plan)) for label, plan in fitted.ways_out
+        offers = self._offers = [
+            Offer(label, partial(self._apply, plan)) for label, plan in fitted.ways_out
         ]
         if self._document.plan.hand_pins:
-            offers.append(("Release the pins", partial(self.fit, unpin=True)))
+            offers.append(Offer("Release the pins", partial(self.fit, unpin=True)))
         advice = "These would fit:" if fitted.ways_out else "Try a smaller quant, or more memory."
-        self._banner.say("error", f"{fitted.shortfall} {advice}", offers)
+        self._messages.say("error", f"{fitted.shortfall} {advice}", offers)

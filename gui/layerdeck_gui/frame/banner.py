@@ -1,50 +1,51 @@
 """The floating strip where the window tells the user something, without stopping them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from PySide6.QtCore import QEvent, QObject, Qt, QTimer
 from PySide6.QtWidgets import QLabel, QWidget
 
-from layerdeck_gui.common.theme import Theme
+from layerdeck_gui.common.theme import LEVEL_ICONS, Theme
 from layerdeck_gui.common.widgets import Button, Card, Label, clear, restyle, row
-from layerdeck_gui.place.notes import LEVEL_ICONS
+from layerdeck_gui.state.messages import Messages
 
-Offer = tuple[str, Callable[[], object]]
 _LONGEST, _WIDTH, _LIFT, _INFO_MS = 700, 820, 52, 9000
 
 
 class Banner(Card):
-    def __init__(self, window: QWidget, theme: Theme) -> None:
+    def __init__(self, window: QWidget, messages: Messages, theme: Theme) -> None:
         super().__init__()
         # It floats, since a strip in the layout would move the lanes under the mouse.
         self.setParent(window)
         self.setObjectName("banner")
         window.installEventFilter(self)
-        self._window = window
+        self._window, self._messages = window, messages
         self._fade = QTimer(self, singleShot=True, interval=_INFO_MS)
-        self._fade.timeout.connect(self.hide)
+        self._fade.timeout.connect(messages.clear)
         self._theme = theme
         self._icon, self.label, self._offers = QLabel(), Label(wrap=True), row()
         self.label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.label.setMinimumWidth(100)
-        close = Button("", self.hide, "icon", "Dismiss").with_icon(theme, "close")
+        close = Button("", messages.clear, "icon", "Dismiss").with_icon(theme, "close")
         self.setLayout(row(self._icon, (self.label, 1), self._offers, close, margin=8, spacing=8))
+        messages.changed.connect(self._show_message)
         self.hide()
 
-    def say(self, level: str, text: str, offers: Sequence[Offer] = ()) -> None:
-        """An empty text takes the last message away."""
-        if not text and self.isHidden() and not self.label.text():
+    def _show_message(self) -> None:
+        self._fade.stop()
+        if self._messages.current is None:
+            self.hide()
             return
+        level, text, offers = self._messages.current
         clear(self._offers)
         self._icon.setPixmap(self._theme.icon(*LEVEL_ICONS[level]).pixmap(18, 18))
         self.label.setText(text if len(text) < _LONGEST else text[:_LONGEST] + "…")
         for label, action in offers:
             self._offers.addWidget(Button(label, partial(self._take, action)))
         restyle(self, "level", level)
-        self.setVisible(bool(text))
+        self.show()
         self._place()
-        self._fade.stop()
         if level in ("info", "good") and not offers:
             self._fade.start()
 
@@ -61,5 +62,5 @@ class Banner(Card):
         return False
 
     def _take(self, action: Callable[[], object]) -> None:
-        self.hide()
+        self._messages.clear()
         action()

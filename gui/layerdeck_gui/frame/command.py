@@ -10,12 +10,13 @@ from layerdeck.formats.targets.shell import one_line
 from layerdeck_gui.common.theme import Theme, fixed_font
 from layerdeck_gui.common.widgets import Button, line_edit, row
 from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.setup import Setup
 
 
 class CommandBar(QWidget):
-    def __init__(self, document: Document, theme: Theme) -> None:
+    def __init__(self, document: Document, setup: Setup, theme: Theme) -> None:
         super().__init__()
-        self._document = document
+        self._document, self._setup = document, setup
         self.line = line_edit("llama-server command")
         self.line.setReadOnly(True)
         self.line.setMaxLength(1 << 20)
@@ -28,7 +29,9 @@ class CommandBar(QWidget):
 
     def _show_plan(self) -> None:
         try:
-            text = one_line(self._document.plan, windows=sys.platform == "win32")
+            text = one_line(
+                self._document.plan, self._setup.build.dialect, windows=sys.platform == "win32"
+            )
         except InputError as error:
             text = f"# {error}"
         self.line.setText(text)

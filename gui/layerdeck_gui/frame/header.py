@@ -14,8 +14,10 @@ from layerdeck_gui.common.widgets import (
     row,
     tip,
 )
+from layerdeck_gui.frame.build_button import BuildButton
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.running import Running, State
+from layerdeck_gui.state.setup import Setup
 
 _CERTAINTY = {
     "instant": "Weights by arithmetic, with the last known context and compute.",
@@ -31,7 +33,7 @@ _RUN_LOOKS = {
 
 
 class Header(QWidget):
-    def __init__(self, document: Document, running: Running, theme: Theme) -> None:
+    def __init__(self, document: Document, setup: Setup, running: Running, theme: Theme) -> None:
         super().__init__()
         self._document, self._running, self._theme = document, running, theme
         self.title, self.facts = ElidedLabel(tone="title"), ElidedLabel(tone="muted")
@@ -40,6 +42,8 @@ class Header(QWidget):
         self.machine_menu = QMenu(self)
         self.machine = Button("Machine", look="menu", hint="Choose or edit the machine")
         self.machine.setMenu(self.machine_menu)
+        self.build_menu = QMenu(self)
+        self.build = BuildButton(setup, self.build_menu, theme)
         self.export = Button("Export…", hint="Take the plan to your own runner (Ctrl+E)")
         self.run = Button("Run", running.toggle, "primary", "Load the plan and chat (Ctrl+R)")
         self.progress = named(QProgressBar(maximum=1000, textVisible=False), "Loading")
@@ -52,7 +56,11 @@ class Header(QWidget):
         goals.setMenu(self.fit_menu)
         fitting = row(self.fit.with_icon(theme, "auto-fix"), goals, spacing=0)
         self.buttons = row(
-            self.machine.with_icon(theme, "desktop-tower"), fitting, self.run, self.export
+            self.machine.with_icon(theme, "desktop-tower"),
+            self.build,
+            fitting,
+            self.run,
+            self.export,
         )
         names = column(self.title, self.facts, spacing=0)
         self.setLayout(row((names, 1), self.progress, self.certainty, self.buttons, spacing=10))

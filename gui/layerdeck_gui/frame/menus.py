@@ -2,38 +2,45 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
-from PySide6.QtWidgets import QMenu
+from PySide6.QtWidgets import QMainWindow, QMenu
 
 from layerdeck.base.version import VERSION
 from layerdeck.engine import PINNED_VERSION
 from layerdeck.model import samples
 from layerdeck.plan.edits import release_pins
-from layerdeck_gui.common.theme import MODES
+from layerdeck_gui.common.theme import MODES, Theme
 from layerdeck_gui.common.widgets import menu_text
+from layerdeck_gui.flows.all_flows import Flows
+from layerdeck_gui.frame.workspace import Workspace
 from layerdeck_gui.place.drag import fill_move_menu
-
-if TYPE_CHECKING:
-    from layerdeck_gui.window import Window
+from layerdeck_gui.state.app_state import AppState
 
 
 class Menus:
-    def __init__(self, window: "Window") -> None:
-        self._window, self._document = window, window.document
+    def __init__(
+        self,
+        window: QMainWindow,
+        state: AppState,
+        flows: Flows,
+        workspace: Workspace,
+        library_toggle: QAction,
+        theme: Theme,
+    ) -> None:
+        self._window, self._flows, self._workspace = window, flows, workspace
+        self._document, self._running = state.document, state.running
         self._need_a_plan: list[QAction] = []
         bar = window.menuBar()
         self._file(bar.addMenu("&File"))
         self._edit(bar.addMenu("&Edit"))
-        machine = bar.addMenu("&Machine")
-        window.machines.attach(machine)
-        self._need_a_plan.append(machine.menuAction())
+        flows.machines.attach(bar.addMenu("&Machine"))
+        flows.builds.attach(bar.addMenu("&Build"))
         self._run(bar.addMenu("&Run"))
-        self._view(bar.addMenu("&View"))
+        self._view(bar.addMenu("&View"), library_toggle, theme)
         about = f"Layerdeck {VERSION}, on llama-cpp-python {PINNED_VERSION}. MIT licence."
         self._add(
-            bar.addMenu("&Help"), "&About", partial(window.banner.say, "info", about), always=True
+            bar.addMenu("&Help"), "&About", partial(state.messages.say, "info", about), always=True
         )
         self._document.plan_changed.connect(self._update)
         self._update()
@@ -49,9 +56,9 @@ class Menus:
         return made
 
     def _file(self, menu: QMenu) -> None:
-        window, files = self._window, self._window.files
+        flows, files = self._flows, self._flows.files
         self._add(menu, "&Open…", files.ask_and_open, "Ctrl+O", always=True)
-        self._add(menu, "Open from &Hugging Face…", window.downloading.browse, always=True)
+        self._add(menu, "Open from &Hugging Face…", flows.downloading.browse, always=True)
         recent = menu.addMenu("Open &recent or unsaved")
         recent.aboutToShow.connect(partial(self._fill_recent, recent))
         examples = menu.addMenu("Open a sa&mple")
@@ -62,17 +69,17 @@ class Menus:
         self._add(menu, "&Save the plan", files.save, "Ctrl+S")
         self._add(menu, "Save the plan &as…", files.ask_and_save, "Ctrl+Shift+S")
         self._add(
-            menu, "&Import a command or log…", window.exchange.import_text, "Ctrl+I", always=True
+            menu, "&Import a command or log…", flows.exchange.import_text, "Ctrl+I", always=True
         )
-        self._add(menu, "Import the clip&board", window.exchange.paste, "Ctrl+V", always=True)
-        self._add(menu, "&Export…", window.exchange.export, "Ctrl+E")
-        self._add(menu, "&Copy the command", window.workspace.command.copy_command, "Ctrl+Shift+C")
+        self._add(menu, "Import the clip&board", flows.exchange.paste, "Ctrl+V", always=True)
+        self._add(menu, "&Export…", flows.exchange.export, "Ctrl+E")
+        self._add(menu, "&Copy the command", self._workspace.command.copy_command, "Ctrl+Shift+C")
         menu.addSeparator()
-        self._add(menu, "&Quit", window.close, "Ctrl+Q", always=True)
+        self._add(menu, "&Quit", self._window.close, "Ctrl+Q", always=True)
 
     def _fill_recent(self, menu: QMenu) -> None:
         menu.clear()
-        for text, action in self._window.files.earlier_work():
+        for text, action in self._flows.files.earlier_work():
             menu.addAction(menu_text(text), action)
         if menu.isEmpty():
             menu.addAction("Nothing yet").setEnabled(False)
@@ -82,9 +89,9 @@ class Menus:
         self.undo = self._add(menu, "&Undo", partial(document.step, False), "Ctrl+Z")
         self.redo = self._add(menu, "&Redo", partial(document.step, True), "Ctrl+Shift+Z", "Ctrl+Y")
         menu.addSeparator()
-        self._add(menu, "&Fit", self._window.fitting.fit, "Ctrl+F")
+        self._add(menu, "&Fit", self._flows.fitting.fit, "Ctrl+F")
         goals = menu.addMenu("Fit for a &goal")
-        self._window.fitting.fill_menu(goals)
+        self._flows.fitting.fill_menu(goals)
         self._need_a_plan.append(goals.menuAction())
         selection = menu.addMenu("&Selection")
         selection.aboutToShow.connect(lambda: fill_move_menu(selection, document))
@@ -103,23 +110,22 @@ class Menus:
             document.move(document.selection, document.plan.machine.all[lane].name)
 
     def _run(self, menu: QMenu) -> None:
-        running = self._window.running
+        running = self._running
         self._add(menu, "&Run or unload", running.toggle, "Ctrl+R")
         self._add(menu, "&Stop the reply", running.interrupt, "Ctrl+.")
 
-    def _view(self, menu: QMenu) -> None:
-        window = self._window
-        menu.addAction(window.sidebar.toggle)
+    def _view(self, menu: QMenu, library_toggle: QAction, theme: Theme) -> None:
+        menu.addAction(library_toggle)
         menu.addSeparator()
-        for position, title in enumerate(window.workspace.pages, 1):
-            self._add(menu, title, partial(window.workspace.show_tab, title), f"Alt+{position}")
+        for position, title in enumerate(self._workspace.pages, 1):
+            self._add(menu, title, partial(self._workspace.show_tab, title), f"Alt+{position}")
         menu.addSeparator()
         group = QActionGroup(menu)
         for mode in MODES:
             text = f"{mode.capitalize()} theme"
-            action = self._add(menu, text, partial(window.theme.set_mode, mode), always=True)
+            action = self._add(menu, text, partial(theme.set_mode, mode), always=True)
             action.setCheckable(True)
-            action.setChecked(mode == window.theme.mode)
+            action.setChecked(mode == theme.mode)
             group.addAction(action)
 
     def _update(self) -> None:

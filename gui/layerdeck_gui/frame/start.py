@@ -5,12 +5,23 @@ from functools import partial
 
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QGridLayout, QWidget
+from PySide6.QtWidgets import QGridLayout, QMenu, QWidget
 
 from layerdeck.base.units import format_size
 from layerdeck.model import samples
 from layerdeck_gui.common.theme import Theme
-from layerdeck_gui.common.widgets import Button, Label, clear, column, holding, row, scrolling
+from layerdeck_gui.common.widgets import (
+    Button,
+    Label,
+    clear,
+    column,
+    holding,
+    menu_text,
+    row,
+    scrolling,
+)
+from layerdeck_gui.frame.build_button import BuildButton
+from layerdeck_gui.state.setup import Setup
 
 Link = tuple[str, Callable[[], object]]
 _COLUMNS = 3
@@ -19,13 +30,19 @@ _COLUMNS = 3
 class StartPage(QWidget):
     chosen = Signal(str)
 
-    def __init__(self, theme: Theme, earlier_work: Callable[[], list[Link]]) -> None:
+    def __init__(self, setup: Setup, theme: Theme, earlier_work: Callable[[], list[Link]]) -> None:
         super().__init__()
         self._earlier_work = earlier_work
         self.open = Button("Open a model or plan…", look="primary").with_icon(theme, "folder-open")
         self.paste = Button("Paste a command…").with_icon(theme, "content-paste")
         self.hub = Button("From Hugging Face…").with_icon(theme, "cloud-download-outline")
         self.ways_in = row(self.open, self.hub, self.paste, None)
+        self.machine_menu, self.build_menu = QMenu(self), QMenu(self)
+        self.machine = Button("Machine", look="menu", hint="Choose or edit the machine")
+        self.machine.with_icon(theme, "desktop-tower").setMenu(self.machine_menu)
+        self.build = BuildButton(setup, self.build_menu, theme)
+        self._setup = setup
+        setup.machine_changed.connect(self._show_machine)
         self.tiles: dict[str, Button] = {}
         grid = QGridLayout()
         for position, name in enumerate(samples.skeleton_names()):
@@ -40,6 +57,7 @@ class StartPage(QWidget):
             "devices. It talks nonsense.",
         )
         self._earlier = column(spacing=0)
+        self._samples = Label("\nPlan a real model from its header, on a sample machine", "heading")
         page = holding(
             column(
                 None,
@@ -48,8 +66,9 @@ class StartPage(QWidget):
                     "See where every tensor goes, and know that it fits before you load.", "muted"
                 ),
                 self.ways_in,
+                row(Label("Plan for", "muted"), self.machine, self.build, None),
                 self._earlier,
-                Label("\nPlan a real model from its header, on a sample machine", "heading"),
+                self._samples,
                 grid,
                 Label("\nTry the whole job", "heading"),
                 tiny,
@@ -59,6 +78,13 @@ class StartPage(QWidget):
         )
         page.setMaximumWidth(860)
         self.setLayout(column(scrolling(holding(row(None, (page, 20), None, margin=12)))))
+
+    def _show_machine(self) -> None:
+        machine = self._setup.chosen_machine
+        self.machine.setText(
+            menu_text(machine.name[:24] if machine and machine.name else "Machine")
+        )
+        self._samples.setText("\nPlan a real model from its header, on your machine")
 
     def _tile(self, name: str, text: str) -> Button:
         self.tiles[name] = Button(text, partial(self.chosen.emit, samples.PREFIX + name), "tile")

@@ -3,6 +3,10 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QSplitter, QTabWidget, QWidget
 
+from layerdeck.hardware.buffers import Buffer
+from layerdeck.plan.plan import Plan
+from layerdeck.plan.rules import inspect_rules
+from layerdeck.plan.spec import Override
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Card, ElidedLabel, column, holding, named, row
 from layerdeck_gui.frame.command import CommandBar
@@ -21,9 +25,9 @@ from layerdeck_gui.place.tensors import TensorsTab
 from layerdeck_gui.run.chat import ChatTab
 from layerdeck_gui.run.log import LogTab
 from layerdeck_gui.run.timeline import BuffersTimeline, SystemTimeline
-from layerdeck_gui.state.document import Document
-from layerdeck_gui.state.running import Running, State
-from layerdeck_gui.state.speeds import Speeds
+from layerdeck_gui.state.app_state import AppState
+from layerdeck_gui.state.running import State
+from layerdeck_gui.tune.benchmark_job import BenchmarkJob
 from layerdeck_gui.tune.benchmarks import BenchmarksTab
 from layerdeck_gui.tune.speed_chart import SpeedChart
 
@@ -49,29 +53,31 @@ def _side_by_side(left: QWidget, right: QWidget) -> QWidget:
 
 
 class Workspace(QWidget):
-    def __init__(self, document: Document, running: Running, theme: Theme) -> None:
+    def __init__(self, state: AppState, theme: Theme) -> None:
         super().__init__()
+        document, setup, running = state.document, state.setup, state.running
+        tasks, messages = state.tasks, state.messages
         self._document, self._running = document, running
         dragger = self.dragger = Dragger(document)
-        self.header = Header(document, running, theme)
-        self.speeds = Speeds(document, running)
-        self.slider = ExpertSlider(document, self.speeds, theme)
+        self.header = Header(document, setup, running, theme)
+        self.slider = ExpertSlider(document, state.slider, state.speeds, theme)
         self.map = LayerMap(document, theme, dragger)
         self.slider.slider.span = self.map.span
         self.hint = ElidedLabel(_HINT, "muted")
         self.lanes = Lanes(document, theme, dragger)
-        self.settings, self.notes = SettingsPanel(document), NotesPanel(document, theme)
-        self.command = CommandBar(document, theme)
+        self.settings, self.notes = SettingsPanel(document, messages), NotesPanel(document, theme)
+        self.command = CommandBar(document, setup, theme)
         self.tensors, self.metadata = TensorsTab(document, theme, dragger), MetadataTab(document)
-        self.rules = RulesTab(document, theme)
+        self.rules = RulesTab(document, tasks, theme)
         self.buffers = BuffersChart(document, running, theme)
-        self.context = ContextChart(document, theme)
+        self.context = ContextChart(document, setup, tasks, theme)
         self.timeline, self.system = BuffersTimeline(running, theme), SystemTimeline(running, theme)
         self.chat, self.log = ChatTab(running, theme), LogTab(running)
-        self.speed = SpeedChart(document, self.speeds, self.slider, theme)
-        self.benchmarks = BenchmarksTab(document, running, theme)
-        self.benchmarks.recorded.connect(self.speeds.reload)
-        self.slider.even.toggled.connect(self.benchmarks.set_balance)
+        self.speed = SpeedChart(document, setup, state.speeds, state.slider, tasks, theme)
+        job = BenchmarkJob(setup, running, tasks, messages)
+        job.setParent(self)
+        self.benchmarks = BenchmarksTab(document, job, state.slider, tasks, theme)
+        self.benchmarks.recorded.connect(state.speeds.reload)
         self.pages = {
             "Tensors": self.tensors,
             "Metadata": self.metadata,
@@ -103,6 +109,15 @@ class Workspace(QWidget):
 
     def show_tab(self, title: str) -> None:
         self.tabs.setCurrentWidget(self.pages[title])
+
+    def show_imported_rules(self, plan: Plan, rules: tuple[Override, ...]) -> None:
+        self.rules.show_source(plan, rules)
+        if any(report.mistakes for report in inspect_rules(rules, plan.model)):
+            self.show_tab("Rules")
+
+    def show_imported_log(self, buffers: tuple[Buffer, ...]) -> None:
+        self.buffers.show_logged(buffers)
+        self.show_tab("Memory")
 
     def _show_hint(self) -> None:
         if selection := self._document.selection:

@@ -30,7 +30,7 @@ class Details(QWidget):
         self.setVisible(entry is not None)
         if entry is None:
             return
-        shards = plural(len(entry.files), "shard") * (len(entry.files) > 1)
+        shards = plural(len(entry.files), "shard") if len(entry.files) > 1 else ""
         facts = filter(None, (entry.facts.architecture, shards, entry.app))
         self._lines.addWidget(ElidedLabel(entry.name, "strong"))
         self._lines.addWidget(ElidedLabel(" · ".join(facts), "muted"))

@@ -14,7 +14,7 @@ from layerdeck.library.local import places
 from layerdeck.library.local.entries import ORDERS, Entry
 from layerdeck.library.local.scan import Library, scan
 from layerdeck.library.local.trash import check_trashable, move_to_trash
-from layerdeck_gui.common.tasks import Latest
+from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import (
     Button,
@@ -28,10 +28,10 @@ from layerdeck_gui.common.widgets import (
     search_box,
 )
 from layerdeck_gui.flows.files import Files
-from layerdeck_gui.flows.machines import Machines
 from layerdeck_gui.library.details import Details
 from layerdeck_gui.library.rows import RowPainter, Rows
-from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.messages import Messages
+from layerdeck_gui.state.setup import Setup
 
 _EMPTY = (
     "No models yet.\n\nAdd the folder that holds your GGUF files, or find one on Hugging Face.\n\n"
@@ -42,9 +42,12 @@ _EMPTY = (
 class LibraryPanel(Card):
     hub_requested = Signal()
 
-    def __init__(self, document: Document, files: Files, machines: Machines, theme: Theme) -> None:
+    def __init__(
+        self, setup: Setup, files: Files, tasks: Tasks, messages: Messages, theme: Theme
+    ) -> None:
         super().__init__()
-        self._tasks, self._files, self._machines = document.tasks, files, machines
+        self._tasks, self._files, self._setup = tasks, files, setup
+        self._messages = messages
         self._scanning, self._detecting = Latest(self._tasks), Latest(self._tasks)
         self._order, self._busy = "name", False
         self.library = Library([], [], 0)
@@ -83,10 +86,10 @@ class LibraryPanel(Card):
             )
         )
         self.setMinimumWidth(200)
-        self._wire(document)
+        self._wire()
         self.rescan()
 
-    def _wire(self, document: Document) -> None:
+    def _wire(self) -> None:
         self.menu.aboutToShow.connect(self._fill_menu)
         self.search.textChanged.connect(self._refresh)
         self.list.activated.connect(lambda: self._with_selected(self._open))
@@ -96,7 +99,8 @@ class LibraryPanel(Card):
         self.details.reveal.clicked.connect(lambda: self._with_selected(self._reveal))
         self.details.trash.clicked.connect(lambda: self._with_selected(self._ask_to_trash))
         self._files.recorded.connect(self.rescan)
-        document.plan_changed.connect(self._follow_machine)
+        self._setup.machine_changed.connect(self._find_machine)
+        self._setup.build_changed.connect(self._find_machine)
 
     @property
     def selected(self) -> Entry | None:
@@ -122,7 +126,7 @@ class LibraryPanel(Card):
 
     def _failed(self, text: str) -> None:
         self._show_scan(self.library)
-        self._tasks.failed.emit(text)
+        self._messages.error(text)
 
     def _show_progress(self, entries: list[Entry]) -> None:
         if len(entries) > len(self.library.entries):  # a rescan never empties the list
@@ -135,17 +139,17 @@ class LibraryPanel(Card):
     def _show(self, library: Library) -> None:
         self.library = library
         self._refresh()
-        if library.entries and not self._detecting.busy:
+        if not self._detecting.busy:
+            self._find_machine()
+
+    def _find_machine(self) -> None:
+        if self.library.entries:
             # Opening a model reports a failed detection; here the verdicts just stay away.
-            self._detecting.submit(lambda _: self._machines.current(), self._judge, lambda _: None)
+            self._detecting.submit(lambda _: self._setup.machine(), self._judge, lambda _: None)
 
     def _judge(self, machine: Machine) -> None:
-        self.rows.machine = self._machines.chosen or machine
+        self.rows.machine = machine
         self.list.viewport().update()
-
-    def _follow_machine(self) -> None:
-        if (chosen := self._machines.chosen) and chosen is not self.rows.machine:
-            self._judge(chosen)
 
     def _refresh(self) -> None:
         everything, absent = self.library.entries, self.library.absent_folders
@@ -210,7 +214,7 @@ class LibraryPanel(Card):
 
     def _reveal(self, entry: Entry) -> None:
         if not QDesktopServices.openUrl(QUrl.fromLocalFile(entry.path.parent)):
-            self._tasks.failed.emit(f"No file manager could show {entry.path.parent}.")
+            self._messages.error(f"No file manager could show {entry.path.parent}.")
 
     def _ask_to_trash(self, entry: Entry) -> None:
         self._tasks.run(partial(check_trashable, entry), lambda _: self._confirm_trash(entry))

@@ -5,9 +5,10 @@ from functools import partial
 from PySide6.QtCore import QSettings
 from PySide6.QtGui import QAction, QKeySequence
 
-from layerdeck_gui.frame.banner import Banner
+from layerdeck_gui.common.tasks import Tasks
 from layerdeck_gui.library.panel import LibraryPanel
 from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.messages import Messages, Offer
 
 LIBRARY_WIDTH = 230
 _ROOM_FOR_BOTH = 1500
@@ -15,16 +16,22 @@ _ROOM_FOR_BOTH = 1500
 
 class Sidebar:
     def __init__(
-        self, panel: LibraryPanel, document: Document, banner: Banner, layout: QSettings
+        self,
+        panel: LibraryPanel,
+        document: Document,
+        tasks: Tasks,
+        messages: Messages,
+        layout: QSettings,
     ) -> None:
-        self._panel, self._document, self._banner, self._layout = panel, document, banner, layout
+        self._panel, self._document, self._layout = panel, document, layout
+        self._messages = messages
         self.toggle = QAction("&Library", panel.window(), checkable=True)
         self.toggle.setShortcut(QKeySequence("Ctrl+L"))
         self.toggle.triggered.connect(lambda: self._choose(self.toggle.isChecked()))
         self._show(layout.value("library") != "hidden")
         document.model_changed.connect(self._make_room)
         # Posted, so that it follows whatever the opening itself has to say.
-        document.model_changed.connect(lambda: document.tasks.post(self._offer_projector))
+        document.model_changed.connect(lambda: tasks.post(self._offer_projector))
 
     def _show(self, shown: bool) -> None:
         self._panel.setVisible(shown)
@@ -41,11 +48,11 @@ class Sidebar:
 
     def _offer_projector(self) -> None:
         plan = self._document.plan
-        if plan.settings.projector or self._banner.isVisible():
+        if plan.settings.projector or self._messages.current:
             return
         for entry in self._panel.library.entries:
             if entry.projector and str(entry.path) == plan.model.path:
                 change = self._document.change_settings
                 use = partial(change, "Use the projector", projector=str(entry.projector))
                 text = f"This model has a projector for images or sound: {entry.projector.name}."
-                self._banner.say("info", text, [("Use the projector", use)])
+                self._messages.say("info", text, [Offer("Use the projector", use)])

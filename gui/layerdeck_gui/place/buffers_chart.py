@@ -39,7 +39,8 @@ class BuffersChart(Chart):
         if not self._document.is_open:
             return
         figures, theme = self._document.figures, self.theme
-        measured = self._running.buffers if self._running.plan == figures.plan else ()
+        same_run = (self._running.plan, self._running.build) == (figures.plan, figures.build)
+        measured = self._running.buffers if same_run else ()
         sources = {"planned": figures.buffers, "measured": measured, "pasted log": self._logged}
         sources = {kind: buffers for kind, buffers in sources.items() if buffers}
         names = list(dict.fromkeys(b.name for buffers in sources.values() for b in buffers))

@@ -139,7 +139,9 @@ class _CardDelegate(QStyledItemDelegate):
                 self._sizes.clear()
             metrics = self._cards.fontMetrics()
             width = metrics.horizontalAdvance(f"{face.title}  {format_size(face.nbytes)}")
-            width += 2 * _PADDING + 5 + _ICON * (face.pinned or face.is_home)
+            width += 2 * _PADDING + 5
+            if face.pinned or face.is_home:
+                width += _ICON
             self._sizes[face] = width, metrics.height() + 10
         return self._sizes[face]
 

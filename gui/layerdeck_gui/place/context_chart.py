@@ -5,15 +5,16 @@ from collections.abc import Callable
 from layerdeck.memory.limits import ContextCurve, context_curve
 from layerdeck.plan.plan import Plan
 from layerdeck_gui.common.chart import Chart, Series
-from layerdeck_gui.common.tasks import Latest
+from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.setup import Setup
 
 
 class ContextChart(Chart):
-    def __init__(self, document: Document, theme: Theme) -> None:
-        self._document = document
-        self._sizing = Latest(document.tasks)
+    def __init__(self, document: Document, setup: Setup, tasks: Tasks, theme: Theme) -> None:
+        self._document, self._setup = document, setup
+        self._sizing = Latest(tasks)
         self._plan: Plan | None = None
         self.curve: ContextCurve | None = None
         super().__init__(theme, "Against context", "thousand tokens")
@@ -32,9 +33,10 @@ class ContextChart(Chart):
             self.show_nothing("The engine can't size this plan." if problem else "Sizing…")
         elif self._plan != document.plan:
             plan = self._plan = document.plan
+            sizer = self._setup.sizer
 
             def size(check: Callable[[], None]) -> ContextCurve:
-                return context_curve(document.sizer, plan, check)
+                return context_curve(sizer, plan, check)
 
             self._sizing.submit(size, self._show_curve, self.show_nothing)
             if not self.series:

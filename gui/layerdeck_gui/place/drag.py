@@ -22,7 +22,8 @@ _GHOST_OFFSET = QPoint(14, 12)
 def selection_summary(document: Document, selection: Selection) -> str:
     model = document.plan.model
     size = sum(model.tensors[index].nbytes for index in selection.tensors)
-    return describe(model, selection)[:80] + f" · {format_size(size)}" * bool(size)
+    what = describe(model, selection)[:80]
+    return f"{what} · {format_size(size)}" if size else what
 
 
 def fill_move_menu(menu: QMenu, document: Document) -> QMenu:

@@ -49,7 +49,7 @@ class Gauge(QWidget):
         """It depends on the width alone, so that the cards below don't jump with the figures."""
         is_npu = self.usage is not None and self.usage.device.kind == "npu"
         lines = 1 if self.width() > 64 * self.fontMetrics().averageCharWidth() else 2
-        self.setFixedHeight(_BAR + 4 + lines * _LINE + _CHUNKS * is_npu)
+        self.setFixedHeight(_BAR + 4 + lines * _LINE + (_CHUNKS if is_npu else 0))
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._fit_height()

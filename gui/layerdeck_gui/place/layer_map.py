@@ -198,7 +198,8 @@ class LayerMap(QWidget):
             plan.model.tensors[n] for n in self.grid.cells.get(self.grid.canonical(spot), ())
         ]
         return "\n".join(
-            f"{t.name}: {devices[t.index] or 'unused'}{' (pinned)' * (t.name in plan.pinned)}, "
+            f"{t.name}: {devices[t.index] or 'unused'}"
+            f"{' (pinned)' if t.name in plan.pinned else ''}, "
             f"{t.type.name}, {format_size(t.nbytes)}"
             for t in tensors[:16]
         )

@@ -5,18 +5,12 @@ from functools import partial
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QLabel, QWidget
 
-from layerdeck.memory.checks import ambient_notes, notes_for
 from layerdeck.memory.notes import Note
-from layerdeck_gui.common.theme import Theme
+from layerdeck.workflows.notes import ambient_notes, plan_notes
+from layerdeck_gui.common.theme import LEVEL_ICONS, Theme
 from layerdeck_gui.common.widgets import Button, Card, Label, clear, column, holding, row, scrolling
 from layerdeck_gui.state.document import Document
 
-LEVEL_ICONS = {
-    "error": ("alert-circle", "error"),
-    "warning": ("alert", "warning"),
-    "info": ("information-outline", "muted"),
-    "good": ("check-circle", "good"),
-}
 _DELAY_MS = 80
 
 
@@ -57,7 +51,7 @@ class NotesPanel(Card):
         if not self._document.is_open:
             return
         figures = self._document.figures
-        self.notes = [*notes_for(figures), *self._ambient]
+        self.notes = [*plan_notes(figures), *self._ambient]
         fits = figures.fits and self._document.confirmed
         if self._shown == (self.notes, fits, self._theme.name):
             return

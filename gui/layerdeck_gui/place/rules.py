@@ -1,22 +1,19 @@
 """The Rules tab: type overrides, and see on the map what each one really takes."""
 
-from dataclasses import replace
-
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QPlainTextEdit, QTreeWidgetItem, QWidget
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import format_size
-from layerdeck.formats.llamacpp.parse import Flags, parse_flags, parse_rules
 from layerdeck.model.model import Model
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.groups import Selection, describe
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.rules import RuleReport, inspect_rules
 from layerdeck.plan.spec import Override
-from layerdeck.workflows.assemble import apply_flags
-from layerdeck_gui.common.tasks import Latest
+from layerdeck.workflows.rules import apply_rules, read_rules
+from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.theme import Theme, fixed_font
 from layerdeck_gui.common.widgets import Button, Label, column, named, row, table, tip
 from layerdeck_gui.state.document import Document
@@ -26,22 +23,15 @@ _LOST = 2
 
 
 def _inspect(text: str, model: Model) -> tuple[list[RuleReport], list[str]]:
-    rules: list[Override] = []
     repairs: list[str] = []
-    for line in filter(None, map(str.strip, text.splitlines())):
-        if line.startswith("-"):
-            flag, _, value = line.partition(" ")
-            rules += parse_flags([flag, value.strip(" '\"")] if value else [flag]).overrides
-        else:
-            rules += parse_rules(line, repairs)
-    return inspect_rules(rules, model), repairs
+    return inspect_rules(read_rules(text, repairs), model), repairs
 
 
 class RulesTab(QWidget):
-    def __init__(self, document: Document, theme: Theme) -> None:
+    def __init__(self, document: Document, tasks: Tasks, theme: Theme) -> None:
         super().__init__()
         self._document, self._theme = document, theme
-        self._inspecting = Latest(document.tasks)
+        self._inspecting = Latest(tasks)
         self._source: tuple[Plan, tuple[Override, ...]] | None = None
         self.reports: list[RuleReport] = []
         self.editor = named(QPlainTextEdit(), "Override rules")
@@ -96,9 +86,10 @@ class RulesTab(QWidget):
         self.table.clear()
         for report in self.reports:
             size = format_size(sum(model.tensors[index].nbytes for index in report.won))
-            takes = f"{describe(model, Selection(report.won))[:36]} · {size}" * bool(report.won)
+            what = describe(model, Selection(report.won))[:36]
+            takes = f"{what} · {size}" if report.won else "nothing"
             counts = (str(len(report.won)), str(len(report.lost)))
-            item = QTreeWidgetItem([str(report.rule), *counts, takes or "nothing"])
+            item = QTreeWidgetItem([str(report.rule), *counts, takes])
             item.setToolTip(0, tip("\n".join((str(report.rule)[:500], *report.mistakes))))
             if report.mistakes:
                 item.setIcon(0, self._theme.icon("alert", "warning"))
@@ -116,15 +107,10 @@ class RulesTab(QWidget):
 
     def _apply(self) -> None:
         plan, rules = self._document.plan, tuple(report.rule for report in self.reports)
-        named_devices = filter(None, (plan.machine.find(rule.buffer) for rule in rules))
-        added = {d.name: 0 for d in named_devices if d.name not in ("CPU", *plan.devices)}
         try:
-            base = replace(
-                plan, devices=(*plan.devices, *added), shares=(*plan.shares, *added.values())
-            )
-            result = apply_flags([Flags({"overrides": rules})], plan.model, plan.machine, base)
+            applied = apply_rules(plan, rules)
         except InputError as error:
             self.verdict.say(str(error), "error")
             return
-        self._source = (result.plan, rules)
-        self._document.edit(result.plan, "Apply rules")
+        self._source = (applied, rules)
+        self._document.edit(applied, "Apply rules")

@@ -21,6 +21,7 @@ from layerdeck_gui.common.widgets import (
 )
 from layerdeck_gui.place.setting_fields import MAIN, MORE, ZERO_MEANS, Field
 from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.messages import Messages
 
 _MBUF_HINT = (
     f"{hexagon.MBUF_VARIABLE}: dynamic[,static,total], in MiB unless K or G follows. Dynamic caps "
@@ -29,9 +30,9 @@ _MBUF_HINT = (
 
 
 class SettingsPanel(Card):
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: Document, messages: Messages) -> None:
         super().__init__()
-        self._document = document
+        self._document, self._messages = document, messages
         self._shown: object = None
         self.editors: dict[str, QComboBox | QCheckBox | QLineEdit] = {}
         self._main, more = self._form(MAIN), self._form(MORE)
@@ -101,7 +102,7 @@ class SettingsPanel(Card):
             value = parse_setting(field.name, "0" if text == ZERO_MEANS.get(field.name) else text)
             self._document.change_settings(f"Set {field.title.lower()}", **{field.name: value})
         except InputError as error:
-            self._document.said.emit("error", f"{field.title}: {error}")
+            self._messages.error(f"{field.title}: {error}")
         self._shown = None
         self._show_plan()
 

@@ -1,20 +1,17 @@
 """The "Experts on CPU" slider: what it moves, and the lowest value that fits."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
-from PySide6.QtCore import QPointF, QRectF, Qt, Signal
+from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QCheckBox, QSlider, QWidget
 
 from layerdeck.base.units import format_size
-from layerdeck.memory.limits import lowest_fitting
-from layerdeck.plan.plan import Plan
-from layerdeck.tune.fit.balance import can_balance, slide
-from layerdeck_gui.common.tasks import Latest
+from layerdeck.tune.fit.balance import can_balance
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, row, tip
 from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.slider import SliderState
 from layerdeck_gui.state.speeds import Speeds
 
 _RADIUS = 8
@@ -75,13 +72,11 @@ class MarkedSlider(QSlider):
 
 
 class ExpertSlider(QWidget):
-    marked = Signal()
-
-    def __init__(self, document: Document, speeds: Speeds, theme: Theme) -> None:
+    def __init__(
+        self, document: Document, state: SliderState, speeds: Speeds, theme: Theme
+    ) -> None:
         super().__init__()
-        self._document, self._speeds = document, speeds
-        self._searching = Latest(document.tasks)
-        self._searched: object = None
+        self._document, self._state, self._speeds = document, state, speeds
         self._gesture: object = None
         self.slider = MarkedSlider(theme)
         self.slider.setAccessibleName("Experts on CPU")
@@ -90,11 +85,11 @@ class ExpertSlider(QWidget):
         self.lowest = Button("", self._go_to_mark, "link", "Set the slider to this value")
         self.speed = ElidedLabel(tone="muted", right=True)
         self.even = QCheckBox("Keep devices even")
-        self.even.setChecked(True)
+        self.even.setChecked(state.balance)
         self.even.setToolTip(
             tip("Re-cut the layer split as the slider moves, so that no device overflows first.")
         )
-        self.even.toggled.connect(self._search_again)
+        self.even.toggled.connect(state.set_balance)
         heading = row(
             Label("Experts on CPU", "strong"),
             (self.moves, 1),
@@ -108,40 +103,24 @@ class ExpertSlider(QWidget):
         self.slider.sliderPressed.connect(self._begin_sweep)
         self.slider.valueChanged.connect(self._slide)
         document.plan_changed.connect(self._show_plan)
-        document.settled.connect(self._search)
-
-    def plan_maker(self) -> Callable[[int], Plan]:
-        """The plan at any slider value. The function is safe on any thread."""
-        plan, known, even = self._document.plan, self._document.known, self.even.isChecked()
-        return lambda value: slide(plan, value, known, even)
+        state.mark_changed.connect(self._show_mark)
 
     def _show_speed(self) -> None:
         speed = self._speeds.of(self._document.plan)
         self.speed.setText(str(speed) if speed else "")
-
-    def _search_again(self) -> None:
-        self._searched = None
-        self._search()
 
     def _begin_sweep(self) -> None:
         self._gesture = object()
 
     def _slide(self, value: int) -> None:
         gesture = self._gesture if self.slider.isSliderDown() else None
-        self._document.edit(self.plan_maker()(value), f"Set experts on CPU to {value}", gesture)
+        self._document.edit(
+            self._state.plan_maker()(value), f"Set experts on CPU to {value}", gesture
+        )
 
     def _go_to_mark(self) -> None:
         if self.slider.mark is not None:
             self._slide(self.slider.mark)
-
-    def _subject(self) -> tuple[Plan, int]:
-        """The plan without what the slider itself changes."""
-        plan = self._document.plan
-        shares = plan.shares
-        if self.even.isChecked() and can_balance(plan):
-            # The cut is the slider's too; only which devices have a share is not.
-            shares = tuple(min(share, 1) for share in shares)
-        return replace(plan, cpu_experts=0, pins=plan.hand_pins, shares=shares), sum(plan.shares)
 
     def _show_plan(self) -> None:
         plan, model = self._document.plan, self._document.plan.model
@@ -151,48 +130,27 @@ class ExpertSlider(QWidget):
         self.slider.blockSignals(False)
         self.slider.setEnabled(model.is_moe)
         self.even.setVisible(model.is_moe and can_balance(plan))
-        if self._subject() != self._searched:
-            self._searched = None
-            self._searching.cancel()
-            self._show_mark(None, "")
-        elif self.slider.mark is not None:
-            self.lowest.setText(self._mark_text(self.slider.mark))
+        self._show_mark()
         if not model.is_moe:
             text = "A dense model has no experts; drag layers instead."
             self.moves.say(text, "muted")
             return
         experts = [t for layer in model.layers[: plan.cpu_experts] for t in layer if t.is_expert]
         size = sum(t.nbytes for t in experts if not t.unused and t.name not in plan.pinned)
-        pinned = ", without those pinned" * any(t.name in plan.pinned for t in experts)
+        pinned = ", without those pinned" if any(t.name in plan.pinned for t in experts) else ""
         count = f"{plan.cpu_experts} of {model.layer_count} layers"
         self.moves.say(f"{count} · {format_size(size)} of experts{pinned}", "")
 
-    def _search(self) -> None:
-        document = self._document
-        if self._searched or not document.confirmed or not document.plan.model.is_moe:
-            return
-        self._searched, make, top = self._subject(), self.plan_maker(), self.slider.maximum()
-
-        def search(check: Callable[[], None]) -> int | None:
-            def at(value: int) -> Plan:
-                check()
-                return make(value)
-
-            return lowest_fitting(document.sizer, at, top)
-
-        self._searching.submit(search, self._found, lambda _: None)
-
-    def _mark_text(self, value: int) -> str:
-        """Fit's pins can make a plan fit below the mark, and moving the slider lets them go."""
+    def _mark_text(self) -> str:
+        if self._state.lowest is None:
+            return "no value fits" if self._state.searched else ""
+        # Fit's pins can make a plan fit below the mark, and moving the slider lets them go.
         alone = " without Fit's pins" if self._document.plan.fitted_pins else ""
-        return f"▲ fits from {value}{alone}"
+        return f"▲ fits from {self._state.lowest}{alone}"
 
-    def _found(self, value: int | None) -> None:
-        self._show_mark(value, "no value fits" if value is None else self._mark_text(value))
-        self.marked.emit()
-
-    def _show_mark(self, value: int | None, text: str) -> None:
-        self.slider.mark = value
-        self.slider.update()
-        self.lowest.setText(text)
-        self.lowest.setEnabled(value is not None)
+    def _show_mark(self) -> None:
+        if self.slider.mark != self._state.lowest:
+            self.slider.mark = self._state.lowest
+            self.slider.update()
+        self.lowest.setText(self._mark_text())
+        self.lowest.setEnabled(self._state.lowest is not None)

@@ -11,13 +11,14 @@ from layerdeck.base.errors import InputError
 from layerdeck.hardware.machine import Machine
 from layerdeck.memory.figures import Certainty, Figures
 from layerdeck.memory.instant import estimate
-from layerdeck.memory.sizer import Sizer
 from layerdeck.plan import edits
 from layerdeck.plan.groups import Selection
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.remap import with_machine
 from layerdeck.plan.undo import History
 from layerdeck_gui.common.tasks import Latest, Tasks
+from layerdeck_gui.state.messages import Messages
+from layerdeck_gui.state.setup import Setup
 
 _SETTLE_MS = 150
 
@@ -28,12 +29,10 @@ class Document(QObject):
     figures_changed = Signal()
     settled = Signal()  # the plan is confirmed and has stood still for a moment
     selection_changed = Signal()
-    said = Signal(str, str)  # a level and a message
 
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, setup: Setup, tasks: Tasks, messages: Messages) -> None:
         super().__init__()
-        self.tasks = tasks
-        self.sizer = Sizer()
+        self._setup, self._messages = setup, messages
         self.history: History | None = None
         self.selection = Selection()
         self.path: Path | None = None
@@ -43,6 +42,7 @@ class Document(QObject):
         self._confirming = Latest(tasks)
         self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MS)
         self._settle.timeout.connect(self.settled)
+        setup.build_changed.connect(self._size_again)
 
     @property
     def is_open(self) -> bool:
@@ -77,7 +77,7 @@ class Document(QObject):
         try:
             self.edit(change(self.plan), label)
         except InputError as error:
-            self.said.emit("error", str(error))
+            self._messages.error(str(error))
             return False
         return True
 
@@ -88,39 +88,38 @@ class Document(QObject):
         try:
             moved = edits.move(self.plan, selection, device)
         except InputError as error:
-            self.said.emit("error", str(error))
+            self._messages.error(str(error))
             return
         self.edit(moved.plan, moved.label)
         self.select(Selection())
-        self.said.emit("info", moved.remark)
+        self._messages.say("info", moved.remark)
 
     def set_machine(self, machine: Machine, label: str) -> None:
         plan, changes = with_machine(self.plan, machine)
         self.edit(plan, label)
-        self.said.emit("info", " ".join(changes))
+        self._messages.say("info", " ".join(changes))
 
     def step(self, forward: bool) -> None:
         if self.history:
             model = self.plan.model
             (self.history.redo if forward else self.history.undo)()
             self._refresh(new_model=self.plan.model != model)
-            self.said.emit("info", "")
+            self._messages.clear()
 
     def select(self, selection: Selection) -> None:
         if selection != self.selection:
             self.selection = selection
             self.selection_changed.emit()
 
-    def resize(self) -> None:
-        """Size the same plan again, since the runner has changed."""
+    def _size_again(self) -> None:
         if self.is_open:
             self._refresh(new_model=False)
 
     def preview(self, plan: Plan) -> Figures:
-        return self.sizer.remembered(plan) or estimate(plan, self.known)
+        return self._setup.sizer.remembered(plan) or estimate(plan, self.known)
 
     def _refresh(self, new_model: bool) -> None:
-        plan, known = self.plan, self.known
+        plan, known, sizer = self.plan, self.known, self._setup.sizer
         self.figures = self.preview(plan)
         self._settle.stop()
         if new_model:
@@ -132,7 +131,7 @@ class Document(QObject):
             self._arrived(self.figures)
         else:
             self.figures_changed.emit()
-            self._confirming.submit(lambda _: self.sizer.best_effort(plan, known), self._arrived)
+            self._confirming.submit(lambda _: sizer.best_effort(plan, known), self._arrived)
 
     def _arrived(self, figures: Figures) -> None:
         self.figures = replace(figures, plan=self.plan)
@@ -143,4 +142,3 @@ class Document(QObject):
 
     def close(self) -> None:
         self._settle.stop()
-        self.sizer.close()

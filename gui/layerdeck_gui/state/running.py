@@ -11,11 +11,13 @@ from PySide6.QtCore import QObject, Signal
 
 from layerdeck.engine.messages import Message
 from layerdeck.engine.runners.base import Runner
-from layerdeck.engine.runners.choose import make_runner
+from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.hardware.buffers import Buffer
 from layerdeck.memory.live import Monitor, Sample, SampleHistory
 from layerdeck.plan.plan import Plan
 from layerdeck_gui.common.tasks import Tasks
+from layerdeck_gui.state.messages import Messages
+from layerdeck_gui.state.setup import Setup
 
 _SAMPLE_SECONDS = 0.5
 
@@ -35,25 +37,24 @@ class Running(QObject):
     sampled = Signal()
     wrote = Signal(str)
     replied = Signal(object)  # the Reply, or None if there was none
-    failed = Signal(str)
 
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, setup: Setup, tasks: Tasks, messages: Messages) -> None:
         super().__init__()
-        self._tasks = tasks
-        self.server: str | None = None  # the user's llama-server, if they run on it
+        self._setup, self._tasks, self._messages = setup, tasks, messages
+        self.agreed: set[Group] = set()  # the risky flags that the user has let runs have
+        self._unloading: list[Runner] = []
         self.runner: Runner | None = None
         self.state = State.IDLE
         self.plan: Plan | None = None  # of this run or the last, like the figures below
+        self.build = setup.build
         self.buffers: tuple[Buffer, ...] = ()
         self.history = SampleHistory()
         self._lines: deque[str] = deque()
         self._stopped = threading.Event()
 
-    def make_runner(self, plan: Plan, on_log: Callable[[str], None]) -> Runner:
-        return make_runner(plan, on_log, self.server)
-
     def runs(self, plan: Plan) -> bool:
-        return self.state in (State.READY, State.REPLYING) and self.plan == plan
+        loaded = self.state in (State.READY, State.REPLYING)
+        return loaded and (self.plan, self.build) == (plan, self._setup.build)
 
     def _enter(self, state: State) -> None:
         self.state = state
@@ -75,15 +76,21 @@ class Running(QObject):
             self.stop()
 
     def start(self, plan: Plan) -> None:
-        self.stop()
-        runner = self.runner = self.make_runner(plan, self._lines.append)
+        wait_until_unloaded = self.unload()
+        self.build = self._setup.build
+        runner = self.runner = self.build.runner(plan, self._lines.append, frozenset(self.agreed))
         self.plan, self.buffers, self.history = plan, (), SampleHistory()
         self._stopped = threading.Event()
         current = partial(self._while_current, runner)
         self.progressed.emit(0.0)
         self._enter(State.LOADING)
         progress = partial(self._tasks.post, current(self.progressed.emit))
-        self._tasks.run(partial(runner.load, progress), current(self._loaded), current(self._fail))
+
+        def load() -> None:
+            wait_until_unloaded()
+            runner.load(progress)
+
+        self._tasks.run(load, current(self._loaded), current(self._fail))
         watch = partial(self._watch, runner, self._stopped, current(self._take_sample))
         threading.Thread(target=watch, daemon=True).start()
 
@@ -117,7 +124,7 @@ class Running(QObject):
     def _fail(self, message: str) -> None:
         self.stop()
         self.logged.emit(message)
-        self.failed.emit(message)
+        self._messages.error(message)
 
     def ask(self, messages: list[Message], max_tokens: int, temperature: float) -> None:
         runner = self.runner
@@ -136,22 +143,31 @@ class Running(QObject):
     def _unanswered(self, message: str) -> None:
         """If the runner has died, the next sample says so and ends the run."""
         self._answered(None)
-        self.failed.emit(message)
+        self._messages.error(message)
 
     def interrupt(self) -> None:
         if self.runner and self.state is State.REPLYING:
             self.runner.interrupt()
 
-    def stop(self, wait: bool = False) -> None:
+    def unload(self) -> Callable[[], None]:
+        """Stop, and give a function for any thread that waits until the memory is free again."""
+        self.stop()
+        unloading = list(self._unloading)
+
+        def wait() -> None:
+            for runner in unloading:
+                runner.close()
+
+        return wait
+
+    def stop(self) -> None:
         self._collect()
         runner, self.runner = self.runner, None
         if runner is None:
             return
         self._stopped.set()
-        if wait:
-            runner.close()
-        else:
-            self._tasks.run(runner.close)  # giving back hundreds of GiB takes a while
+        self._unloading.append(runner)  # giving back hundreds of GiB takes a while
+        self._tasks.run(runner.close, on_end=partial(self._unloading.remove, runner))
         if self.state is State.REPLYING:
             self.replied.emit(None)
         self._enter(State.IDLE)

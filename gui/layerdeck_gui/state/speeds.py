@@ -7,9 +7,10 @@ from layerdeck.plan.plan import Plan
 from layerdeck.tune.bench.records import calibration_for, record_reply
 from layerdeck.tune.speed.bandwidth import bandwidths
 from layerdeck.tune.speed.estimate import Calibration, Speed, token_time
-from layerdeck_gui.common.tasks import Latest
+from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.running import Running
+from layerdeck_gui.state.setup import Setup
 
 _TOKENS_WORTH_TIMING = 16
 
@@ -17,10 +18,11 @@ _TOKENS_WORTH_TIMING = 16
 class Speeds(QObject):
     changed = Signal()
 
-    def __init__(self, document: Document, running: Running) -> None:
+    def __init__(self, document: Document, setup: Setup, running: Running, tasks: Tasks) -> None:
         super().__init__()
         self._document, self._running = document, running
-        self._loading = Latest(document.tasks)
+        self._setup, self._tasks = setup, tasks
+        self._loading = Latest(tasks)
         self._subject: object = None
         self.calibration: Calibration | None = None  # None until the host has been measured
         document.plan_changed.connect(self._follow)
@@ -33,12 +35,12 @@ class Speeds(QObject):
 
     def _follow(self) -> None:
         plan = self._document.plan
-        if self._subject != (subject := (plan.model, plan.machine, self._running.server)):
+        if self._subject != (subject := (plan.model, plan.machine, self._setup.build)):
             self._subject, self.calibration = subject, None
             self.reload()
 
     def reload(self) -> None:
-        plan, runner = self._document.plan, self._running.server or ""
+        plan, runner = self._document.plan, self._setup.build.path
 
         def load(_check: object) -> Calibration:
             bandwidths(plan.machine)  # measures the host the first time, which is slow
@@ -51,12 +53,12 @@ class Speeds(QObject):
         self.changed.emit()
 
     def _record(self, reply: Reply | None) -> None:
-        plan, sizer, runner = self._running.plan, self._document.sizer, self._running.server or ""
+        plan, build, sizer = self._running.plan, self._running.build, self._setup.sizer
         if plan is None or reply is None or reply.tokens < _TOKENS_WORTH_TIMING:
             return
 
         def record() -> None:
             time = token_time(plan, sizer.best_effort(plan).layer_context)
-            record_reply(plan, time, reply.speed, runner)
+            record_reply(plan, time, reply.speed, build.path)
 
-        self._document.tasks.run(record, lambda _: self.reload(), lambda _: None)
+        self._tasks.run(record, lambda _: self.reload(), lambda _: None)

@@ -1,16 +1,17 @@
 """A benchmark in the background, as the Benchmarks tab sees it."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from PySide6.QtCore import QObject, Signal
 
-from layerdeck.base.errors import EngineError, InputError
-from layerdeck.engine.runners.base import Runner, ignore, run_obstacle
-from layerdeck.plan.plan import Plan
-from layerdeck.tune.bench import records
 from layerdeck.tune.bench.measure import Benchmark, Point, Workload
-from layerdeck_gui.state.document import Document
+from layerdeck.workflows.benchmarking import measure_and_keep, prepare_benchmark
+from layerdeck.workflows.running import Readiness, readiness
+from layerdeck_gui.common.tasks import Tasks
+from layerdeck_gui.state.messages import Messages
 from layerdeck_gui.state.running import Running, State
+from layerdeck_gui.state.setup import Setup
 
 
 class BenchmarkJob(QObject):
@@ -19,49 +20,34 @@ class BenchmarkJob(QObject):
     failed = Signal(str)
     ended = Signal(bool)  # whether it was cancelled
 
-    def __init__(self, document: Document, running: Running) -> None:
+    def __init__(self, setup: Setup, running: Running, tasks: Tasks, messages: Messages) -> None:
         super().__init__()
-        self._document, self._running, self._tasks = document, running, document.tasks
+        self._setup, self._running, self._tasks, self._messages = setup, running, tasks, messages
         self.benchmark: Benchmark | None = None
         running.state_changed.connect(self._yield_to_run)
 
-    def start(self, points: list[Point], workload: Workload) -> None:
-        running, known = self._running, self._document.known
-        benchmark = self.benchmark = Benchmark(
-            points,
-            workload,
-            lambda plan: running.make_runner(plan, ignore),
-            running.server or "",
-            known.layer_context if known else (),
-        )
-        check = partial(self._check, self._document.plan)
-        self._tasks.run(check, lambda _: self._unload_and_run(benchmark), self._fail)
+    def start(self, points: list[Point], workload: Workload, layer_context: Sequence[int]) -> None:
+        build, agreed = self._setup.build, frozenset(self._running.agreed)
+        benchmark = prepare_benchmark(points, workload, build, agreed, layer_context)
+        self.benchmark = benchmark
+        # Checked first, so that a running model isn't unloaded for nothing.
+        check = partial(readiness, points[0].plan, build)
+        self._tasks.run(check, partial(self._unload_and_run, benchmark), self._fail)
 
-    def _check(self, plan: Plan) -> None:
-        """Before a running model is unloaded for nothing."""
-        obstacle = run_obstacle(plan, ())
-        if obstacle and plan.model.files:
-            with self._running.make_runner(plan, ignore) as runner:
-                obstacle = run_obstacle(plan, runner.offered_devices())
-        if obstacle:
-            raise EngineError(obstacle)
-
-    def _unload_and_run(self, benchmark: Benchmark) -> None:
-        if benchmark.cancelled:
+    def _unload_and_run(self, benchmark: Benchmark, ready: Readiness) -> None:
+        if ready.obstacle:
+            self._fail(ready.obstacle)
+        elif benchmark.cancelled:
             self._end()
-            return
-        loaded = self._running.runner
-        self._running.stop()
-        self._tasks.run(partial(self._run, benchmark, loaded), lambda _: self._end(), self._fail)
+        else:
+            work = partial(self._run, benchmark, self._running.unload())
+            self._tasks.run(work, lambda _: self._end(), self._fail)
 
-    def _run(self, benchmark: Benchmark, loaded: Runner | None) -> None:
-        if loaded:
-            loaded.close()  # returns once its memory is free for the first point
-        for result in benchmark.run(partial(self._tasks.post, self.progressed.emit)):
-            try:
-                records.keep(result)
-            except InputError as error:
-                self._tasks.post(self._document.said.emit, "warning", f"Not kept: {error}")
+    def _run(self, benchmark: Benchmark, wait_until_unloaded: Callable[[], None]) -> None:
+        wait_until_unloaded()
+        progress = partial(self._tasks.post, self.progressed.emit)
+        warn = partial(self._tasks.post, self._messages.say, "warning")
+        for result in measure_and_keep(benchmark, progress, warn):
             self._tasks.post(self.measured.emit, result)
 
     def _end(self) -> None:

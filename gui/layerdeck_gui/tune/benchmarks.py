@@ -1,6 +1,5 @@
 """Measures the plan or a sweep, and shows, compares and applies the kept results."""
 
-from dataclasses import replace
 from functools import partial
 
 from PySide6.QtCore import Qt, Signal
@@ -17,11 +16,11 @@ from PySide6.QtWidgets import (
 
 from layerdeck.base.errors import InputError
 from layerdeck.plan.plan import Plan
-from layerdeck.plan.remap import with_machine
 from layerdeck.tune.bench import measure, records
 from layerdeck.tune.bench.compare import side_by_side
 from layerdeck.tune.bench.records import Result
-from layerdeck_gui.common.tasks import Latest
+from layerdeck.workflows.benchmarking import plan_of
+from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import (
     Button,
@@ -36,7 +35,7 @@ from layerdeck_gui.common.widgets import (
     tip,
 )
 from layerdeck_gui.state.document import Document
-from layerdeck_gui.state.running import Running
+from layerdeck_gui.state.slider import SliderState
 from layerdeck_gui.tune.benchmark_job import BenchmarkJob
 from layerdeck_gui.tune.sweep_chart import SweepChart
 
@@ -59,7 +58,7 @@ def _item(result: Result) -> QTreeWidgetItem:
     speeds = (str(result.generation or "failed"), str(result.prompt or ""))
     item = QTreeWidgetItem([_title(result), *speeds, date])
     work = f"{result.repeats} × ({result.prompt_tokens:,} prompt + {result.tokens:,} generated)"
-    hint = tip(result.error or f"{work} on {result.runner or 'the embedded engine'}")
+    hint = tip(result.error or f"{work} on {result.runner or 'the built-in engine'}")
     for position in range(item.columnCount()):
         item.setToolTip(position, hint)
     for position in (1, 2):
@@ -70,13 +69,13 @@ def _item(result: Result) -> QTreeWidgetItem:
 class BenchmarksTab(QWidget):
     recorded = Signal()  # the kept results changed, and so did the calibration
 
-    def __init__(self, document: Document, running: Running, theme: Theme) -> None:
+    def __init__(
+        self, document: Document, job: BenchmarkJob, slider: SliderState, tasks: Tasks, theme: Theme
+    ) -> None:
         super().__init__()
-        self._document = document
-        self._balance = True
-        self._reading = Latest(document.tasks)
-        self.job = BenchmarkJob(document, running)
-        self.job.setParent(self)
+        self._document, self._slider, self._tasks = document, slider, tasks
+        self._reading = Latest(tasks)
+        self.job = job
         self.results: list[Result] = []  # newest first, as in the table
 
         self.sweep = named(QComboBox(), "What to measure")
@@ -138,14 +137,6 @@ class BenchmarksTab(QWidget):
     def _series(self, series: str) -> list[Result]:
         return [result for result in self.results if result.series == series]
 
-    def set_balance(self, balance: bool) -> None:
-        """Whether a slider sweep re-cuts the layer split, as the slider itself does."""
-        self._balance = balance
-
-    def stop(self) -> None:
-        """End the benchmark's processes, and wait for that."""
-        self.job.cancel(wait=True)
-
     def _toggle(self) -> None:
         if self.job.benchmark:
             self.job.cancel()
@@ -154,9 +145,10 @@ class BenchmarksTab(QWidget):
         try:
             values = measure.parse_values(self.values.text())
             points = measure.sweep_points(
-                document.plan, sweep, values, document.known, self._balance
+                document.plan, sweep, values, document.known, self._slider.balance
             )
-            self.job.start(points, measure.Workload(repeats=self.repeats.value()))
+            workload = measure.Workload(repeats=self.repeats.value())
+            self.job.start(points, workload, document.figures.layer_context)
         except InputError as error:
             self.status.say(str(error), "error")
             return
@@ -195,7 +187,7 @@ class BenchmarksTab(QWidget):
             self._show_results([result for result in self.results if result.id not in ids])
             self.recorded.emit()
 
-        self._document.tasks.run(partial(records.delete, ids), deleted)
+        self._tasks.run(partial(records.delete, ids), deleted)
 
     def _apply(self, result: Result | None) -> None:
         if result is None:
@@ -203,11 +195,7 @@ class BenchmarksTab(QWidget):
         changes: list[str] = []
 
         def measured_plan(plan: Plan) -> Plan:
-            """On today's machine, whose free memory is seldom what it was."""
-            kept = result.plan(plan.model)
-            if set(kept.devices) <= set(plan.machine.names):
-                return replace(kept, machine=plan.machine)
-            moved, changes[:] = with_machine(kept, plan.machine)
+            moved, changes[:] = plan_of(result, plan)
             return moved
 
         if self._document.attempt(measured_plan, "Apply a benchmark result"):

@@ -9,10 +9,11 @@ from layerdeck.base.units import runs
 from layerdeck.memory.instant import estimate
 from layerdeck.tune.speed.estimate import Speed, token_time
 from layerdeck_gui.common.chart import Chart, Series
-from layerdeck_gui.common.tasks import Latest
+from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.theme import Theme
-from layerdeck_gui.place.slider import ExpertSlider
 from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.setup import Setup
+from layerdeck_gui.state.slider import SliderState
 from layerdeck_gui.state.speeds import Speeds
 
 
@@ -23,13 +24,19 @@ class Point(NamedTuple):
 
 class SpeedChart(Chart):
     def __init__(
-        self, document: Document, speeds: Speeds, slider: ExpertSlider, theme: Theme
+        self,
+        document: Document,
+        setup: Setup,
+        speeds: Speeds,
+        slider: SliderState,
+        tasks: Tasks,
+        theme: Theme,
     ) -> None:
-        self._document, self._speeds, self._slider = document, speeds, slider
-        self._working = Latest(document.tasks)
+        self._document, self._setup, self._speeds, self._slider = document, setup, speeds, slider
+        self._working = Latest(tasks)
         self.points: list[Point] = []
         super().__init__(theme, "Estimated speed", "experts on CPU", "tokens/s")
-        for signal in (document.settled, speeds.changed, slider.marked):
+        for signal in (document.settled, speeds.changed, slider.mark_changed):
             signal.connect(self.refresh)
         document.plan_changed.connect(lambda: self._working.cancel())
 
@@ -42,18 +49,15 @@ class SpeedChart(Chart):
         elif calibration is None or not document.confirmed:
             self.show_nothing("" if self.series else "The estimate needs the engine's figures.")
         else:
-            at, known, lowest = (
-                self._slider.plan_maker(),
-                document.figures,
-                self._slider.slider.mark,
-            )
+            at, lowest = self._slider.plan_maker(), self._slider.lowest
+            known, sizer = document.figures, self._setup.sizer
 
             def sweep(check: Callable[[], None]) -> list[Point]:
                 points = []
                 for value in range(known.plan.model.layer_count + 1):
                     check()
                     plan = at(value)
-                    figures = document.sizer.remembered(plan) or estimate(plan, known)
+                    figures = sizer.remembered(plan) or estimate(plan, known)
                     speed = calibration.speed(token_time(plan, known.layer_context))
                     points.append(Point(speed, figures.fits and value >= (lowest or 0)))
                 return points

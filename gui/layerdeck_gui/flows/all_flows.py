@@ -1,0 +1,26 @@
+"""Makes what the menus and buttons do, and hands each part its collaborators."""
+
+from PySide6.QtWidgets import QMainWindow
+
+from layerdeck_gui.flows.builds import Builds
+from layerdeck_gui.flows.downloading import Downloading
+from layerdeck_gui.flows.exchange import Exchange
+from layerdeck_gui.flows.files import Files
+from layerdeck_gui.flows.fitting import Fitting
+from layerdeck_gui.flows.launching import Launcher
+from layerdeck_gui.flows.machines import Machines
+from layerdeck_gui.state.app_state import AppState
+
+
+class Flows:
+    def __init__(self, window: QMainWindow, state: AppState) -> None:
+        document, setup, running = state.document, state.setup, state.running
+        tasks, messages = state.tasks, state.messages
+        self.machines = Machines(window, document, setup, running, tasks)
+        self.builds = Builds(window, document, setup, self.machines, tasks, messages)
+        self.files = Files(window, document, setup, self.machines, tasks, messages)
+        self.launcher = Launcher(document, setup, running, self.builds, self.files, tasks, messages)
+        self.downloading = Downloading(window, document, setup, self.files, tasks, messages)
+        self.fitting = Fitting(document, setup, tasks, messages)
+        self.exchange = Exchange(window, document, setup, self.files, tasks, messages)
+        self.launcher.download_requested.connect(self.downloading.start)

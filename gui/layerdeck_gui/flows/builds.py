@@ -1,0 +1,88 @@
+"""The Build menu: which llama.cpp sizes and runs the plans. The machine stays as it is."""
+
+from functools import partial
+from typing import NamedTuple
+
+from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
+
+from layerdeck.engine.build import BUILT_IN, Build
+from layerdeck.engine.builds.find import known_paths, open_build
+from layerdeck.hardware.machine import Machine
+from layerdeck.workflows.builds import describe_change
+from layerdeck_gui.common.tasks import Latest, Tasks
+from layerdeck_gui.common.widgets import menu_text
+from layerdeck_gui.flows.machines import Machines
+from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.messages import Messages, Offer
+from layerdeck_gui.state.setup import Setup
+
+
+class _Found(NamedTuple):
+    build: Build
+    here: Machine  # this computer, with the devices that the build can drive
+
+
+class Builds:
+    def __init__(
+        self,
+        window: QWidget,
+        document: Document,
+        setup: Setup,
+        machines: Machines,
+        tasks: Tasks,
+        messages: Messages,
+    ) -> None:
+        self._window, self._document, self._setup = window, document, setup
+        self._machines, self._messages = machines, messages
+        self._asking = Latest(tasks)
+
+    def use(self, path: str) -> None:
+        """The llama-server at this path or, without one, the built-in engine."""
+
+        def find(_check: object) -> _Found:
+            build = open_build(path)
+            return _Found(build, build.runnable_machine())
+
+        self._asking.submit(find, self._switch)
+
+    def _switch(self, found: _Found) -> None:
+        old = self._setup.sizer
+        self._setup.use_build(found.build)
+        if not self._document.is_open:
+            self._announce(found, "")
+            return
+        plan, new = self._document.plan, self._setup.sizer
+        compare = partial(describe_change, plan, old, new)
+        self._asking.submit(lambda _: compare(), partial(self._announce, found))
+
+    def _announce(self, found: _Found, change: str) -> None:
+        text, offers = f"Now using {found.build.title}. {change}".strip(), []
+        document = self._document
+        machine = document.plan.machine if document.is_open else self._setup.chosen_machine
+        if machine and (unlisted := [n for n in found.here.names if n not in machine.names]):
+            text += f" It drives {', '.join(unlisted)}, which the machine lacks."
+            offers.append(Offer("Use its devices", partial(self._use_devices, found.here, machine)))
+        self._messages.say("info", text, offers)
+
+    def _use_devices(self, here: Machine, earlier: Machine) -> None:
+        for device in earlier.devices:
+            if device.endpoint:  # every build can reach the same RPC servers
+                here = here.with_device(device)
+        self._machines.use(here, "Use the build's devices")
+
+    def _ask_for_program(self) -> None:
+        if name := QFileDialog.getOpenFileName(self._window, "Choose your llama-server")[0]:
+            self.use(name)
+
+    def attach(self, menu: QMenu) -> None:
+        menu.aboutToShow.connect(partial(self._fill, menu))
+
+    def _fill(self, menu: QMenu) -> None:
+        menu.clear()
+        for path in (BUILT_IN.path, *known_paths()):
+            text = menu_text(path or f"Built-in engine ({BUILT_IN.version})")
+            action = menu.addAction(text, partial(self.use, path))
+            action.setCheckable(True)
+            action.setChecked(path == self._setup.build.path)
+        menu.addSeparator()
+        menu.addAction("My own llama-&server…", self._ask_for_program)

@@ -1,0 +1,28 @@
+"""Makes the window's state objects. Only the code that wires the window takes them all."""
+
+from layerdeck_gui.common.tasks import Tasks
+from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.messages import Messages
+from layerdeck_gui.state.running import Running
+from layerdeck_gui.state.setup import Setup
+from layerdeck_gui.state.slider import SliderState
+from layerdeck_gui.state.speeds import Speeds
+
+
+class AppState:
+    def __init__(self) -> None:
+        self.messages = Messages()
+        self.tasks = Tasks(self.messages.error)
+        self.setup = Setup(self.tasks, self.messages)
+        self.document = Document(self.setup, self.tasks, self.messages)
+        self.running = Running(self.setup, self.tasks, self.messages)
+        self.slider = SliderState(self.document, self.setup, self.tasks)
+        self.speeds = Speeds(self.document, self.setup, self.running, self.tasks)
+
+    def close(self) -> None:
+        """End every process, and wait for that."""
+        wait_until_unloaded = self.running.unload()
+        wait_until_unloaded()
+        self.document.close()
+        self.setup.close()
+        self.tasks.close()
