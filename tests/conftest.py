@@ -1,4 +1,6 @@
 import os
+import shlex
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -66,6 +68,21 @@ def programs():
     if not any(folder.glob("llama-server*")):
         pytest.fail(f"{folder} holds no llama-server; run the tests with packaging/launch.py")
     return folder
+
+
+@pytest.fixture(scope="session")
+def older_server(programs, tmp_path_factory):
+    """A simulated older build: the pinned server, whose --help has --no-mmap for --load-mode."""
+    if sys.platform == "win32":
+        pytest.skip("needs a shell")
+    real = shlex.quote(str(programs / "llama-server"))
+    script = tmp_path_factory.mktemp("older") / "llama-server"
+    script.write_text(
+        f'#!/bin/sh\n[ "$1" = --help ] || exec {real} "$@"\n'
+        f"{real} --help | sed 's/^-lm, *--load-mode MODE/--no-mmap/; s/--load-mode//'\n"
+    )
+    script.chmod(0o755)
+    return script
 
 
 @pytest.fixture(scope="session")

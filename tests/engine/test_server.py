@@ -10,12 +10,11 @@ import pytest
 from layerdeck.base.errors import EngineError, InputError
 from layerdeck.base.units import MIB
 from layerdeck.cli import execute
-from layerdeck.engine.builds.programs import known_servers, read_dialect, remember_server
+from layerdeck.engine.builds.find import known_paths, open_build, remember
 from layerdeck.engine.process.children import helper_command
-from layerdeck.engine.runners.server import ServerRunner
+from layerdeck.formats.llamacpp.applying import apply_flags
 from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.machine import Machine, host, with_loopback_devices
-from layerdeck.workflows.assemble import apply_flags
 
 HELLO = [{"role": "user", "content": "Hello"}]
 SLEEPER = [sys.executable, "-c", "print(flush=True); import time; time.sleep(120)"]
@@ -23,12 +22,12 @@ SLEEPER = [sys.executable, "-c", "print(flush=True); import time; time.sleep(120
 
 @pytest.fixture
 def plan(tiny):
-    flags = parse_flags(["-c", "2048", "-ncmoe", "2", "-nr", "--port", "1", "--api-key", "k"])
+    flags = parse_flags(["-c", "2048", "-ncmoe", "2", "-nr", "--port", "$PORT"])
     return apply_flags([flags], tiny, with_loopback_devices(Machine(host()), 2)).plan
 
 
 def test_it_loads_the_planned_buffers_chats_times_and_stops_cleanly(plan, programs, sizer):
-    with ServerRunner(plan, str(programs)) as runner:
+    with open_build(programs).runner(plan) as runner:
         runner.load()
         pids, pieces = runner.pids, []
         measured = {buffer.name: buffer.total for buffer in runner.buffers}
@@ -48,7 +47,7 @@ def test_it_loads_the_planned_buffers_chats_times_and_stops_cleanly(plan, progra
 
 
 def test_a_server_that_dies_says_why(plan, programs):
-    with ServerRunner(plan, str(programs)) as runner:
+    with open_build(programs).runner(plan) as runner:
         runner.load()
         psutil.Process(runner.pids[-1]).kill()
         with pytest.raises(EngineError, match="RPC server went away"):
@@ -62,14 +61,15 @@ def test_the_run_command_takes_a_server(tiny_path, programs, capsys):
 
 
 def test_builds_are_remembered(programs):
-    assert [remember_server(str(programs))] == known_servers()[:1]
+    remember(open_build(programs))
+    assert known_paths()[0] == open_build(programs).path
 
 
 def test_a_program_that_is_not_llama_cpp_is_refused(tmp_path):
     with pytest.raises(InputError, match="not that of a llama"):
-        read_dialect(sys.executable)
+        open_build(sys.executable)
     with pytest.raises(InputError, match="holds no llama-server"):
-        read_dialect(str(tmp_path))
+        open_build(str(tmp_path))
 
 
 @pytest.mark.parametrize("end", ["close the pipe", "kill the guard"])

@@ -40,7 +40,7 @@ def test_a_version_1_plan_opens_whole():
     settings = plan.settings
     assert (settings.context, settings.micro_batch) == (32768, 1024)
     assert (settings.cache_k, settings.flash_attention) == ("q8_0", "on")
-    assert (plan.passthrough, dict(plan.env)) == (("--temp", "0.7"), {"GGML_CUDA_NO_PINNED": "1"})
+    assert (settings.temperature, dict(plan.env)) == (0.7, {"GGML_CUDA_NO_PINNED": "1"})
     assert plan.machine == load_profile(str(PROFILE))
 
 

@@ -12,7 +12,7 @@ from layerdeck.library.sources import load_plan
 from layerdeck.plan.edits import new_plan
 from layerdeck.plan.file import save_plan
 from layerdeck.tune.bench import records
-from layerdeck.workflows.autosave import Drafts
+from layerdeck.workflows.autosave import Autosave
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits and signals")
 START = """
@@ -22,7 +22,7 @@ import filelock
 from layerdeck.base.errors import InputError
 from layerdeck.base.json_store import preferences
 from layerdeck.hardware.profiles import save_profile
-from layerdeck.workflows.autosave import Drafts
+from layerdeck.workflows.autosave import Autosave
 from layerdeck.library.sources import load_plan
 from layerdeck.plan.edits import set_cpu_experts
 from layerdeck.plan.file import save_plan
@@ -37,7 +37,7 @@ for write in (
     lambda: save_profile(replace(plan.machine, name="Mine")),
     lambda: preferences.set("key", "new"),
     lambda: records.keep(result()),
-    Drafts().job(plan),
+    Autosave().job(plan),
 ):
     try:
         write()
@@ -62,7 +62,7 @@ def saved(tiny):
     save_profile(plan.machine)
     preferences.set("key", "old")
     records.keep(records.Result("", tiny.fingerprint, "", error="x"))
-    Drafts().job(plan)()
+    Autosave().job(plan)()
     save_plan(plan, data_dir() / "plan.toml")
     return data_dir() / "plan.toml"
 
@@ -103,18 +103,22 @@ def test_a_read_only_folder_leaves_every_file_whole(saved):
 def test_a_kill_during_a_save_leaves_the_old_file_and_no_lock(saved):
     before = load_plan(saved)
     die = "os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)\n"
-    for write in ("save_plan(plan, path)", "preferences.set('key', 'new')", "Drafts().job(plan)()"):
+    for write in (
+        "save_plan(plan, path)",
+        "preferences.set('key', 'new')",
+        "Autosave().job(plan)()",
+    ):
         child = start(die + write, saved)
         assert (child.communicate()[0], child.returncode) == ("", -9)
     assert (load_plan(saved), preferences.get("key", "")) == (before, "old")
-    assert [load_plan(draft.path) for draft in Drafts().found()] == [before]
+    assert [load_plan(draft.path) for draft in Autosave().found()] == [before]
     preferences.set("key", "later")
     assert preferences.get("key", "") == "later"
 
 
 def test_processes_that_write_at_once_lose_nothing(saved, tiny):
     script = (
-        "drafts = Drafts()\n"
+        "drafts = Autosave()\n"
         "for n in range(15):\n"
         "    preferences.remember('recent', f'{os.getpid()} {n}')\n"
         "    records.keep(result()); drafts.job(plan)()"
@@ -123,4 +127,4 @@ def test_processes_that_write_at_once_lose_nothing(saved, tiny):
     assert [child.communicate()[0] for child in children] == [""] * 3
     assert len(preferences.texts("recent")) == 45
     assert len(records.results_for(tiny)) == 1 + 45
-    assert len(Drafts().found()) == 1 + 3
+    assert len(Autosave().found()) == 1 + 3

@@ -98,8 +98,7 @@ def test_variables_come_in_the_engines_order_and_before_flags():
     flags = read_command(["-ot", "b=CUDA0"], env)
     assert [rule.buffer for rule in flags.overrides] == ["CUDA0", "CPU", "CUDA0"]
     assert rules(flags)[0] == "a=CUDA0"
-    assert flags.settings == {"load_mode": "none"}
-    assert flags.passthrough == ("--no-jinja", "--top-k", "5")
+    assert flags.settings == {"load_mode": "none", "jinja": False, "top_k": 5}
 
 
 def test_variables_that_load_code_are_left_out():

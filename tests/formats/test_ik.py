@@ -1,9 +1,9 @@
 import pytest
 
+from layerdeck.formats.llamacpp.applying import apply_flags
 from layerdeck.formats.targets import ik
 from layerdeck.plan.placement import place
 from layerdeck.plan.settings import Settings
-from layerdeck.workflows.assemble import apply_flags
 from support import exports
 from support.round_trip import assert_round_trip
 
@@ -35,7 +35,7 @@ def test_flags_have_the_forks_meanings(tiny):
     assert not {"--fit", "--n-cpu-moe", "--load-mode"} & set(words)
     assert not exported.losses
     found = read_back(plan)
-    assert found.settings == {"context": 2048, "load_mode": "none", "op_offload": False}
+    assert Settings(**found.settings) == settings
     assert found.env == {"GGML_A": "1 2"}
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from layerdeck.base.errors import InputError
-from layerdeck.engine.builds.programs import read_dialect
+from layerdeck.engine.builds.find import open_build
 from layerdeck.engine.runners.loopback import LoopbackServers
 from layerdeck.formats.commands.invocation import read_command
 from layerdeck.formats.llamacpp.bench_flags import bench_to_server
@@ -71,7 +71,7 @@ def test_bad_arguments_are_refused(line):
 
 def check_real_load(sizer, plan, folder, **env):
     plan = replace(plan, settings=replace(plan.settings, slots=1))
-    exported = llama_bench.write(plan, read_dialect(str(folder)))
+    exported = llama_bench.write(plan, open_build(folder).dialect)
     assert not exported.losses
     # The first test's context is the plan's, and compute buffers are the last in its log.
     command = ["bash", "-c", f"exec {exported.text.rstrip()} -v"]
@@ -85,9 +85,9 @@ def check_real_load(sizer, plan, folder, **env):
     exports.assert_log_has_planned_buffers(sizer, plan, log, ("weights", "context"))
 
 
-def test_the_pinned_build_loads_the_plan_over_rpc(sizer, trained_path, programs):
+def test_the_pinned_build_loads_the_plan_over_rpc(sizer, tiny, programs):
     machine = with_loopback_devices(exports.machine_with(), 2)
-    plan = exports.split_plan(open_file(trained_path), machine, cache_k="q8_0", load_mode="none")
+    plan = exports.split_plan(tiny, machine, cache_k="q8_0", load_mode="none")
     with closing(LoopbackServers()) as servers:
         check_real_load(sizer, servers.start(plan), programs)
 

@@ -3,6 +3,7 @@ import subprocess
 import time
 import urllib.request
 from contextlib import closing, suppress
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -11,15 +12,16 @@ from tests.support.round_trip import assert_round_trip
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import MIB
-from layerdeck.engine.builds.programs import read_dialect
+from layerdeck.engine.builds.find import open_build
 from layerdeck.engine.process.children import child_environment, free_port
 from layerdeck.engine.runners.loopback import LoopbackServers
+from layerdeck.formats.llamacpp.applying import apply_flags
 from layerdeck.formats.llamacpp.load_log import read_log
 from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.formats.targets import preset
 from layerdeck.hardware.machine import described, parse_device, with_loopback_devices
 from layerdeck.model.shards import open_file
-from layerdeck.workflows.assemble import apply_flags
+from layerdeck.plan.settings import Settings
 
 
 def only(text):
@@ -47,12 +49,16 @@ def test_a_path_stays_data_or_is_refused(tiny, path):
 
 
 def test_losses_are_listed_and_other_flags_survive(tiny):
-    extra = ("--jinja", "--temp", "1", "-s", "7", "--lora", "a", "--lora", "b", "--port", "1")
-    exported = preset.write(plan_at(tiny, "/m.gguf", passthrough=extra, env=(("GGML_X", "1"),)))
+    kept = {"jinja": True, "temperature": 1.0, "seed": 7}
+    settings = Settings(**kept, loras=("a", "b"), port=1)
+    plan = plan_at(tiny, "/m.gguf", settings=settings, passthrough=("-tb", "2", "--no-warmup"))
+    exported = preset.write(replace(plan, env=(("GGML_X", "1"),)))
     assert [any(w in loss for loss in exported.losses) for w in ("--lora", "--port", "GGML_X")] == [
         True
     ] * 3
-    assert only(exported.text).passthrough == ("--jinja", "--lora", "a", "-s", "7", "--temp", "1")
+    found = only(exported.text)
+    assert found.settings.items() >= (kept | {"loras": ("a",)}).items()
+    assert found.passthrough == ("--no-warmup", "--threads-batch", "2")
 
 
 def test_rules_apply_in_the_routers_order():
@@ -122,7 +128,7 @@ def _load_through_router(server, ini, name, env):
 
 def _check_real_load(sizer, plan, folder, tmp_path, parts, **env):
     server, ini = str(folder / "llama-server"), tmp_path / "models.ini"
-    exported = preset.write(plan, read_dialect(server))
+    exported = preset.write(plan, open_build(server).dialect)
     assert exported.losses == []
     ini.write_text(exported.text)
     env = child_environment() | env | {"LLAMA_CACHE": str(tmp_path)}
@@ -141,10 +147,10 @@ def _split_plan(path, machine):
     return apply_flags([parse_flags(words.split())], open_file(path), machine).plan
 
 
-def test_the_pinned_router_loads_the_plan(sizer, trained_path, programs, tmp_path):
+def test_the_pinned_router_loads_the_plan(sizer, tiny_path, programs, tmp_path):
     machine = with_loopback_devices(described([]), 2)
     with closing(LoopbackServers()) as servers:
-        plan = servers.start(_split_plan(trained_path, machine))
+        plan = servers.start(_split_plan(tiny_path, machine))
         _check_real_load(sizer, plan, programs, tmp_path, ("weights", "context", "compute"))
 
 

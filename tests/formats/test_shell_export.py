@@ -9,20 +9,21 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
-from copy import copy
 from dataclasses import replace
 
 import pytest
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import MIB
-from layerdeck.engine.builds.programs import read_dialect
+from layerdeck.engine.builds.find import open_build
 from layerdeck.engine.process.children import free_port
 from layerdeck.engine.runners.loopback import LoopbackServers
 from layerdeck.formats.importing import read_import
+from layerdeck.formats.llamacpp.applying import apply_flags
 from layerdeck.formats.llamacpp.arguments import server_arguments
 from layerdeck.formats.llamacpp.dialect import Dialect
 from layerdeck.formats.llamacpp.load_log import read_log
+from layerdeck.formats.shells.cmd import split_windows
 from layerdeck.formats.targets.shell import one_line, to_args, to_bash, to_cmd, to_powershell
 from layerdeck.hardware.buffers import PARTS
 from layerdeck.hardware.machine import Machine, described, host, parse_device, with_loopback_devices
@@ -31,7 +32,6 @@ from layerdeck.model.shards import open_file
 from layerdeck.plan.placement import place
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import Settings
-from layerdeck.workflows.assemble import apply_flags
 from support.plans import random_plan
 
 WRITERS = {
@@ -76,9 +76,7 @@ def test_a_plan_survives_every_shell(tiny, sizer, seed):
 
 
 def named(model, text):
-    model = copy(model)
-    model.path = text
-    return Plan(model, machine_of(), passthrough=("--alias", text))
+    return Plan(model.renamed(path=text), machine_of(), settings=Settings(alias=text))
 
 
 @pytest.mark.parametrize("path", HOSTILE)
@@ -90,7 +88,11 @@ def test_a_hostile_path_is_read_back_or_refused(tiny, name, path):
             to_cmd(plan)
         return
     (candidate,) = read_import(WRITERS[name](plan))
-    assert (candidate.flags.model, candidate.flags.passthrough) == (path, ("--alias", path))
+    assert (candidate.flags.model, candidate.flags.settings["alias"]) == (path, path)
+
+
+def test_a_windows_argument_may_start_with_a_doubled_quote():
+    assert split_windows('"""a" b') == ['"a', "b"]
 
 
 def test_the_windows_shells_get_their_own_escapes(tiny):
@@ -121,7 +123,7 @@ def test_bash_hands_a_hostile_path_over_unchanged(tiny, tmp_path, path):
 def load_with_bash(plan, folder):
     """Run the export until the server has loaded, and return its log."""
     plan = replace(plan, passthrough=("--port", str(free_port()), "--no-warmup", "-v"))
-    exported = to_bash(plan, read_dialect(str(folder)))
+    exported = to_bash(plan, open_build(folder).dialect)
     lines = []
     with subprocess.Popen(
         ["bash", "-c", exported.text],
@@ -166,8 +168,8 @@ def assert_planned_buffers(plan, log, sizer, parts):
 
 
 @needs_bash
-def test_the_pinned_server_loads_the_plan_on_two_rpc_devices(trained_path, programs, sizer):
-    plan = split_plan(open_file(trained_path), with_loopback_devices(Machine(host()), 2))
+def test_the_pinned_server_loads_the_plan_on_two_rpc_devices(tiny, programs, sizer):
+    plan = split_plan(tiny, with_loopback_devices(Machine(host()), 2))
     with closing(LoopbackServers()) as servers:
         plan = servers.start(plan)
         log = load_with_bash(plan, programs)

@@ -3,6 +3,7 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 
+from layerdeck.engine.build import Build
 from layerdeck.tune.bench import records
 from layerdeck_gui.state.running import State
 
@@ -61,11 +62,16 @@ def test_sweep_compare_apply_and_delete(demo):
 
 
 @pytest.mark.parametrize("how", ["cancel", "close"])
-def test_stopping_ends_its_processes(app, tiny_path, how):
+def test_stopping_ends_its_processes(app, tiny_path, how, monkeypatch):
     app.open(tiny_path)
     app.confirmed()
-    runners, make_runner = [], app.running.make_runner
-    app.running.make_runner = lambda *given: runners.append(make_runner(*given)) or runners[-1]
+    runners, make_runner = [], Build.runner
+
+    def noted(*given, **options):
+        runners.append(make_runner(*given, **options))
+        return runners[-1]
+
+    monkeypatch.setattr(Build, "runner", noted)
     tab = start(app, repeats=100)
     app.until(lambda: runners and runners[-1].loaded)
     pids = runners[-1].pids

@@ -64,7 +64,7 @@ def test_a_saved_plan_opens_the_same_in_another_window(demo, launch, tmp_path):
     demo.slide(0, 3)
     demo.drag_box((6, "Router"), (7, "Router"), "RPC0")
     assert demo.window.windowTitle().count("•") == 1
-    demo.window.files.save(tmp_path / "mine.toml")
+    demo.window.flows.files.save(tmp_path / "mine.toml")
     assert "•" not in demo.window.windowTitle()
     other = launch()
     other.open(tmp_path / "mine.toml")
@@ -130,4 +130,7 @@ def test_a_dropped_file_opens_and_the_theme_and_recent_files_come_back(launch, t
     app.idle()
     app.window.close()
     again = launch()
-    assert (again.window.theme.name, again.window.files.recent()) == ("dark", [str(tiny_path)])
+    assert (again.window.theme.name, again.window.flows.files.recent()) == (
+        "dark",
+        [str(tiny_path)],
+    )

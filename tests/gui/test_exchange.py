@@ -7,7 +7,7 @@ from layerdeck.formats.targets.registry import FORMATS
 
 
 def paste(app, text):
-    app.window.exchange.import_text(text)
+    app.window.flows.exchange.import_text(text)
     dialog = app.dialog()
     app.until(lambda: dialog.confirm.isEnabled() or dialog.problem.text() or dialog.choice.count())
     return dialog
@@ -20,7 +20,7 @@ def test_a_pasted_command_opens_with_its_repairs_and_its_rules_inspected(app):
     assert "GLM-4.5-Air-Q4_K_M stands for it" in dialog.repairs.toPlainText()
     assert "bare -fa" in dialog.repairs.toPlainText()
     app.press("Import", dialog)
-    assert (app.plan.cpu_experts, app.plan.passthrough) == (46, ("--jinja",))
+    assert (app.plan.cpu_experts, app.plan.settings.jinja) == (46, True)
     rules = app.space.rules
     app.until(lambda: rules.reports)
     assert "shared experts" in rules.verdict.text()

@@ -7,9 +7,9 @@ from PySide6.QtWidgets import QFileDialog
 
 from layerdeck.base.units import GIB
 from layerdeck.formats.importing import read_import
+from layerdeck.formats.llamacpp.applying import apply_flags
 from layerdeck.formats.targets.registry import FORMATS
 from layerdeck.plan.placement import place
-from layerdeck.workflows.assemble import apply_flags
 
 OVERFLOWING = """\
 $ ./llama-server -m ~/models/Qwen3-235B-A22B-Q4_K_M-00001-of-00003.gguf \\
@@ -87,7 +87,7 @@ def test_a_pasted_command_that_overflows_ends_in_a_llama_swap_entry(app, tmp_pat
     config = tmp_path / "config.yaml"
     config.write_text("# mine\nmodels:\n  small:\n    cmd: llama-server -m s.gguf --port ${PORT}\n")
     again = export(app, "llama-swap", config, monkeypatch)
-    assert (place(again), again.passthrough) == (place(app.plan), ("--jinja",))
+    assert (place(again), again.settings.jinja) == (place(app.plan), True)
     assert "# mine" in config.read_text() and "s.gguf" in config.read_text()
 
 

@@ -5,7 +5,7 @@ from layerdeck.hardware.machine import described, parse_device
 
 
 def on(app, source, *devices):
-    app.window.machines.chosen = described(map(parse_device, devices))
+    app.window.state.setup.chosen_machine = described(map(parse_device, devices))
     app.open(source)
     app.confirmed()
 
@@ -61,5 +61,5 @@ def test_a_measured_reply_calibrates_the_estimate(demo):
     demo.run()
     demo.ask("Hello", 32)
     demo.until(lambda: "calibrated" in demo.space.slider.speed.text())
-    speed = demo.space.speeds.of(demo.plan)
+    speed = demo.window.state.speeds.of(demo.plan)
     assert speed.low < float(demo.space.chat.speed.text().split()[0]) < speed.high

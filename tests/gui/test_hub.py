@@ -42,6 +42,6 @@ def test_pick_a_gated_quant_plan_it_download_it_and_run(hub, app, tmp_path):
     app.until(lambda: app.plan.model.files)
     assert replace(app.plan, model=planned.model) == planned
     app.run()
-    app.window.files.save(tmp_path / "plan.toml")
+    app.window.flows.files.save(tmp_path / "plan.toml")
     written = [tmp_path / "plan.toml", *(tmp_path / "layerdeck-home").rglob("*")]
     assert not any(hub.token.encode() in file.read_bytes() for file in written if file.is_file())

@@ -56,7 +56,7 @@ def test_opening_makes_room_offers_the_projector_and_lists_the_plan(app, folder,
     app.press("Use the projector")
     assert app.plan.settings.projector == str(projector)
     assert not panel.isVisible()
-    app.window.files.save(folder / "mine.toml")
+    app.window.flows.files.save(folder / "mine.toml")
     app.idle()
     assert [plan.name for plan in panel.selected.plans] == ["mine.toml"]
 

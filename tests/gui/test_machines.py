@@ -16,7 +16,7 @@ def show(app, *arguments):
 
 def test_editing_a_machine_and_coming_back_to_its_profile(app):
     show(app, "Llama-3.2")
-    app.window.machines.edit()
+    app.menu(app.space.header.machine_menu, "Edit or save")
     editor = app.dialog()
     editor.table.item(1, 2).setText("plenty")
     app.press("Use", editor)
@@ -32,14 +32,14 @@ def test_editing_a_machine_and_coming_back_to_its_profile(app):
     assert app.plan.machine.names == ("CUDA0",)
 
     menu = QMenu(app.window)
-    app.window.machines.attach(menu)
+    app.window.flows.machines.attach(menu)
     app.menu(menu, "Desk")
     app.idle()
     assert app.plan.machine == load_profile("Desk")
     assert app.plan.machine["CUDA0"].capacity == 10 * GIB
     assert app.space.lanes.lanes["CUDA1"].gauge.usage.device.overhead == 400 * MIB
 
-    app.window.machines.edit()
+    app.menu(app.space.header.machine_menu, "Edit or save")
     app.press("Delete profile", app.dialog())
     assert profile_names() == []
 

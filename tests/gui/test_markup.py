@@ -74,21 +74,21 @@ def test_markup_in_a_model_and_a_machine_stays_text(app, tiny, tmp_path):
     app.open(tmp_path / "model.gguf")
     model = app.plan.model
     records.keep(records.Result("", model.fingerprint, MARKUP, error=MARKUP))
-    model.name = MARKUP  # as its file could be called, except on Windows
+    model = model.renamed(name=MARKUP)  # as its file could be called, except on Windows
     machine = described([replace(parse_device("CUDA0=8GiB"), description=MARKUP)])
     machine = replace(machine, name=MARKUP)
     save_profile(machine)
-    app.document.open(app.plan)
-    app.window.machines.use(machine)
-    app.window.tasks.failed.emit(MARKUP)
+    app.document.open(replace(app.plan, model=model))
+    app.window.flows.machines.use(machine)
+    app.window.state.messages.error(MARKUP)
     assert app.message == app.space.header.title.text() == MARKUP
     for title in app.space.pages:
         app.space.show_tab(title)
         app.idle()
         QApplication.processEvents()
     app.space.timeline.show_legend([(MARKUP, app.window.theme["text"], "■")])
-    app.window.machines.edit()
-    app.window.exchange.export()
+    app.menu(app.space.header.machine_menu, "Edit or save")
+    app.window.flows.exchange.export()
     app.idle()
     assert_all_text(app.window)
     assert MARKUP in rendered(app.space.header.title.toolTip()).toPlainText()

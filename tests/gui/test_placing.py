@@ -79,7 +79,9 @@ def test_the_slider_marks_the_lowest_value_that_fits(app):
     app.until(lambda: app.space.slider.slider.mark)
     app.space.slider.lowest.click()
     assert app.confirmed().fits
-    assert not app.document.sizer.confirm(set_cpu_experts(app.plan, app.plan.cpu_experts - 1)).fits
+    assert not app.window.state.setup.sizer.confirm(
+        set_cpu_experts(app.plan, app.plan.cpu_experts - 1)
+    ).fits
 
 
 def test_the_mark_says_that_it_leaves_out_the_pins_of_a_fit(app):

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QPushButton
 from layerdeck.base.files import data_dir
 from layerdeck.library.sources import load_plan
 from layerdeck.model.tiny import write_tiny_model
-from layerdeck.workflows.autosave import Drafts
+from layerdeck.workflows.autosave import Autosave
 from layerdeck_gui.state.running import State
 from support.driver import PATIENCE
 
@@ -19,8 +19,8 @@ from PySide6.QtCore import QTimer
 from layerdeck_gui import app, window
 show = window.Window.show
 def show_and_edit(self):
-    edit = lambda: self.document.change_settings("Context", context=1536)
-    self.document.model_changed.connect(lambda: QTimer.singleShot(0, edit))
+    edit = lambda: self.state.document.change_settings("Context", context=1536)
+    self.state.document.model_changed.connect(lambda: QTimer.singleShot(0, edit))
     show(self)
 window.Window.show = show_and_edit
 app.main()
@@ -28,12 +28,12 @@ app.main()
 
 
 def drafted():
-    return sorted(load_plan(draft.path).settings.context for draft in Drafts().found())
+    return sorted(load_plan(draft.path).settings.context for draft in Autosave().found())
 
 
 def edit(app, context):
     app.type_setting("context", str(context))
-    app.until(lambda: not app.window.tasks.pending and context in drafted())
+    app.until(lambda: not app.window.state.tasks.pending and context in drafted())
     app.idle()
 
 
@@ -49,30 +49,30 @@ def test_unsaved_work_comes_back_after_a_kill_and_only_once(launch, tiny_path, t
     app.idle()
     assert (app.plan.settings.context, app.document.modified) == (1536, True)
     edit(app, 768)
-    app.open(Drafts().found()[0].path)
+    app.open(Autosave().found()[0].path)
     edit(app, 512)
     assert drafted() == [512]
-    app.window.files.save(tmp_path / "kept.toml")
+    app.window.flows.files.save(tmp_path / "kept.toml")
     app.idle()
     assert drafted() == []
 
 
 def test_a_save_does_not_replace_the_changes_of_another_window(demo, launch, tmp_path):
     path = tmp_path / "shared.toml"
-    demo.window.files.save(path)
+    demo.window.flows.files.save(path)
     other = launch()
     other.open(path)
     edit(demo, 512)
     edit(other, 768)
     assert drafted() == [512, 768]
-    demo.window.files.save()
-    other.window.files.save()
+    demo.window.flows.files.save()
+    other.window.flows.files.save()
     assert other.message == "shared.toml was changed elsewhere, so it was not replaced."
     assert (load_plan(path), other.document.modified) == (demo.plan, True)
     other.press("Replace it")
     assert load_plan(path) == other.plan
     edit(other, 1024)
-    other.window.files.save()
+    other.window.flows.files.save()
     assert load_plan(path) == other.plan
 
 

@@ -81,7 +81,7 @@ def test_loading_can_be_cancelled(demo):
 
 
 def test_a_plan_with_virtual_devices_offers_what_can_run(demo):
-    demo.window.machines.use(described([parse_device("SYCL7=8GiB")]))
+    demo.window.flows.machines.use(described([parse_device("SYCL7=8GiB")]))
     demo.press("Run")
     demo.until(lambda: "SYCL7 is virtual" in demo.message)
     demo.run("Run on loopback devices")

@@ -47,8 +47,8 @@ def test_the_users_vulkan_build_gives_the_lanes_and_runs(
 ):
     monkeypatch.setenv("GGML_VK_VISIBLE_DEVICES", "0,0")
     app.open(trained_path)
-    app.window.machines.use_server(str(vulkan_programs))
-    app.idle()
+    app.window.flows.builds.use(str(vulkan_programs))
+    app.press("Use its devices")
     assert list(app.space.lanes.lanes) == ["CPU", "Vulkan0", "Vulkan1"]
     # A software renderer takes minutes over larger batches or more experts.
     app.type_setting("micro_batch", "8")
@@ -59,7 +59,7 @@ def test_the_pinned_server_runs_on_two_rpc_hosts(app, trained_path, programs, se
     app.open(trained_path)
     for endpoint in servers.serve(2):
         connect(app, endpoint)
-    app.window.machines.use_server(str(programs))
+    app.window.flows.builds.use(str(programs))
     app.idle()
     answers_with_measured_buffers(app, ["RPC0", "RPC1"])
 

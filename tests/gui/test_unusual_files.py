@@ -1,5 +1,4 @@
 from layerdeck.memory.checks import notes_for
-from layerdeck_gui.dialogs.export import ExportDialog
 from support.unusual_files import UNUSUAL, write_unusual
 
 
@@ -15,7 +14,8 @@ def test_files_that_the_engine_cannot_run_open_and_say_why(app, tmp_path):
         assert sum(buffer.weights for buffer in figures.buffers) == nbytes
         assert not app.document.confirmed
         assert not app.window.grab().isNull()
-        dialog = ExportDialog(app.window, app.document)
+        app.window.flows.exchange.export()
+        dialog = app.dialog()
         assert cause in dialog.losses.text() or cause == "architecture"
         dialog.reject()
 

@@ -47,8 +47,10 @@ def test_each_engine_library_is_taken_once(spellings, plug_in, first, linked):
 
 
 def test_every_helper_module_can_be_started_in_a_bundle():
-    found = Path(engine.__file__).parent.glob("*_main.py")
-    assert set(frozen_main.HELPERS) == {f"layerdeck.engine.{file.stem}" for file in found}
+    found = Path(engine.__file__).parent.glob("*/*_main.py")
+    assert set(frozen_main.HELPERS) == {
+        f"layerdeck.engine.{file.parent.name}.{file.stem}" for file in found
+    }
 
 
 def start(*words, **options):

@@ -1,6 +1,5 @@
 """Plans for the tests of config files."""
 
-import copy
 import random
 
 from tests.support.plans import random_plan
@@ -28,6 +27,5 @@ def seeded_plan(model, seed):
 
 
 def plan_at(model, path, name="moe", **fields):
-    moved = copy.copy(model)
-    moved.path, moved.name = path, name
+    moved = model.renamed(path=path, name=name)
     return Plan(moved, MACHINE, ("CUDA0",), (model.layer_count + 1,), **fields)

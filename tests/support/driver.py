@@ -16,7 +16,11 @@ PATIENCE = int(os.environ.get("LAYERDECK_TEST_PATIENCE", 120)) * 1000
 class Driver:
     def __init__(self, window, qtbot):
         self.window, self.qtbot = window, qtbot
-        self.document, self.running, self.space = window.document, window.running, window.workspace
+        self.document, self.running, self.space = (
+            window.state.document,
+            window.state.running,
+            window.workspace,
+        )
 
     @property
     def plan(self):
@@ -30,10 +34,10 @@ class Driver:
         self.qtbot.waitUntil(lambda: bool(condition()), timeout=PATIENCE)
 
     def idle(self):
-        self.until(lambda: not self.window.tasks.pending)
+        self.until(lambda: not self.window.state.tasks.pending)
 
     def open(self, source):
-        self.window.files.open(str(source))
+        self.window.flows.files.open(str(source))
         self.idle()
         QApplication.processEvents()
 
@@ -108,7 +112,7 @@ class Driver:
     def run(self, button="Run"):
         self.press(button)
         self.until(
-            lambda: self.running.state is not State.LOADING and not self.window.tasks.pending
+            lambda: self.running.state is not State.LOADING and not self.window.state.tasks.pending
         )
         assert self.running.state is State.READY, self.message
 

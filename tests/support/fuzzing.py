@@ -13,6 +13,7 @@ from layerdeck.base.files import decode_text
 from layerdeck.base.ggml_types import BY_ID, BY_NAME, GgmlType
 from layerdeck.cli.browse import inspect
 from layerdeck.formats.importing import read_import
+from layerdeck.formats.llamacpp.applying import apply_flags
 from layerdeck.formats.llamacpp.dialect import Dialect
 from layerdeck.formats.llamacpp.load_log import read_log
 from layerdeck.formats.targets.registry import FORMATS
@@ -28,7 +29,6 @@ from layerdeck.plan.edits import new_plan, set_cpu_experts
 from layerdeck.plan.file import plan_from_text, plan_to_text
 from layerdeck.plan.groups import lane_groups
 from layerdeck.plan.plan import Plan
-from layerdeck.workflows.assemble import apply_flags
 from support.mutators import mutate_bytes, mutate_text
 from support.plans import random_plan
 

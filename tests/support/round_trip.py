@@ -1,7 +1,7 @@
 """The law of every format: what was exported and read again is the same load."""
 
+from layerdeck.formats.llamacpp.applying import apply_flags
 from layerdeck.plan.placement import place
-from layerdeck.workflows.assemble import apply_flags
 
 
 def assert_round_trip(sizer, plan, flags):
