@@ -53,6 +53,12 @@ def test_the_command_and_args_are_in_the_builds_dialect(older_server, capsys, co
     assert any(str(older_server) in note["text"] for note in report["notes"])
 
 
+def test_what_the_build_has_no_flag_for_is_said(older_server, capsys):
+    options = ["--server", str(older_server), "--json", "--", "--load-mode", "dio"]
+    assert execute(["plan", *PLAN, *options]) == 0
+    assert "This build has no --direct-io" in capsys.readouterr().out
+
+
 def test_figures_in_flight_stay_with_the_build_that_they_were_asked_of(older_server):
     plan = planned("gpt-oss-20b")
     with Sizer() as usual:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.ambient import ambient_settings
+from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.formats.llamacpp.consent import risk_of, risky_flags
 from layerdeck.memory.checks import notes_for
 from layerdeck.memory.figures import Figures
@@ -48,4 +49,7 @@ def flag_notes(plan: Plan) -> Iterator[Note]:
 
 
 def plan_notes(figures: Figures) -> list[Note]:
-    return [*notes_for(figures), *flag_notes(figures.plan)]
+    plan, build = figures.plan, figures.build
+    # The command on show leaves out whatever the chosen build has no flag for.
+    losses = [] if build.is_built_in else plan_arguments(plan, build.dialect).losses
+    return [*notes_for(figures), *(Note("warning", loss) for loss in losses), *flag_notes(plan)]
