@@ -13,7 +13,8 @@ from layerdeck.base.units import GIB, MIB
 from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.buffers import device_of
 from layerdeck.hardware.machine import Device, described
-from layerdeck.memory.sizer import Sizer, figures_from
+from layerdeck.memory.confirmed import figures_from
+from layerdeck.memory.sizer import Sizer
 from layerdeck.model.gguf import TensorInfo
 from layerdeck.model.samples import skeleton
 from layerdeck.model.shards import open_file

@@ -92,6 +92,12 @@ def vulkan_programs():
 
 
 @pytest.fixture(scope="session")
+def cardless_cuda():
+    """The real CUDA back end, linked to a stand-in for the cards."""
+    return _optional_path("LAYERDECK_TEST_CUDA")
+
+
+@pytest.fixture(scope="session")
 def old_programs():
     """The folder of a llama.cpp build from before --fit."""
     return _optional_path("LAYERDECK_TEST_OLD_PROGRAMS")

@@ -74,7 +74,7 @@ def test_a_projector_adds_its_weights(size, tmp_path, flag, device):
     write_sparse(path, {"general.architecture": encode_value("str", "clip")}, tensors)
     figures = size("Llama-3.2", f"--mmproj '{path}' {flag}")
     assert figures.usage[device].weights == size("Llama-3.2").usage[device].weights + MIB
-    assert "The projector's compute buffer is left out" in figures.caveats
+    assert "The projector's compute buffer is left out" in figures.unsized
     removed = estimate(change_settings(figures.plan, projector=""), figures)
     assert not removed.companions
 
@@ -87,7 +87,7 @@ def test_a_draft_model_has_its_own_placement(size, tiny_path):
 
 
 def test_what_is_left_out_is_labelled(size):
-    assert "The draft is left out" in size("Llama-3.2", "-md missing.gguf").caveats[0]
+    assert size("Llama-3.2", "-md missing.gguf").refused
     assert "approximate" in size("Llama-3.2", "-sm tensor", "CUDA0=8G CUDA1=8G").caveats[0]
 
 

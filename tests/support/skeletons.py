@@ -1,13 +1,15 @@
 """Writes a sample as real GGUF files: full headers, and a hole where the weights go."""
 
+import copy
 import random
+import re
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from layerdeck.base.units import round_up
 from layerdeck.model.gguf import DEFAULT_ALIGNMENT, TensorInfo
-from layerdeck.model.samples import skeleton
+from layerdeck.model.samples import Skeleton, skeleton
 from layerdeck.model.writer import encode_value, write_sparse
 
 _NORMAL, _CONTROL, _UNUSED, _BYTE = 1, 3, 5, 6
@@ -68,9 +70,21 @@ def _split_by_size(tensors: list[TensorInfo], limit: int) -> list[list[TensorInf
     return shards
 
 
-def write_skeleton(name: str, folder: Path, full_tokenizer: bool = True) -> Path:
+def with_fewer_experts(sample: Skeleton, count: int) -> Skeleton:
+    """The same architecture and layers in a file that loads several times as fast."""
+    spec = copy.deepcopy(sample.spec)
+    entry = spec["metadata"][f"{spec['metadata']['general.architecture'][1]}.expert_count"]
+    for template, _, shape, _ in spec["tensors"]:
+        if re.search(r"_exps|ffn_gate_inp\.|exp_probs_b", template):
+            shape[-1] = count
+    entry[1] = count
+    spec["shards"] = 1
+    return Skeleton(f"{sample.name}-{count}-experts", spec)
+
+
+def write_skeleton(name: str, folder: Path, full_tokenizer: bool = True, experts: int = 0) -> Path:
     """Write a sample's files and return the first. Leaving the tokenizer out is much faster."""
-    sample = skeleton(name)
+    sample = with_fewer_experts(skeleton(name), experts) if experts else skeleton(name)
     spec, tensors, encoded = sample.spec, sample.tensors(), sample.encoded()
     if full_tokenizer:
         encoded |= _invent_tokenizer(spec["vocab"], spec["metadata"]["tokenizer.ggml.model"][1])

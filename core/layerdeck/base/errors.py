@@ -13,6 +13,10 @@ class EngineError(LayerdeckError, RuntimeError):
     """llama.cpp refused a plan, failed or died."""
 
 
+class RefusedError(EngineError):
+    """llama.cpp would not load the plan, however much memory there were."""
+
+
 class CancelledError(LayerdeckError):
     """The user stopped the work."""
 

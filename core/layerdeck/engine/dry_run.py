@@ -6,11 +6,11 @@ import tempfile
 import threading
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import psutil
 
-from layerdeck.base.errors import CancelledError, EngineError, InputError, os_reason
+from layerdeck.base.errors import CancelledError, InputError, RefusedError, os_reason
 from layerdeck.engine.messages import DryRunReport, DryRunRequest
 from layerdeck.engine.process.worker import Worker
 from layerdeck.hardware.machine import Device
@@ -21,6 +21,7 @@ from layerdeck.plan.plan import Plan
 
 _KEPT_STANDINS = 8
 _PATIENCE_SECONDS = 60
+_OVERDUE = f"The dry run took over {_PATIENCE_SECONDS} s."
 MAX_ENGINE_LAYERS = 512
 
 
@@ -87,19 +88,22 @@ class DryRunner:
     def run(self, plan: Plan, as_fitter: bool = False, shortcuts: bool = True) -> DryRunReport:
         """Without `shortcuts`, the engine gets each pattern exactly as it is exported."""
         if plan.model.obstacle:
-            raise EngineError(plan.model.obstacle)
+            raise RefusedError(plan.model.obstacle)
         if plan.model.layer_count > MAX_ENGINE_LAYERS:
-            raise EngineError(f"llama.cpp loads models of up to {MAX_ENGINE_LAYERS} layers.")
+            raise RefusedError(f"llama.cpp loads models of up to {MAX_ENGINE_LAYERS} layers.")
         spec, devices = compile_plan(plan), tuple(map(_twin, plan.listed))
         with self._lock:
-            worker = self.worker()
-            path = str(self._standin(plan.model))
-            request = DryRunRequest(path, spec, devices, as_fitter, shortcuts)
-            overdue = f"The dry run took over {_PATIENCE_SECONDS} s."
-            report: DryRunReport = worker.call_within(
-                _PATIENCE_SECONDS, overdue, "dry_run", request
+            self.worker()  # which makes the folder of the stand-ins
+            request = DryRunRequest(
+                str(self._standin(plan.model)), spec, devices, as_fitter, shortcuts
             )
+            report: DryRunReport = self.ask("dry_run", request)
         return report
+
+    def ask(self, job: str, *arguments: object) -> Any:
+        """Another job of the warm worker, under the same limit on time."""
+        with self._lock:
+            return self.worker().call_within(_PATIENCE_SECONDS, _OVERDUE, job, *arguments)
 
     def close(self) -> None:
         self._closed = True

@@ -18,6 +18,8 @@ class Owner(Enum):
     MODEL = "model"
     DRAFT = "draft"
     PROJECTOR = "projector"
+    ADAPTER = "adapter"  # a LoRA or a control vector
+    EXPERT_CACHE = "expert cache"
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Buffer:
     name: str
     device: str
     weights: int = 0
-    context: int = 0  # KV cache, recurrent state and the MoE cache
+    context: int = 0  # KV cache and recurrent state, or the expert cache
     compute: int = 0
     chunks: tuple[int, ...] | None = None  # of an NPU's weights
     context_chunks: tuple[int, ...] = ()

@@ -17,6 +17,15 @@ class Certainty(Enum):
     LIVE = "live"  # measured on a running model
 
 
+class Verdict(Enum):
+    """Only FITS is ever shown in green."""
+
+    FITS = "fits"
+    OVER = "over"
+    REFUSED = "refused"  # the engine would not load it
+    UNKNOWN = "unknown"  # something that takes memory could not be sized
+
+
 @dataclass(frozen=True)
 class Usage:
     device: Device
@@ -53,9 +62,12 @@ class Figures:
     layer_context: tuple[int, ...] = ()  # KV cache and state, for each block
     tensor_buffers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     flash_attention: bool = True
-    caveats: tuple[str, ...] = ()  # what is approximate or left out
+    caveats: tuple[str, ...] = ()  # what is approximate
     problem: str = ""  # why the engine couldn't confirm them
     build: Build = BUILT_IN  # the one that they hold for
+    sized_by: Build = BUILT_IN  # the one that worked them out
+    unsized: tuple[str, ...] = ()  # what takes memory and is not counted, each as a sentence
+    refused: bool = False  # `problem` is a reason for which the engine would not load the plan
 
     @property
     def companions(self) -> tuple[Buffer, ...]:
@@ -82,7 +94,18 @@ class Figures:
 
     @property
     def fits(self) -> bool:
+        """Whether what was counted is within capacity. `verdict` says whether that is all."""
         return not any(usage.overflows for usage in self.usage.values())
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.refused:
+            return Verdict.REFUSED
+        if not self.fits:
+            return Verdict.OVER
+        if self.unsized or self.problem or self.certainty is Certainty.INSTANT:
+            return Verdict.UNKNOWN
+        return Verdict.FITS
 
     @property
     def excess(self) -> int:

@@ -72,7 +72,7 @@ def _context(plan: Plan, known: Figures) -> Counter[str]:
     buffer_of = {device.name: device.buffer for device in plan.machine.all}
     for home, size in zip(cache_homes(plan), known.layer_context, strict=False):
         context[buffer_of[home]] += size
-    # What belongs to no layer, such as the MoE cache, stays where it was.
+    # What belongs to no layer stays where it was.
     loose = Counter({b.name: b.context for b in known.buffers if b.owner is Owner.MODEL})
     buffer_of = {device.name: device.buffer for device in known.plan.machine.all}
     for home, size in zip(cache_homes(known.plan), known.layer_context, strict=False):
@@ -95,9 +95,15 @@ def _compute(plan: Plan, known: Figures) -> Counter[str]:
 
 def _companions(plan: Plan, known: Figures) -> tuple[Buffer, ...]:
     """Those that the plan still loads, on devices that it still uses."""
-    paths = {Owner.PROJECTOR: plan.settings.projector, Owner.DRAFT: plan.settings.draft_model}
+    settings = plan.settings
+    wanted = {
+        Owner.DRAFT: settings.draft_model or settings.speculation,
+        Owner.PROJECTOR: settings.projector,
+        Owner.ADAPTER: settings.loras or settings.scaled_loras,
+        Owner.EXPERT_CACHE: settings.moe_cache_mib,
+    }
     in_use = (CPU, *plan.devices)
-    return tuple(b for b in known.companions if paths[b.owner] and b.device in in_use)
+    return tuple(b for b in known.companions if wanted[b.owner] and b.device in in_use)
 
 
 def estimate(plan: Plan, known: Figures | None = None) -> Figures:
@@ -116,6 +122,7 @@ def estimate(plan: Plan, known: Figures | None = None) -> Figures:
         Certainty.INSTANT,
         in_device_order((*buffers, *companions), plan),
         layer_context=known.layer_context if known else (),
+        unsized=known.unsized if known else (),
         build=known.build if known else BUILT_IN,
         caveats=known.caveats if known else ("Weights only: context and compute are missing",),
     )

@@ -1,85 +1,40 @@
-"""Confirmed figures: the engine's dry run of a plan, under the names of the real load."""
+"""Sizes a whole plan: the model by a dry run, and all that is loaded beside it."""
 
-import re
 import threading
-from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
-from layerdeck.base.errors import EngineError, InputError
+from layerdeck.base.errors import EngineError, InputError, LayerdeckError, RefusedError
 from layerdeck.engine.build import BUILT_IN, Build
 from layerdeck.engine.dry_run import DryRunner
-from layerdeck.engine.messages import DryRunReport
-from layerdeck.hardware import backends, hexagon
-from layerdeck.hardware.buffers import MAPPED, Buffer, device_of
-from layerdeck.memory import companions
-from layerdeck.memory.figures import Certainty, Figures, in_device_order
-from layerdeck.memory.instant import estimate, real_weights_buffer
-from layerdeck.plan.placement import lazy_tensor
+from layerdeck.memory.companions.adapters import size_adapters
+from layerdeck.memory.companions.draft import size_draft
+from layerdeck.memory.companions.projector import size_projector
+from layerdeck.memory.confirmed import figures_from
+from layerdeck.memory.figures import Figures, in_device_order
+from layerdeck.memory.instant import estimate
+from layerdeck.memory.sized import Sized
 from layerdeck.plan.plan import Plan
 
 _KEPT = 48
-_CACHE_LAYER = re.compile(r"_l([0-9]+)$")
+# Settings that change memory in ways that we don't size, and how to say so.
+_UNSIZED = {
+    "embedding": "Embedding mode needs a larger compute buffer than shown",
+    "reranking": "Embedding mode needs a larger compute buffer than shown",
+    "backend_sampling": "Sampling on the device needs a larger compute buffer than shown",
+    "metadata_overrides": "--override-kv is not applied to these figures",
+    "extra_shards": "Extra --shard files are left out",
+    "context_per_slot": "--kv-unified-per-slot is not applied to these figures",
+}
 
 
-def _caveats(plan: Plan) -> Iterator[str]:
-    if plan.split_mode != "layer":
-        yield f"Split mode {plan.split_mode} is sized as whole layers, so it is approximate"
-    yield from dict.fromkeys(d.backend.caveat for d in plan.listed if d.backend.caveat)
-    on_hexagon = any(device.backend is backends.HEXAGON for device in plan.listed)
-    if on_hexagon and hexagon.switched_off(dict(plan.env), "GGML_HEXAGON_RT_REPACK"):
-        yield "GGML_HEXAGON_RT_REPACK=0 is not applied; weights are sized as tiled"
-    yield from companions.left_out(plan)
-
-
-def figures_from(plan: Plan, report: DryRunReport) -> Figures:
-    model, lazy = plan.model, lazy_tensor(plan)
-    static = hexagon.limits(dict(plan.env)).static
-    weights: Counter[str] = Counter()
-    context = Counter(report.moe_cache)
-    chunks: dict[tuple[str, bool], list[int]] = defaultdict(list)
-    layer_context = [0] * model.layer_count
-    tensor_buffers: dict[str, tuple[str, ...]] = {}
-    for dry_name, tensors in report.allocations:
-        is_weights = bool(tensors) and tensors[0][0] in model.by_name
-        name = real_weights_buffer(plan, dry_name) if is_weights else dry_name
-        for tensor, size in tensors:
-            if is_weights:
-                held_in = MAPPED if lazy and tensor == lazy.name else name
-                weights[held_in] += size
-                tensor_buffers[tensor] = (*tensor_buffers.get(tensor, ()), held_in)
-                continue
-            context[name] += size
-            if (layer := _CACHE_LAYER.search(tensor)) and int(layer[1]) < model.layer_count:
-                layer_context[int(layer[1])] += size
-        if (device := plan.machine.find(name)) and device.kind == "npu":
-            packs = device.backend is backends.HEXAGON
-            whole = [sum(size for _, size in tensors)]
-            chunks[name, is_weights] += hexagon.pack(tensors, static) if packs else whole
-
-    compute = Counter(report.compute)
-    npus = {device.buffer for device in plan.listed if device.kind == "npu"}
-    buffers = [
-        Buffer(
-            name,
-            device_of(name, plan.machine),
-            weights[name],
-            context[name],
-            compute[name],
-            tuple(chunks[name, True]) if name in npus else None,
-            tuple(chunks[name, False]),
-        )
-        for name in weights + context + compute
-    ]
-    return Figures(
-        plan,
-        Certainty.CONFIRMED,
-        in_device_order(buffers, plan),
-        tuple(layer_context),
-        tensor_buffers,
-        flash_attention=report.flash_attention,
-        caveats=tuple(_caveats(plan)),
+def _with(figures: Figures, sized: Sized) -> Figures:
+    return replace(
+        figures,
+        buffers=in_device_order((*figures.buffers, *sized.buffers), figures.plan),
+        unsized=tuple(dict.fromkeys((*figures.unsized, *sized.unsized))),
+        caveats=tuple(dict.fromkeys((*figures.caveats, *sized.caveats))),
     )
 
 
@@ -118,7 +73,26 @@ class Sizer:
 
     def _size(self, plan: Plan, as_fitter: bool) -> Figures:
         self.runs += 1
-        return figures_from(plan, self.build.dry_run(self.dry_runner, plan, as_fitter))
+        runner = self.dry_runner
+        figures = figures_from(plan, self.build.dry_run(runner, plan, as_fitter))
+        unsized = tuple(text for name, text in _UNSIZED.items() if getattr(plan.settings, name))
+        figures = _with(replace(figures, build=self.build), Sized(unsized=unsized))
+        all_logits = as_fitter or self.build.reserves_all_logits
+        companions = {
+            "draft": partial(size_draft, plan, runner, all_logits),
+            "projector": partial(size_projector, plan, runner),
+            "adapter": partial(size_adapters, plan, runner),
+        }
+        for name, size in companions.items():
+            try:
+                figures = _with(figures, size())
+            except (RefusedError, InputError) as error:
+                problem = f"{figures.problem} The {name} can't be loaded: {error}".strip()
+                figures = replace(figures, problem=problem, refused=True)
+            except EngineError as error:
+                reason = f"The {name} could not be sized: {str(error).rstrip('.')}"
+                figures = _with(figures, Sized(unsized=(reason,)))
+        return figures
 
     def confirm(self, plan: Plan) -> Figures:
         """Raises InputError for settings that the engine refuses, EngineError if it fails."""
@@ -126,13 +100,6 @@ class Sizer:
             return known
         as_fitter = self._as_fitter
         figures = self._size(plan, as_fitter)
-        beside = companions.size(plan, lambda draft: self._size(draft, as_fitter).buffers)
-        figures = replace(
-            figures,
-            buffers=in_device_order((*figures.buffers, *beside.buffers), plan),
-            caveats=(*figures.caveats, *beside.caveats),
-            build=self.build,
-        )
         with self._lock:
             self._known[plan, as_fitter] = figures
             if len(self._known) > _KEPT:
@@ -144,4 +111,10 @@ class Sizer:
         try:
             return self.confirm(plan)
         except (EngineError, InputError) as error:
-            return replace(estimate(plan, known), problem=str(error), build=self.build)
+            return self.unconfirmed(plan, error, known)
+
+    def unconfirmed(
+        self, plan: Plan, error: LayerdeckError, known: Figures | None = None
+    ) -> Figures:
+        refused = isinstance(error, RefusedError | InputError)
+        return replace(estimate(plan, known), problem=str(error), refused=refused, build=self.build)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import llama_cpp
 
-from layerdeck.base.errors import EngineError, InputError
+from layerdeck.base.errors import EngineError, InputError, RefusedError
 from layerdeck.engine.messages import Allocation, DryRunReport, DryRunRequest
 from layerdeck.engine.native import measure, parameters, shortcuts
 from layerdeck.engine.native.devices import cpu_device
@@ -62,7 +62,7 @@ def _model(request: DryRunRequest, devices: list[VirtualDevice], log: Transcript
     wanted.no_alloc, wanted.load_mode = True, llama_cpp.LLAMA_LOAD_MODE_NONE
     model = llama_cpp.llama_model_load_from_file(os.fsencode(request.path), wanted)
     if not model:
-        raise EngineError(f"llama.cpp can't load this model: {log.cause('no reason given')}.")
+        raise RefusedError(f"llama.cpp can't load this model: {log.cause('no reason given')}.")
     try:
         yield model
     finally:

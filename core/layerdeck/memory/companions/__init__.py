@@ -1,0 +1,1 @@
+"""What is loaded beside the model: drafts, a projector and adapters."""

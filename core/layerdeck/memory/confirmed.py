@@ -1,0 +1,80 @@
+"""Turns a dry run's report into figures, under the names of the real load."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from layerdeck.engine.messages import DryRunReport
+from layerdeck.hardware import backends, hexagon
+from layerdeck.hardware.buffers import MAPPED, Buffer, Owner, device_of
+from layerdeck.memory.figures import Certainty, Figures, in_device_order
+from layerdeck.memory.instant import real_weights_buffer
+from layerdeck.memory.sized import owned_by
+from layerdeck.plan.placement import lazy_tensor
+from layerdeck.plan.plan import Plan
+
+_CACHE_LAYER = re.compile(r"_l([0-9]+)$")
+
+
+def _caveats(plan: Plan) -> Iterator[str]:
+    if plan.split_mode != "layer":
+        yield f"Split mode {plan.split_mode} is sized as whole layers, so it is approximate"
+    yield from dict.fromkeys(d.backend.caveat for d in plan.listed if d.backend.caveat)
+    on_hexagon = any(device.backend is backends.HEXAGON for device in plan.listed)
+    if on_hexagon and hexagon.switched_off(dict(plan.env), "GGML_HEXAGON_RT_REPACK"):
+        yield "GGML_HEXAGON_RT_REPACK=0 is not applied; weights are sized as tiled"
+
+
+def figures_from(plan: Plan, report: DryRunReport) -> Figures:
+    model, lazy = plan.model, lazy_tensor(plan)
+    static = hexagon.limits(dict(plan.env)).static
+    weights: Counter[str] = Counter()
+    context: Counter[str] = Counter()
+    chunks: dict[tuple[str, bool], list[int]] = defaultdict(list)
+    layer_context = [0] * model.layer_count
+    tensor_buffers: dict[str, tuple[str, ...]] = {}
+    for dry_name, tensors in report.allocations:
+        is_weights = bool(tensors) and tensors[0][0] in model.by_name
+        name = real_weights_buffer(plan, dry_name) if is_weights else dry_name
+        for tensor, size in tensors:
+            if is_weights:
+                held_in = MAPPED if lazy and tensor == lazy.name else name
+                weights[held_in] += size
+                tensor_buffers[tensor] = (*tensor_buffers.get(tensor, ()), held_in)
+                continue
+            context[name] += size
+            if (layer := _CACHE_LAYER.search(tensor)) and int(layer[1]) < model.layer_count:
+                layer_context[int(layer[1])] += size
+        if (device := plan.machine.find(name)) and device.kind == "npu":
+            packs = device.backend is backends.HEXAGON
+            whole = [sum(size for _, size in tensors)]
+            chunks[name, is_weights] += hexagon.pack(tensors, static) if packs else whole
+
+    compute = Counter(report.compute)
+    npus = {device.buffer for device in plan.listed if device.kind == "npu"}
+    buffers = [
+        Buffer(
+            name,
+            device_of(name, plan.machine),
+            weights[name],
+            context[name],
+            compute[name],
+            tuple(chunks[name, True]) if name in npus else None,
+            tuple(chunks[name, False]),
+        )
+        for name in weights + context + compute
+    ]
+    caches = (
+        Buffer(name, device_of(name, plan.machine), context=size)
+        for name, size in report.moe_cache.items()
+    )
+    buffers += owned_by(Owner.EXPERT_CACHE, caches)
+    return Figures(
+        plan,
+        Certainty.CONFIRMED,
+        in_device_order(buffers, plan),
+        tuple(layer_context),
+        tensor_buffers,
+        flash_attention=report.flash_attention,
+        caveats=tuple(_caveats(plan)),
+    )

@@ -1,0 +1,77 @@
+"""The pinned llama-server on the real CUDA back end, with cards that only count allocations.
+
+LAYERDECK_TEST_CUDA names that back end's library, which benchmarks/cardless/build.sh makes.
+"""
+
+import subprocess
+import tempfile
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from layerdeck.base.units import MIB
+from layerdeck.engine.process.children import child_environment, free_port
+from layerdeck.formats.llamacpp.arguments import server_arguments
+from layerdeck.plan.plan import Plan
+
+_PATIENCE_SECONDS = 600
+_ROOMY_MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class RealLoad:
+    loaded: bool
+    held: dict[str, int]  # bytes on each card once the server listens
+    log: str
+
+
+def cardless_environment(library: Path, card_mib: list[int]) -> dict[str, str]:
+    cards = ",".join(map(str, card_mib))
+    return child_environment() | {"GGML_BACKEND_PATH": str(library), "CARDLESS_MIB": cards}
+
+
+def load(plan: Plan, programs: Path, library: Path, roomy: bool = True) -> RealLoad:
+    """Start the plan's exported command. Unless `roomy`, each card is as large as planned."""
+    cards = [_ROOMY_MIB if roomy else device.capacity // MIB for device in plan.machine.devices]
+    groups = server_arguments(plan).groups
+    # Only -dev makes the server load the back end, and -ot can't name a card before that.
+    groups.sort(key=lambda group: group[0] != "-dev")
+    words = [word for group in groups for word in group]
+    # A projector reserves its compute buffer only in the warm-up.
+    warm_up = [] if plan.settings.projector else ["--no-warmup"]
+    command = [str(programs / "llama-server"), *words, *warm_up]
+    command += ["--port", str(free_port()), "-lv", "4"]
+    with tempfile.TemporaryDirectory() as folder:
+        ledger = Path(folder, "ledger")
+        ledger.touch()
+        env = cardless_environment(library, cards) | {"CARDLESS_LOG": str(ledger)}
+        loaded, log = _until_listening(command, env, folder)
+        held = dict.fromkeys(plan.machine.names, 0)
+        for line in ledger.read_text().splitlines():
+            card, size = line.split()
+            held[f"CUDA{card}"] = int(size)
+    return RealLoad(loaded, held, log)
+
+
+def _until_listening(command: list[str], env: dict[str, str], folder: str) -> tuple[bool, str]:
+    lines = []
+    with subprocess.Popen(
+        command,
+        env=env,
+        cwd=folder,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    ) as server:
+        assert server.stdout
+        watchdog = threading.Timer(_PATIENCE_SECONDS, server.kill)
+        watchdog.start()
+        try:
+            for line in server.stdout:
+                lines.append(line)
+                if "model loaded" in line:
+                    return True, "".join(lines)
+        finally:
+            watchdog.cancel()
+            server.kill()
+    return False, "".join(lines)
