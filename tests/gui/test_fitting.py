@@ -24,7 +24,7 @@ def test_fit_is_one_undo_step_that_keeps_pins_and_says_what_it_changed(app):
 
 
 def test_when_nothing_fits_a_way_out_is_offered(app):
-    on(app, "sample:Qwen3-30B", "CUDA0=8G", "CPU=13G")
+    on(app, "sample:Qwen3-30B", "CUDA0=8G", "CPU=15G")
     app.type_setting("context", "40960")
     before = app.plan
     app.press("Fit")

@@ -34,7 +34,8 @@ _MACHINE_OPTIONS = (
         "devices",
         multiple=True,
         metavar="NAME=SIZE",
-        help="Describe the machine in place of the detected one: CUDA0=24GiB, CPU=128GiB.",
+        help="Describe the machine in place of the detected one: CUDA0=24GiB, CPU=128GiB, or "
+        "Vulkan0=96GiB,shared for an integrated GPU.",
     ),
     click.option("--machine", "profile", metavar="PROFILE", help="Use a saved machine profile."),
     click.option("--server", type=FILE_NAME, metavar="PATH", help="Use this llama.cpp build."),

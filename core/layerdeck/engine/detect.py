@@ -30,7 +30,8 @@ def _device(found: FoundDevice) -> Device:
         Origin.DETECTED,
         overhead=max(found.total - found.free, 0) // MIB * MIB,
         bandwidth=known.bandwidth if known else 0.0,
-        integrated=found.integrated or bool(known and known.integrated),
+        integrated=found.integrated
+        or (known.integrated if known else catalogue.is_integrated(found.description)),
     )
     unreported = device.backend is backends.HEXAGON and not found.total
     return replace(device, capacity=hexagon.DEFAULT_MAPPING_LIMIT) if unreported else device

@@ -12,6 +12,13 @@ from layerdeck.hardware.machine import Device, Machine
 
 # These words tell apart cards of the same number, so a match must have them too.
 _VARIANTS = {"laptop", "mobile", "ti", "super", "xt", "xtx", "gre", "max", "ultra"}
+# llama-server's list of devices doesn't say which are integrated, so their names have to.
+_INTEGRATED = re.compile(
+    r"Radeon (Graphics|Vega [0-9]{1,2} Graphics|[0-9]{3}M\b|[0-9]{4}S\b)"
+    r"|RADV (RENOIR|RAVEN|REMBRANDT|PHOENIX|RAPHAEL|VANGOGH|GFX1103|GFX115)"
+    r"|Intel (U?HD |Iris (Xe |Plus )?|Arc )?Graphics|Intel Arc (1[0-9]0[TV])"
+    r"|\b(GB10|Orin|Thor|Tegra|Adreno|Mali|Apple M[0-9])\b"
+)
 
 
 class Entry(NamedTuple):
@@ -53,3 +60,8 @@ def look_up(description: str, total: int = 0) -> Entry | None:
     return max(
         fitting, key=lambda e: (len(_words(e.title)), -abs(e.gib * GIB - total)), default=None
     )
+
+
+def is_integrated(description: str) -> bool:
+    """Whether a driver's name of a GPU is that of one without memory of its own."""
+    return bool(_INTEGRATED.search(re.sub(r"\((R|TM)\)", "", description)))

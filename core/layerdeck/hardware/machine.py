@@ -15,6 +15,7 @@ from layerdeck.hardware.backends import Backend, Kind, identify
 
 CPU = "CPU"
 MAX_DEVICES = 15  # the scheduler has 16 back ends, and the CPU is one
+SYSTEM_RESERVE = 2 * GIB
 FIRST_RPC_PORT = 50052
 
 
@@ -68,6 +69,9 @@ class Device:
         """The headroom in force."""
         if self.headroom is not None:
             return self.headroom
+        if self.kind == "cpu" and self.virtual:
+            # People describe the RAM that they bought, and the system needs some of it.
+            return min(SYSTEM_RESERVE, self.capacity // 8)
         return GIB if self.kind == "gpu" else 0
 
     @cached_property
@@ -94,6 +98,10 @@ class Machine:
     cpu: Device
     devices: tuple[Device, ...] = ()
     name: str = ""
+    # Variables such as CUDA_VISIBLE_DEVICES hide and renumber cards. `devices` are then as
+    # llama.cpp sees them under `seen_with`, and `whole` is the machine without those variables.
+    seen_with: tuple[tuple[str, str], ...] = ()
+    whole: "Machine | None" = None
 
     def __post_init__(self) -> None:
         names = [device.name for device in self.all]
@@ -162,11 +170,12 @@ def host() -> Device:
 
 
 def parse_device(text: str) -> Device:
-    """Read NAME=SIZE."""
+    """Read NAME=SIZE, or NAME=SIZE,shared for a GPU whose memory is the host's."""
     name, equals, size = text.rpartition("=")
     if not equals:
         raise InputError(f"{text!r} is not NAME=SIZE, such as CUDA0=24GiB.")
-    return Device(name, parse_size(size))
+    own = re.sub(r"(?i)\s*[,:]\s*(shared|integrated)\s*$", "", size)
+    return Device(name, parse_size(own), integrated=own != size)
 
 
 def described(devices: Iterable[Device], name: str = "") -> Machine:

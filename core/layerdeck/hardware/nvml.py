@@ -3,6 +3,10 @@
 import os
 from typing import Any, NamedTuple
 
+import psutil
+
+from layerdeck.hardware.visibility import visible_positions
+
 
 class Card(NamedTuple):
     description: str
@@ -10,16 +14,38 @@ class Card(NamedTuple):
     total: int
 
 
+def _memory(handle: Any, nvml: Any) -> tuple[int, int]:
+    try:
+        memory = nvml.nvmlDeviceGetMemoryInfo(handle)
+    except nvml.NVMLError_NotSupported:  # a GB10 has only the host's memory
+        host = psutil.virtual_memory()
+        return host.available, host.total
+    return memory.free, memory.total
+
+
+def _speed(handle: Any, nvml: Any) -> tuple[Any, int]:
+    """CUDA's own ranking is undocumented. This one agrees where cards differ much."""
+    capability = nvml.nvmlDeviceGetCudaComputeCapability(handle)
+    try:
+        return capability, nvml.nvmlDeviceGetNumGpuCores(handle)
+    except nvml.NVMLError:  # an older driver
+        return capability, 0
+
+
 def _visible(handles: list[Any], nvml: Any) -> list[Any]:
     """In CUDA's order, which is fastest first unless the environment says otherwise."""
     if os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
-        handles = sorted(handles, key=nvml.nvmlDeviceGetCudaComputeCapability, reverse=True)
+        handles = sorted(handles, key=lambda handle: _speed(handle, nvml), reverse=True)
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
     if chosen is None:
         return handles
-    by_key = {str(index): handle for index, handle in enumerate(handles)}
-    by_key |= {nvml.nvmlDeviceGetUUID(handle): handle for handle in handles}
-    return [by_key[key.strip()] for key in chosen.split(",") if key.strip() in by_key]
+    uuids = [nvml.nvmlDeviceGetUUID(handle) for handle in handles]
+    words = []
+    for word in map(str.strip, chosen.split(",")):
+        # Any start of a UUID will do, if only one card has it.
+        matching = [n for n, uuid in enumerate(uuids) if word and uuid.startswith(word)]
+        words.append(str(matching[0]) if len(matching) == 1 else word)
+    return [handles[position] for position in visible_positions(",".join(words), len(handles))]
 
 
 def cards() -> list[Card]:
@@ -32,11 +58,10 @@ def cards() -> list[Card]:
         return []
     try:
         handles = [nvml.nvmlDeviceGetHandleByIndex(n) for n in range(nvml.nvmlDeviceGetCount())]
-        found = []
-        for handle in _visible(handles, nvml):
-            memory = nvml.nvmlDeviceGetMemoryInfo(handle)
-            found.append(Card(nvml.nvmlDeviceGetName(handle), memory.free, memory.total))
-        return found
+        return [
+            Card(nvml.nvmlDeviceGetName(handle), *_memory(handle, nvml))
+            for handle in _visible(handles, nvml)
+        ]
     except nvml.NVMLError:
         return []
     finally:

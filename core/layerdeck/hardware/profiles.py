@@ -8,6 +8,7 @@ from layerdeck.base.files import data_dir, make_folder, read_text, write_atomica
 from layerdeck.base.toml_file import dump_document, parse_document, refuse_newer
 from layerdeck.hardware.machine import Machine
 from layerdeck.hardware.records import machine_record
+from layerdeck.hardware.visibility import as_seen
 
 VERSION = 1
 
@@ -51,7 +52,9 @@ def save_profile(machine: Machine) -> Path:
     path = _path(machine.name)
     make_folder(path.parent)
     refuse_newer(path, "profile", VERSION)
-    write_atomically(path, dump_document({"version": VERSION, "machine": machine_record(machine)}))
+    write_atomically(
+        path, dump_document({"version": VERSION, "machine": machine_record(as_seen(machine, {}))})
+    )
     return path
 
 

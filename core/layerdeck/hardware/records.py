@@ -21,5 +21,14 @@ def _device_record(device: Device) -> dict[str, Any]:
     return record | {key: value for key, value in optional.items() if value}
 
 
+def _device_records(machine: Machine) -> list[dict[str, Any]]:
+    return [_device_record(device) for device in machine.all]
+
+
 def machine_record(machine: Machine) -> dict[str, Any]:
-    return {"name": machine.name, "devices": [_device_record(device) for device in machine.all]}
+    record: dict[str, Any] = {"name": machine.name, "devices": _device_records(machine)}
+    if machine.seen_with:
+        record["seen_with"] = dict(machine.seen_with)
+    if machine.whole:
+        record["all_devices"] = _device_records(machine.whole)
+    return record

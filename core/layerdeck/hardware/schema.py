@@ -1,5 +1,6 @@
 """What a machine may hold in a plan file or a profile."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -9,6 +10,7 @@ from layerdeck.base.schema import Count, Number, Size, Switch, Table, Tables
 from layerdeck.base.toml_file import Document
 from layerdeck.hardware.backends import identify
 from layerdeck.hardware.machine import Device, Machine, Origin, check_endpoint, described
+from layerdeck.hardware.visibility import visibility_variables
 
 DeviceName = Annotated[str, AfterValidator(lambda name: identify(name)[0])]
 
@@ -40,6 +42,8 @@ class DeviceTable(Table):
 class MachineTable(Table):
     name: str = ""
     devices: Tables[DeviceTable] = Field(default_factory=list)
+    seen_with: dict[str, str] = Field(default_factory=dict)
+    all_devices: Tables[DeviceTable] = Field(default_factory=list)
 
 
 class ProfileFile(Table):
@@ -49,4 +53,8 @@ class ProfileFile(Table):
 
 def read_machine(document: Document, table: MachineTable) -> Machine:
     with document.at("machine", "devices"):
-        return described([entry.device() for entry in table.devices], table.name)
+        machine = described([entry.device() for entry in table.devices], table.name)
+    with document.at("machine", "all_devices"):
+        every = [entry.device() for entry in table.all_devices]
+        whole = described(every, table.name) if every else None
+    return replace(machine, seen_with=visibility_variables(table.seen_with), whole=whole)

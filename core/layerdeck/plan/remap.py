@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from layerdeck.base.units import format_size, plural
 from layerdeck.hardware.machine import CPU, Machine
+from layerdeck.hardware.visibility import as_seen
 from layerdeck.model.model import Model
 from layerdeck.plan.edits import new_plan
 from layerdeck.plan.plan import Plan, pairs
@@ -78,6 +79,7 @@ def _device_map(plan: Plan, machine: Machine) -> dict[str, str]:
 
 
 def with_machine(plan: Plan, machine: Machine) -> Remapped:
+    machine = as_seen(machine, dict(plan.env))
     if not plan.machine.devices and machine.devices:
         fresh = new_plan(plan.model, machine)
         plan = replace(plan, machine=machine, devices=fresh.devices, shares=fresh.shares)
@@ -103,3 +105,16 @@ def with_machine(plan: Plan, machine: Machine) -> Remapped:
         fitted_pins=tuple((name, mapping[device]) for name, device in plan.fitted_pins),
     )
     return Remapped(moved, changes)
+
+
+def with_every_card(plan: Plan) -> Plan:
+    """The plan without the variables that hide cards, and its layers shared out anew."""
+    env = {name: value for name, value in plan.env if (name, value) not in plan.machine.seen_with}
+    fresh = new_plan(plan.model, as_seen(plan.machine, env), plan.settings)
+    return replace(
+        fresh,
+        cpu_experts=plan.cpu_experts,
+        passthrough=plan.passthrough,
+        env=pairs(env),
+        held_env=plan.held_env,
+    )

@@ -14,9 +14,10 @@ from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.formats.llamacpp.parse import Flags
 from layerdeck.hardware import backends, hexagon
 from layerdeck.hardware.machine import Device, Machine, Origin, with_loopback_devices
+from layerdeck.hardware.visibility import as_seen, visibility_variables
 from layerdeck.library.sources import is_plan_file, open_model, open_plan
 from layerdeck.model.model import Model
-from layerdeck.plan.plan import Plan
+from layerdeck.plan.plan import Plan, pairs
 from layerdeck.plan.remap import with_machine
 from layerdeck.plan.settings import Settings
 from layerdeck.workflows.importing import is_remote, model_or_stand_in, with_named_devices
@@ -116,11 +117,18 @@ def with_sessions(machine: Machine, env: dict[str, str]) -> Machine:
 
 def _detect(request: Request) -> Machine:
     env, build = request.imported.env | request.typed.env, request.build
-    return build.runnable_machine(env) if request.runnable_only else build.detect_machine(env)
+    found = build.runnable_machine(env) if request.runnable_only else build.detect_machine(env)
+    # A llama-server lists its devices under the variables, so it has applied them already.
+    return found if build.is_built_in else replace(found, seen_with=visibility_variables(env))
+
+
+def _variables(request: Request, base: Plan | None) -> dict[str, str]:
+    return dict(base.env if base else ()) | request.imported.env | request.typed.env
 
 
 def _machine(request: Request, base: Plan | None, remarks: list[str]) -> Machine:
     machine = request.machine or (base.machine if base else _detect(request))
+    machine = as_seen(machine, _variables(request, base))
     machine = with_loopback_devices(machine, request.loopback)
     if request.typed.rpc:
         machine = with_endpoints(machine, request.typed.rpc, True, remarks)
@@ -149,7 +157,7 @@ def assemble(request: Request) -> Assembled:
     model = base.model if base else _model(request, remarks)
     machine = _machine(request, base, remarks)
     if base and machine != base.machine:
-        base, changes = with_machine(base, machine)
+        base, changes = with_machine(replace(base, env=pairs(_variables(request, base))), machine)
         remarks += changes
     imported = request.imported if request.trust else without_address(request.imported)
     applied = apply_flags((imported, request.typed), model, machine, base)

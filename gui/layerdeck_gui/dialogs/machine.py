@@ -40,7 +40,8 @@ class MachineDialog(Dialog):
         self._fill(machine)
         hint = (
             "Free memory is what llama.cpp may use; the driver's share is outside it. An empty "
-            "headroom is 1 GiB on a GPU. Bandwidth feeds the speed estimate."
+            "headroom is 1 GiB on a GPU, and up to 2 GiB of described RAM for the system. "
+            "Bandwidth feeds the speed estimate."
         )
         self.save = Button("Save profile", lambda: self._attempt(self._save))
         self.lay_out(

@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QMenu, QWidget
 from layerdeck.engine.detect import THIS_COMPUTER
 from layerdeck.hardware.machine import Machine, with_loopback_devices
 from layerdeck.hardware.profiles import load_profile, profile_names
+from layerdeck.hardware.visibility import as_seen
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.widgets import menu_text
 from layerdeck_gui.dialogs.device import DeviceDialog
@@ -28,7 +29,7 @@ class Machines:
 
     def use(self, machine: Machine, label: str = "Change the machine") -> None:
         self._finding.cancel()  # a detection that ends later must not undo this choice
-        self._setup.use_machine(machine)
+        self._setup.use_machine(as_seen(machine, {}))
         if self._document.is_open:
             self._document.set_machine(machine, label)
 
@@ -38,7 +39,7 @@ class Machines:
     def _with_machine(self, action: Callable[[Machine], object]) -> None:
         """The open plan's machine, or else the one that the next model would open on."""
         if self._document.is_open:
-            action(self._document.plan.machine)
+            action(as_seen(self._document.plan.machine, {}))  # with the cards that the plan hides
         else:
             self._finding.submit(lambda _: self._setup.machine(), action)
 

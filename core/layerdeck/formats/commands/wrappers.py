@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from layerdeck.formats.llamacpp import flags
 from layerdeck.hardware import hexagon
+from layerdeck.hardware.visibility import visible_positions
 
 _PROGRAM = re.compile(
     r"(?:ik[_-])?llama[-_](?:server|cli|bench|sweep-bench|batched-bench|perplexity|completion|"
@@ -62,8 +63,34 @@ def _skip_wrapper(name: str, words: deque[str]) -> None:
         words.popleft()
 
 
+def _cards_of_docker(value: str) -> list[str]:
+    """The cards that --gpus names or counts; none for all."""
+    if listed := re.search(r"device=([^'\"]+)", value):
+        return [word for word in listed[1].split(",") if "=" not in word]
+    return (
+        [str(number) for number in range(int(value))] if re.fullmatch("[0-9]{1,2}", value) else []
+    )
+
+
+def in_container(env: Mapping[str, str], cards: Sequence[str]) -> dict[str, str]:
+    """The variables under which the host shows a process the cards that its container has."""
+    env = dict(env)
+    by_runtime = env.pop("NVIDIA_VISIBLE_DEVICES", "all")
+    cards = cards or ([] if by_runtime == "all" else by_runtime.split(","))
+    if not cards:
+        return env
+    # A container numbers its cards in the host's order, however they were listed.
+    cards = sorted((card.strip() for card in cards), key=lambda card: (len(card), card))
+    inside = env.get("CUDA_VISIBLE_DEVICES")
+    if inside is not None and re.fullmatch("[0-9, ]*", inside):
+        cards = [cards[position] for position in visible_positions(inside, len(cards))]
+    elif inside:
+        return env  # a UUID means the same card inside and out
+    return env | {"CUDA_VISIBLE_DEVICES": ",".join(cards)}
+
+
 def _skip_docker(words: deque[str], result: Invocation) -> None:
-    entrypoint = ""
+    entrypoint, cards = "", []
     while words and words[0].startswith("-"):
         option, equals, value = words.popleft().partition("=")
         if not equals and not _DOCKER_SWITCH.fullmatch(option) and words:
@@ -74,10 +101,13 @@ def _skip_docker(words: deque[str], result: Invocation) -> None:
             mount := re.fullmatch(r"(.*[/\\.~$].*?):(/[^:]*)(?::[\w,]+)?", value[:1000])
         ):
             result.mounts[mount[2].rstrip("/")] = mount[1].rstrip("/")
+        elif option == "--gpus":
+            cards = _cards_of_docker(value)
         elif option == "--entrypoint":
             entrypoint = value
         elif option == "--env-file":
             result.repairs.append(f"The variables in {value} were not read; paste them too.")
+    result.env = in_container(result.env, cards)
     image = words.popleft() if words else ""
     result.repairs.append(f"Left out the container's own options and its image, {image}.")
     if entrypoint:

@@ -11,8 +11,10 @@ from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.applying import apply_flags, without_address
 from layerdeck.formats.llamacpp.parse import Flags, parse_flags
 from layerdeck.formats.llamacpp.variables import PREFIX, is_risky_variable, variable_flags
+from layerdeck.hardware.visibility import visibility_variables
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan, pairs
+from layerdeck.plan.remap import with_machine
 from layerdeck.plan.settings import DEFAULTS
 
 
@@ -68,4 +70,8 @@ def check_flags(plan: Plan) -> tuple[Plan, list[str]]:
         remarks.append(f"Left out the plan's placement flags. {error}")
         layers = [replace(layer, placement={}) for layer in (by_variable, by_flag)]
         applied = apply_flags(layers, plan.model, plan.machine, bare)
-    return applied.plan, [*remarks, *applied.remarks]
+    # A plan of format 1 didn't know that its variables hide cards.
+    plan, changes = applied.plan, list[str]()
+    if visibility_variables(dict(plan.env)) != plan.machine.seen_with:
+        plan, changes = with_machine(plan, plan.machine)
+    return plan, [*remarks, *applied.remarks, *changes]

@@ -79,7 +79,4 @@ def engine_variables(env: Mapping[str, str], repairs: list[str]) -> dict[str, st
     kept = {n: env[n] for n in others if is_engine_variable(n) and not is_risky_variable(n)}
     if dropped := [name for name in others if name not in kept]:
         repairs.append(f"Left out {', '.join(dropped)}: a plan keeps the engine's settings only.")
-    for name, value in kept.items():
-        if name.endswith("_VISIBLE_DEVICES"):
-            repairs.append(f"{name}={value} renumbers the cards; device 0 is the first it lists.")
     return kept

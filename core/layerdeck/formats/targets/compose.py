@@ -9,6 +9,7 @@ from typing import Any
 
 from layerdeck.base.errors import InputError
 from layerdeck.formats.commands.invocation import read_command
+from layerdeck.formats.commands.wrappers import in_container
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.arguments import further_groups, plan_arguments, server_model_groups
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
@@ -175,15 +176,31 @@ def _host_path(path: str, volumes: object, repairs: list[str]) -> str:
     return source.rstrip("/") + path[len(target) :]
 
 
+def _cards(service: Mapping[str, Any]) -> list[str]:
+    """The cards that a service reserves by their numbers or by a count; none for all."""
+    reservations = service["deploy"]
+    for key in ("resources", "reservations", "devices"):
+        reservations = as_mapping(reservations, key).get(key)
+    requests = service["gpus"] if isinstance(service["gpus"], list) else reservations
+    cards: list[str] = []
+    for request in as_list(requests, "devices"):
+        request = as_mapping(request, "A device")
+        cards += map(str, as_list(request.get("device_ids"), "device_ids"))
+        if re.fullmatch("[0-9]{1,2}", str(request.get("count"))):
+            cards += map(str, range(int(request["count"])))
+    return cards
+
+
 def _read_service(written: Mapping[str, Any]) -> Flags:
     repairs: list[str] = []
-    used = ("image", "entrypoint", "command", "environment", "volumes")
+    used = ("image", "entrypoint", "command", "environment", "volumes", "deploy", "gpus")
     service = _interpolate({key: written.get(key) for key in used}, repairs)
     words = _command(service, repairs)
+    env = as_variables(service["environment"], "environment")
     published = as_list(written.get("ports"), "ports")
     if published and all(LOOPBACK in str(port) for port in published):
         words = [LOOPBACK if word == _EVERY_INTERFACE else word for word in words]
-    result = read_command(words, as_variables(service["environment"], "environment"))
+    result = read_command(words, in_container(env, _cards(service)))
     result.forget("port")  # the container's port means nothing outside
     result.model = _host_path(result.model, service["volumes"], repairs)
     for setting in result.settings.keys() & {"projector", "draft_model"}:
