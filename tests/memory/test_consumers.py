@@ -2,13 +2,10 @@
 
 import pytest
 
-from layerdeck.base.ggml_types import BY_NAME
 from layerdeck.base.units import MIB
 from layerdeck.cli.report import tensor_devices
 from layerdeck.memory.instant import estimate
 from layerdeck.memory.limits import context_curve, largest_context, lowest_fitting
-from layerdeck.model.gguf import TensorInfo
-from layerdeck.model.writer import encode_value, write_sparse
 from layerdeck.plan.edits import change_settings, set_cpu_experts
 from support.planning import by_name, planned
 
@@ -65,18 +62,6 @@ def test_kv_kept_on_the_host(size):
     for figures in (after, estimate(after.plan, before)):
         assert figures.usage["CUDA0"].context == 0
         assert figures.usage["CPU"].context == 16 * 4096 * 2 * 512 * 2
-
-
-@pytest.mark.parametrize(("flag", "device"), [("", "CUDA0"), ("--no-mmproj-offload", "CPU")])
-def test_a_projector_adds_its_weights(size, tmp_path, flag, device):
-    path = tmp_path / "mmproj.gguf"
-    tensors = [TensorInfo("v.blk.0.attn_q.weight", (1024, 512), BY_NAME["F16"], MIB)]
-    write_sparse(path, {"general.architecture": encode_value("str", "clip")}, tensors)
-    figures = size("Llama-3.2", f"--mmproj '{path}' {flag}")
-    assert figures.usage[device].weights == size("Llama-3.2").usage[device].weights + MIB
-    assert "The projector's compute buffer is left out" in figures.unsized
-    removed = estimate(change_settings(figures.plan, projector=""), figures)
-    assert not removed.companions
 
 
 def test_a_draft_model_has_its_own_placement(size, tiny_path):

@@ -22,6 +22,7 @@ from layerdeck.tune.bench.records import Result
 from layerdeck.workflows.assemble import Request, assemble
 from layerdeck.workflows.benchmarking import measure_and_keep, prepare_benchmark
 from layerdeck.workflows.notes import flag_notes
+from layerdeck.workflows.running import unapplied
 
 
 def _print_results(results: Sequence[Result], winner: Result | None) -> None:
@@ -84,6 +85,8 @@ def bench(
     assembled = assemble(request)
     plan, notes = assembled.plan, remarks(assembled)
     notes += flag_notes(plan)
+    if warning := unapplied(plan, request.build):
+        notes.append(Note("warning", warning))
     with Sizer(build=request.build) as sizer:
         known = sizer.best_effort(plan, None)
     benchmark = prepare_benchmark(

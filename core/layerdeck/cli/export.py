@@ -7,10 +7,11 @@ import click
 from layerdeck.cli.options import FILE_NAME, remarks, with_request
 from layerdeck.cli.output import print_notes
 from layerdeck.engine.builds.find import open_build
+from layerdeck.engine.dry_run import DryRunner
 from layerdeck.formats.targets.registry import FORMATS, save_export
 from layerdeck.memory.notes import Note
 from layerdeck.workflows.assemble import Request, assemble
-from layerdeck.workflows.exporting import export_plan
+from layerdeck.workflows.exporting import export_plan, memory_warning
 from layerdeck.workflows.notes import ambient_notes
 
 
@@ -33,6 +34,9 @@ def export(request: Request, target: str, output: str | None, program: str | Non
     assembled = assemble(request)
     exported = export_plan(assembled.plan, target, build, Path(output) if output else None)
     losses = [Note("warning", loss) for loss in exported.losses]
+    with DryRunner() as dry_runner:
+        if warning := memory_warning(assembled.plan, target, build, dry_runner):
+            losses.append(Note("warning", warning))
     print_notes([*remarks(assembled), *losses, *ambient_notes()], err=True)
     if not output:
         click.echo(exported.text.encode(errors="surrogateescape"), nl=False)

@@ -8,10 +8,9 @@ from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.library.local.saved_plans import save_and_record
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
-from layerdeck.tune.bench.records import calibration_for
 from layerdeck.tune.fit import goals
-from layerdeck.tune.speed.estimate import token_time
 from layerdeck.workflows.assemble import Request, assemble
+from layerdeck.workflows.outlook import estimated_speed
 from layerdeck.workflows.rules import pin_typed_rules
 
 
@@ -43,8 +42,7 @@ def fit(
             plan = pin_typed_rules(plan, assembled.spec.overrides)
         fitted = goals.fit(sizer, plan, goal, unpin)
     figures = fitted.figures
-    calibration = calibration_for(figures.plan, request.build.path)
-    speed = calibration.speed(token_time(figures.plan, figures.layer_context))
+    speed = estimated_speed(figures)
     if figures.fits:
         notes = [Note("info", " ".join((*fitted.changes, f"About {speed}.")))]
     else:

@@ -11,10 +11,17 @@ import click
 
 from layerdeck.base.units import format_ranges, format_size
 from layerdeck.formats.targets.shell import one_line
-from layerdeck.memory.figures import Figures
+from layerdeck.memory.figures import Figures, Usage, Verdict
 from layerdeck.memory.notes import Note
+from layerdeck.memory.verdict import sized_by_sentence, verdict_sentence
 
 _COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
+_VERDICT_COLOURS = {
+    Verdict.FITS: "green",
+    Verdict.OVER: "red",
+    Verdict.REFUSED: "red",
+    Verdict.UNKNOWN: "yellow",
+}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -43,6 +50,13 @@ def print_notes(notes: Iterable[Note], err: bool = False) -> None:
         click.echo(f"{level}: {printable(note.text)}", err=err)
 
 
+def _fits(usage: Usage, figures: Figures) -> str:
+    if not usage.fits:
+        return "no"
+    is_complete = not (figures.problem or figures.unsized or figures.refused)
+    return "yes" if is_complete else "unknown"
+
+
 def print_figures(figures: Figures, notes: Iterable[Note]) -> None:
     plan = figures.plan
     click.secho(f"{printable(plan.model.name)}: {figures.certainty.value} figures\n", bold=True)
@@ -61,12 +75,14 @@ def print_figures(figures: Figures, notes: Iterable[Note]) -> None:
                 usage.device.label,
                 format_ranges(n for n, home in enumerate(plan.homes[:-1]) if home == name) or "-",
                 *map(format_size, (usage.used, usage.device.reserve, usage.device.capacity)),
-                "no" if not usage.fits else "unknown" if figures.problem else "yes",
+                _fits(usage, figures),
             )
             for name, usage in figures.usage.items()
         ),
     )
-    click.echo()
+    colour = _VERDICT_COLOURS[figures.verdict]
+    click.secho(f"\n{printable(verdict_sentence(figures))}", fg=colour, bold=True, nl=False)
+    click.echo(f" {printable(sized_by_sentence(figures))}")
     print_notes([*notes, *(Note("info", f"{caveat}.") for caveat in figures.caveats)])
     click.echo(printable(one_line(plan, figures.build.dialect)))
 

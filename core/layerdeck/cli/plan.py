@@ -1,21 +1,21 @@
 """Commands that size a plan."""
 
-from dataclasses import replace
 from typing import Any
 
 import click
 
-from layerdeck.base.errors import EngineError
+from layerdeck.base.errors import EngineError, InputError
 from layerdeck.cli.options import json_option, remarks, save_option, with_request
 from layerdeck.cli.output import print_figures, print_json
 from layerdeck.cli.report import report
 from layerdeck.library.local.saved_plans import save_and_record
 from layerdeck.memory.figures import Figures
-from layerdeck.memory.instant import estimate
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
+from layerdeck.plan.plan import Plan
 from layerdeck.workflows.assemble import Request, assemble
 from layerdeck.workflows.notes import ambient_notes, plan_notes
+from layerdeck.workflows.outlook import estimated_speed
 
 fitter_option = click.option(
     "--as-fitter",
@@ -32,6 +32,16 @@ def show(figures: Figures, first: list[Note], as_json: bool, **extra: Any) -> No
         print_figures(figures, notes)
 
 
+def _size(sizer: Sizer, plan: Plan) -> tuple[Figures, InputError | None]:
+    """Settings that the engine refuses are bad input, but the JSON still gives their verdict."""
+    try:
+        return sizer.confirm(plan), None
+    except InputError as error:
+        return sizer.unconfirmed(plan, error), error
+    except EngineError as error:
+        return sizer.unconfirmed(plan, error), None
+
+
 @click.command(
     epilog="\b\nExample: layerdeck plan sample:gpt-oss-20b --device CUDA0=8GiB -- -ncmoe 20",
 )
@@ -44,10 +54,11 @@ def plan(request: Request, as_fitter: bool, as_json: bool, save: str | None) -> 
     with Sizer(as_fitter, request.build) as sizer:
         sizer.dry_runner.worker()  # starts while the model is read
         assembled = assemble(request)
-        try:
-            figures = sizer.confirm(assembled.plan)
-        except EngineError as error:
-            figures = replace(estimate(assembled.plan), problem=str(error), build=request.build)
-    if save:
+        figures, bad_settings = _size(sizer, assembled.plan)
+    if bad_settings and not as_json:
+        raise bad_settings
+    if save and not bad_settings:
         save_and_record(assembled.plan, save)
-    show(figures, remarks(assembled), as_json)
+    show(figures, remarks(assembled), as_json, speed=estimated_speed(figures)._asdict())
+    if bad_settings:
+        raise bad_settings

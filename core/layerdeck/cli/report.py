@@ -6,7 +6,7 @@ from typing import Any
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.hardware.buffers import Buffer, device_of
 from layerdeck.hardware.machine import CPU, Device
-from layerdeck.memory.figures import Figures
+from layerdeck.memory.figures import Figures, Usage
 from layerdeck.memory.notes import Note
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.placement import place
@@ -24,9 +24,18 @@ def device_record(device: Device) -> dict[str, Any]:
     }
 
 
+def _usage_record(usage: Usage, figures: Figures) -> dict[str, Any]:
+    return device_record(usage.device) | {
+        "used": usage.used,
+        "shared": usage.shared,
+        "may_grow": figures.may_grow if usage.device.name == CPU else 0,
+        "fits": usage.fits,
+    }
+
+
 def buffer_record(buffer: Buffer) -> dict[str, Any]:
     keys = ("name", "device", "weights", "context", "compute")
-    record = {key: getattr(buffer, key) for key in keys}
+    record = {key: getattr(buffer, key) for key in keys} | {"owner": buffer.owner.value}
     if buffer.chunks is not None:
         record |= {"chunks": list(buffer.chunks), "context_chunks": list(buffer.context_chunks)}
     return record
@@ -53,11 +62,11 @@ def report(figures: Figures, notes: Iterable[Note]) -> dict[str, Any]:
     caveats = [Note("info", f"{caveat}.") for caveat in figures.caveats]
     return {
         "figures": figures.certainty.value,
+        "verdict": figures.verdict.value,
+        "unsized": list(figures.unsized),
+        "sized_by": figures.sized_by.path or "built-in",
         "buffers": [buffer_record(buffer) for buffer in figures.buffers],
-        "devices": [
-            device_record(u.device) | {"used": u.used, "shared": u.shared, "fits": u.fits}
-            for u in usages
-        ],
+        "devices": [_usage_record(usage, figures) for usage in usages],
         "layers": list(plan.homes[:-1]),
         "output": place(plan).output,
         "cpu_experts": plan.cpu_experts,

@@ -7,7 +7,9 @@ from layerdeck.cli.output import printable, progress_bar
 from layerdeck.cli.plan import show
 from layerdeck.engine.runners.base import ignore
 from layerdeck.memory.figures import Certainty, Figures, in_device_order
+from layerdeck.memory.notes import Note
 from layerdeck.workflows.assemble import Request, assemble
+from layerdeck.workflows.running import unapplied
 
 
 def _stream(piece: str) -> None:
@@ -30,7 +32,10 @@ def run(request: Request, prompt: str, max_tokens: int, as_json: bool) -> None:
         messages = [{"role": "user", "content": prompt}]
         reply = runner.chat(messages, max_tokens, on_text=ignore if as_json else _stream)
         buffers = in_device_order(runner.buffers, plan)
-    figures = Figures(plan, Certainty.LIVE, buffers, build=build)
+    figures = Figures(plan, Certainty.LIVE, buffers, build=build, sized_by=build)
     if not as_json:
         click.echo(f"\n\n{reply.tokens} tokens at {reply.speed:.1f} tokens/s\n")
-    show(figures, remarks(assembled), as_json, text=reply.text, tokens_per_second=reply.speed)
+    notes = remarks(assembled)
+    if warning := unapplied(plan, build):
+        notes.append(Note("warning", warning))
+    show(figures, notes, as_json, text=reply.text, tokens_per_second=reply.speed)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from layerdeck.base.units import GIB, format_ranges, format_size, plural
+from layerdeck.base.units import GIB, MIB, format_ranges, format_size, plural
 from layerdeck.hardware.machine import CPU
 from layerdeck.memory.figures import Certainty, Figures
 from layerdeck.memory.notes import Note
@@ -16,6 +16,7 @@ from layerdeck.plan.edits import change_settings, release_pins
 from layerdeck.plan.groups import describe, of_tensors
 from layerdeck.plan.placement import place, refused
 from layerdeck.plan.plan import Plan
+from layerdeck.plan.remap import with_every_card
 
 _READ_BY_EVERY_TOKEN = (Role.ATTENTION, Role.RECURRENT, Role.ROUTER, Role.SHARED_EXPERTS)
 _ORDER = {"error": 0, "warning": 1, "info": 2}
@@ -155,6 +156,53 @@ def _loading(figures: Figures) -> Iterator[Note]:
         yield Note("info", f"The context is longer than the {trained} tokens it was trained on.")
 
 
+def _limit_growth(figures: Figures, plan: Plan) -> Plan:
+    """Checkpoints get up to half of the spare host memory, and the prompt cache the rest."""
+    growth, room = figures.growth, figures.usage[CPU].spare
+    if growth.checkpoint * growth.checkpoints > room // 2:
+        each_round = growth.checkpoint * plan.settings.sequences
+        count = room // 2 // each_round
+        plan, room = change_settings(plan, checkpoints=count), room - count * each_round
+    else:
+        room -= growth.checkpoint * growth.checkpoints
+    if growth.prompt_cache is None or growth.prompt_cache > room:
+        plan = change_settings(plan, prompt_cache_mib=room // MIB)
+    return plan
+
+
+def _growth(figures: Figures) -> Iterator[Note]:
+    growth, host = figures.growth, figures.usage[CPU]
+    if not host.fits or (growth.prompt_cache is not None and figures.may_grow <= host.spare):
+        return
+    parts = []
+    if growth.prompt_cache is None:
+        parts.append("a prompt cache without a limit")
+    elif growth.prompt_cache:
+        parts.append(f"{format_size(growth.prompt_cache)} of prompt cache")
+    if growth.checkpoints:
+        parts.append(f"{format_size(growth.checkpoint * growth.checkpoints)} of checkpoints")
+    text = (
+        f"As it is used, llama-server may grow by {' and '.join(parts)}, and host memory has "
+        f"only {format_size(host.spare)} to spare."
+    )
+    yield Note("warning", text, "Limit it to what fits", partial(_limit_growth, figures))
+
+
+def _unsized(figures: Figures) -> Iterator[Note]:
+    for text in figures.unsized:
+        yield Note("warning", f"{text}.")
+
+
+def _hidden_cards(figures: Figures) -> Iterator[Note]:
+    machine = figures.plan.machine
+    if machine.whole:
+        variables = " ".join("=".join(pair) for pair in machine.seen_with)
+        count = len(machine.whole.devices) - len(machine.devices)
+        hides = f"hides {plural(count, 'card')} and " if count > 0 else ""
+        text = f"{variables} {hides}numbers the cards anew. They are named as llama.cpp sees them."
+        yield Note("info", text, "Use every card", with_every_card)
+
+
 def _build(figures: Figures) -> Iterator[Note]:
     if figures.build.reserves_all_logits:
         text = (
@@ -176,8 +224,9 @@ def _problem(figures: Figures) -> Iterator[Note]:
     if not figures.problem:
         return
     settings = figures.plan.settings
-    missing = "not confirmed" if figures.layer_context else "weights only"
-    text = f"{figures.problem} The figures are {missing}."
+    text = figures.problem
+    if figures.certainty is Certainty.INSTANT:
+        text += f" The figures are {'not confirmed' if figures.layer_context else 'weights only'}."
     if settings.cache_k != settings.cache_v and _needs_one_cache_type(figures.plan.model):
         one_type = partial(change_settings, cache_v=settings.cache_k)
         yield Note("error", text, "Give V the same type", one_type)
@@ -188,6 +237,8 @@ def _problem(figures: Figures) -> Iterator[Note]:
 _CHECKS = (
     _problem,
     _capacity,
+    _unsized,
+    _growth,
     _cache_types,
     _types,
     npu_notes,
@@ -195,7 +246,14 @@ _CHECKS = (
     _strays,
     _balance,
     _loading,
+    _hidden_cards,
 )
+
+
+def is_refused(figures: Figures) -> bool:
+    """Whether the load would fail for a reason that a dry run doesn't show, or shows as a crash."""
+    checks = (_cache_types, npu_notes, _loading)
+    return any(note.level == "error" for check in checks for note in check(figures))
 
 
 def notes_for(figures: Figures) -> list[Note]:

@@ -8,6 +8,7 @@ from functools import cached_property
 from layerdeck.engine.build import BUILT_IN, Build
 from layerdeck.hardware.buffers import Buffer, Owner
 from layerdeck.hardware.machine import CPU, Device
+from layerdeck.memory.growth import Growth
 from layerdeck.plan.plan import Plan
 
 
@@ -67,7 +68,8 @@ class Figures:
     build: Build = BUILT_IN  # the one that they hold for
     sized_by: Build = BUILT_IN  # the one that worked them out
     unsized: tuple[str, ...] = ()  # what takes memory and is not counted, each as a sentence
-    refused: bool = False  # `problem` is a reason for which the engine would not load the plan
+    refused: bool = False  # the engine would not load the plan; `problem` or a note says why
+    growth: Growth = field(default_factory=Growth)  # of host memory, outside the buffers
 
     @property
     def companions(self) -> tuple[Buffer, ...]:
@@ -106,6 +108,11 @@ class Figures:
         if self.unsized or self.problem or self.certainty is Certainty.INSTANT:
             return Verdict.UNKNOWN
         return Verdict.FITS
+
+    @property
+    def may_grow(self) -> int:
+        """Host memory that a server takes only as it is used. No limit means all that is left."""
+        return self.growth.total(unlimited=max(self.usage[CPU].spare, 0))
 
     @property
     def excess(self) -> int:

@@ -8,11 +8,13 @@ from typing import Self
 from layerdeck.base.errors import EngineError, InputError, LayerdeckError, RefusedError
 from layerdeck.engine.build import BUILT_IN, Build
 from layerdeck.engine.dry_run import DryRunner
+from layerdeck.memory.checks import is_refused
 from layerdeck.memory.companions.adapters import size_adapters
 from layerdeck.memory.companions.draft import size_draft
 from layerdeck.memory.companions.projector import size_projector
 from layerdeck.memory.confirmed import figures_from
 from layerdeck.memory.figures import Figures, in_device_order
+from layerdeck.memory.growth import growth_of
 from layerdeck.memory.instant import estimate
 from layerdeck.memory.sized import Sized
 from layerdeck.plan.plan import Plan
@@ -74,7 +76,8 @@ class Sizer:
     def _size(self, plan: Plan, as_fitter: bool) -> Figures:
         self.runs += 1
         runner = self.dry_runner
-        figures = figures_from(plan, self.build.dry_run(runner, plan, as_fitter))
+        report = self.build.dry_run(runner, plan, as_fitter)
+        figures = replace(figures_from(plan, report), growth=growth_of(plan, report, self.build))
         unsized = tuple(text for name, text in _UNSIZED.items() if getattr(plan.settings, name))
         figures = _with(replace(figures, build=self.build), Sized(unsized=unsized))
         all_logits = as_fitter or self.build.reserves_all_logits
@@ -92,7 +95,7 @@ class Sizer:
             except EngineError as error:
                 reason = f"The {name} could not be sized: {str(error).rstrip('.')}"
                 figures = _with(figures, Sized(unsized=(reason,)))
-        return figures
+        return replace(figures, refused=figures.refused or is_refused(figures))
 
     def confirm(self, plan: Plan) -> Figures:
         """Raises InputError for settings that the engine refuses, EngineError if it fails."""
@@ -116,5 +119,6 @@ class Sizer:
     def unconfirmed(
         self, plan: Plan, error: LayerdeckError, known: Figures | None = None
     ) -> Figures:
-        refused = isinstance(error, RefusedError | InputError)
-        return replace(estimate(plan, known), problem=str(error), refused=refused, build=self.build)
+        figures = replace(estimate(plan, known), problem=str(error), build=self.build)
+        refused = isinstance(error, RefusedError | InputError) or is_refused(figures)
+        return replace(figures, refused=refused)

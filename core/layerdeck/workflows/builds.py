@@ -2,12 +2,12 @@
 
 from layerdeck.base.units import MIB, format_size
 from layerdeck.engine.build import BUILT_IN
-from layerdeck.memory.figures import Figures
+from layerdeck.memory.figures import Figures, Verdict
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan
 
 
-def _differences(before: Figures, after: Figures) -> list[str]:
+def differences(before: Figures, after: Figures) -> list[str]:
     found = []
     for name, usage in after.usage.items():
         change = usage.used - before.usage[name].used
@@ -22,11 +22,11 @@ def describe_change(plan: Plan, old: Sizer, new: Sizer) -> str:
     before, after = old.best_effort(plan), new.best_effort(plan)
     if before.problem or after.problem:
         return ""
-    differences = _differences(before, after)
-    if not differences:
+    changes = differences(before, after)
+    if not changes:
         return "The plan's figures are the same."
-    text = f"The plan takes {' and '.join(differences)}"
-    if before.fits == after.fits:
+    text = f"The plan takes {' and '.join(changes)}"
+    if before.fits == after.fits or (after.fits and after.verdict is not Verdict.FITS):
         return f"{text}."
     return f"{text}, so it {'now fits' if after.fits else 'no longer fits'}."
 
@@ -36,9 +36,9 @@ def explain_overflow(plan: Plan, sizer: Sizer) -> str:
     if not sizer.build.reserves_all_logits:
         return ""
     usual, chosen = sizer.for_build(BUILT_IN).best_effort(plan), sizer.best_effort(plan)
-    if chosen.fits or not usual.fits:
+    if chosen.fits or usual.verdict is not Verdict.FITS:
         return ""
     return (
         f"This plan fits on the built-in engine, but takes "
-        f"{' and '.join(_differences(usual, chosen))} with {sizer.build.title}, the chosen build."
+        f"{' and '.join(differences(usual, chosen))} with {sizer.build.title}, the chosen build."
     )

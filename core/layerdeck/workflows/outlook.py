@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 from layerdeck.base.units import format_size
 from layerdeck.hardware.machine import CPU, Machine
+from layerdeck.memory.figures import Figures, Verdict
 from layerdeck.memory.sizer import Sizer
+from layerdeck.memory.verdict import verdict_sentence
 from layerdeck.model.model import Model
 from layerdeck.plan.plan import Plan
 from layerdeck.tune.bench.records import calibration_for
@@ -16,6 +18,11 @@ from layerdeck.workflows.starting import starting_plan
 class Outlook(NamedTuple):
     verdict: str
     speed: Speed | None  # None where it doesn't fit
+
+
+def estimated_speed(figures: Figures) -> Speed:
+    calibration = calibration_for(figures.plan, figures.build.path)
+    return calibration.speed(token_time(figures.plan, figures.layer_context))
 
 
 def _where(plan: Plan) -> str:
@@ -33,8 +40,8 @@ def outlook(sizer: Sizer, model: Model, machine: Machine, check: Check = lambda:
     if model.obstacle:
         return Outlook(model.obstacle, None)
     figures = best_placement(sizer, starting_plan(model, machine), check)
+    if figures.verdict in (Verdict.REFUSED, Verdict.UNKNOWN):
+        return Outlook(verdict_sentence(figures), None)
     if not figures.fits:
         return Outlook(f"Doesn't fit: {format_size(figures.excess)} over", None)
-    plan = figures.plan
-    speed = calibration_for(plan, sizer.build.path).speed(token_time(plan, figures.layer_context))
-    return Outlook(_where(plan), speed)
+    return Outlook(_where(figures.plan), estimated_speed(figures))

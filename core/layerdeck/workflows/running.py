@@ -4,9 +4,17 @@ from typing import NamedTuple
 
 from layerdeck.engine.build import Build
 from layerdeck.engine.runners.base import run_obstacle
+from layerdeck.formats.llamacpp import flags
 from layerdeck.hardware.machine import Machine, with_loopback_devices
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
+from layerdeck.plan.settings import BASIC, DEFAULTS
+
+_APPLIED_BY_THE_ENGINE = {*BASIC, "moe_cache_cpu_share"} - {
+    "projector",
+    "projector_offload",
+    "draft_model",
+}
 
 
 class Readiness(NamedTuple):
@@ -32,3 +40,22 @@ def loopback_twin(plan: Plan, here: Machine) -> Machine:
     """A machine with a real loopback device in place of each of the plan's."""
     bare = Machine(here.cpu, name="Loopback")
     return with_loopback_devices(bare, len(plan.devices), here.cpu.capacity)
+
+
+def unapplied(plan: Plan, build: Build) -> str:
+    """A sentence on the settings that a run on this build goes without; or nothing."""
+    if not build.is_built_in:
+        return ""  # what a llama-server has no flag for is among the plan's notes
+    changed = [
+        flag.long
+        for name, flag in flags.BY_SETTING.items()
+        if name not in _APPLIED_BY_THE_ENGINE
+        and getattr(plan.settings, name) != getattr(DEFAULTS, name)
+    ]
+    changed += (group[0] for group in flags.group_flags(plan.passthrough))
+    if not changed:
+        return ""
+    return (
+        f"The built-in engine runs without {', '.join(changed)}. To apply them, choose a "
+        "llama-server as the build."
+    )

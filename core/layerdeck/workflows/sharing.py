@@ -10,6 +10,7 @@ from layerdeck.formats.llamacpp.dialect import Dialect
 from layerdeck.formats.llamacpp.secrets import without_secrets
 from layerdeck.formats.targets.registry import FORMATS
 from layerdeck.memory.figures import Figures
+from layerdeck.memory.verdict import verdict_sentence
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import NAMES
 
@@ -65,4 +66,17 @@ def for_sharing(figures: Figures, target: str, dialect: Dialect) -> str:
     heads = ("Device", "Weights", "Context", "Compute", "Used", "Capacity")
     table = [f"| {' | '.join(row)} |" for row in (heads, ("---", *["--:"] * 5), *rows)]
     title = f"{_plain(plan.model.name)}, {figures.certainty.value} figures from Layerdeck"
-    return "\n".join((title, "", fence, text, fence, "", *table, ""))
+    return "\n".join(
+        (
+            title,
+            "",
+            fence,
+            text,
+            fence,
+            "",
+            *table,
+            "",
+            _plain(_impersonal(verdict_sentence(figures))),
+            "",
+        )
+    )

@@ -18,7 +18,7 @@ from layerdeck.engine.build import Build
 from layerdeck.engine.builds.find import known_paths, open_build, remember
 from layerdeck.formats.targets.registry import FORMATS, save_export
 from layerdeck.formats.targets.results import Exported
-from layerdeck.workflows.exporting import export_plan
+from layerdeck.workflows.exporting import export_plan, memory_warning
 from layerdeck.workflows.sharing import for_sharing
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.theme import fixed_font
@@ -38,7 +38,8 @@ class ExportDialog(Dialog):
         super().__init__(parent, "Export", "Save…")
         self._document, self._messages = document, messages
         self._build = setup.build
-        self._asking = Latest(tasks)
+        self._asking, self._sizing = Latest(tasks), Latest(tasks)
+        self._dry_runner = setup.sizer.dry_runner
         self._exported = Exported("")
         self._pending: Path | None = None  # a file whose merged text the user is looking over
         self.cancel.setText("Close")
@@ -53,6 +54,7 @@ class ExportDialog(Dialog):
         self.preview = named(QPlainTextEdit(readOnly=True), "Preview")
         self.preview.setFont(fixed_font())
         self.losses = Label(tone="warning", wrap=True)
+        self.memory = Label(tone="warning", wrap=True)
         self.copy = Button("Copy", lambda: self._copy(self._exported.text))
         self.share = Button(
             "Copy for sharing", self._share, hint="Without keys or home paths, with a memory table"
@@ -60,12 +62,13 @@ class ExportDialog(Dialog):
         builds = row(
             Label("Flags for"), (self.build, 1), Button("Other build…", self._choose_build)
         )
-        right = column(builds, (self.preview, 1), self.losses)
+        right = column(builds, (self.preview, 1), self.losses, self.memory)
         self.lay_out(
             (row(self.formats, (right, 1), spacing=10), 1), buttons=(self.copy, self.share)
         )
         self.formats.currentRowChanged.connect(self._show)
         self.finished.connect(lambda: self._asking.cancel())
+        self.finished.connect(lambda: self._sizing.cancel())
         self.formats.setCurrentRow(0)
         self.build.setCurrentIndex(self.build.findData(setup.build.path))
         self.build.currentIndexChanged.connect(self._read_build)
@@ -112,10 +115,19 @@ class ExportDialog(Dialog):
 
     def _show(self) -> None:
         self._pending = None
+        self._show_memory("")
+        size = partial(
+            memory_warning, self._document.plan, self.target, self._build, self._dry_runner
+        )
+        self._sizing.submit(lambda _: size(), self._show_memory)
         try:
             self._present(export_plan(self._document.plan, self.target, self._build))
         except InputError as error:
             self._refuse(str(error))
+
+    def _show_memory(self, warning: str) -> None:
+        self.memory.setText(f"• {warning}" if warning else "")
+        self.memory.setVisible(bool(warning))
 
     def _copy(self, text: str) -> None:
         QApplication.clipboard().setText(text)

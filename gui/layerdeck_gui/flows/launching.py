@@ -15,7 +15,13 @@ from layerdeck.hardware.machine import Machine
 from layerdeck.library.hub.names import is_hub_source
 from layerdeck.model import samples
 from layerdeck.plan.plan import Plan
-from layerdeck.workflows.running import Readiness, loopback_twin, needs_no_devices, readiness
+from layerdeck.workflows.running import (
+    Readiness,
+    loopback_twin,
+    needs_no_devices,
+    readiness,
+    unapplied,
+)
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.flows.builds import Builds
 from layerdeck_gui.flows.files import Files
@@ -79,6 +85,7 @@ class Launcher(QObject):
     def _start(self, agreed: Sequence[Group] = ()) -> None:
         self._running.agreed.update(agreed)
         self._running.start(self._document.plan)
+        self._messages.say("warning", unapplied(self._document.plan, self._setup.build))
 
     def _offers(self, plan: Plan, here: Machine) -> list[Offer]:
         if not plan.model.files and is_hub_source(plan.model.source):

@@ -1,13 +1,15 @@
-"""The model's name and facts, how sure the figures are, and the main buttons."""
+"""The model's name and facts, the verdict and who gave it, and the main buttons."""
 
 from PySide6.QtWidgets import QMenu, QProgressBar, QWidget
 
+from layerdeck.base.units import plural
+from layerdeck.memory.figures import Verdict
+from layerdeck.memory.verdict import sized_by_sentence, verdict_sentence, verdict_title
 from layerdeck.model.summary import model_facts
-from layerdeck_gui.common.theme import Theme
+from layerdeck_gui.common.theme import Theme, small_font
 from layerdeck_gui.common.widgets import (
     Button,
     ElidedLabel,
-    Label,
     column,
     menu_text,
     named,
@@ -19,10 +21,11 @@ from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.running import Running, State
 from layerdeck_gui.state.setup import Setup
 
-_CERTAINTY = {
-    "instant": "Weights by arithmetic, with the last known context and compute.",
-    "confirmed": "The engine's own dry run of this very plan.",
-    "live": "This plan is running; the Memory tab has its measured buffers beside these.",
+_TONES = {
+    Verdict.FITS: "good",
+    Verdict.OVER: "error",
+    Verdict.REFUSED: "error",
+    Verdict.UNKNOWN: "warning",
 }
 _RUN_LOOKS = {
     State.IDLE: ("Run", "play"),
@@ -37,8 +40,10 @@ class Header(QWidget):
         super().__init__()
         self._document, self._running, self._theme = document, running, theme
         self.title, self.facts = ElidedLabel(tone="title"), ElidedLabel(tone="muted")
-        self.certainty = Label()
-        self.certainty.setMinimumWidth(self.fontMetrics().horizontalAdvance("● confirmed") + 4)
+        self.verdict, self.basis = ElidedLabel(right=True), ElidedLabel(tone="muted", right=True)
+        self.basis.setFont(small_font())
+        for label in (self.verdict, self.basis):
+            label.setFixedWidth(self.fontMetrics().horizontalAdvance("by the built-in engine"))
         self.machine_menu = QMenu(self)
         self.machine = Button("Machine", look="menu", hint="Choose or edit the machine")
         self.machine.setMenu(self.machine_menu)
@@ -62,8 +67,9 @@ class Header(QWidget):
             self.run,
             self.export,
         )
+        verdict = column(self.verdict, self.basis, spacing=0)
         names = column(self.title, self.facts, spacing=0)
-        self.setLayout(row((names, 1), self.progress, self.certainty, self.buttons, spacing=10))
+        self.setLayout(row((names, 1), self.progress, verdict, self.buttons, spacing=10))
         document.model_changed.connect(self._show_model)
         document.figures_changed.connect(self._show)
         running.state_changed.connect(self._show_state)
@@ -78,10 +84,28 @@ class Header(QWidget):
     def _show(self) -> None:
         plan = self._document.plan
         self.machine.setText(menu_text(plan.machine.name[:24] or "Machine"))
-        word = "live" if self._running.runs(plan) else self._document.figures.certainty.value
-        sure = word != "instant"
-        self.certainty.say(f"{'●' if sure else '○'} {word}", "good" if sure else "muted")
-        self.certainty.setToolTip(tip(_CERTAINTY[word]))
+        document = self._document
+        figures, waiting = document.figures, document.is_waiting
+        self.verdict.say(
+            "Sizing…" if waiting and figures.fits else verdict_title(figures),
+            "muted" if waiting and figures.fits else _TONES[figures.verdict],
+        )
+        self.basis.setText(self._basis())
+        told = tip(f"{verdict_sentence(figures)} {sized_by_sentence(figures)}")
+        for label in (self.verdict, self.basis):
+            label.setToolTip(told)
+
+    def _basis(self) -> str:
+        figures = self._document.figures
+        if self._running.runs(figures.plan):
+            return "running now"
+        if figures.unsized:
+            return f"{plural(len(figures.unsized), 'thing')} left out"
+        if not self._document.confirmed:
+            return "see the notes" if figures.problem else "a first estimate"
+        if self._document.is_waiting:
+            return "asking your build"
+        return "by the built-in engine" if figures.sized_by.is_built_in else "by your llama-server"
 
     def show_fitting(self, busy: bool) -> None:
         self.fit.setText("Fitting…" if busy else "Fit")

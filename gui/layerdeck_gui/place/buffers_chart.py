@@ -6,6 +6,7 @@ import pyqtgraph as pg
 
 from layerdeck.base.units import GIB, format_size
 from layerdeck.hardware.buffers import PARTS, Buffer
+from layerdeck.memory.verdict import sized_by_sentence
 from layerdeck_gui.common.chart import Chart
 from layerdeck_gui.common.theme import Theme, small_font
 from layerdeck_gui.state.document import Document
@@ -79,7 +80,7 @@ class BuffersChart(Chart):
         room = 1.9 if len(sources) > 1 else 1.4
         self.plot.setRange(xRange=(0, widest * room), yRange=(-0.5, len(names) - 0.5), padding=0)
         self.show_legend([(part, theme.part(theme["muted"], part), "■") for part in PARTS])
-        self.caption.setText("; ".join((figures.certainty.value, *figures.caveats)))
+        self.caption.setText(sized_by_sentence(figures))
 
     def describe(self, x: float, y: float) -> str:
         return "\n".join(

@@ -8,7 +8,7 @@ from layerdeck.base.errors import InputError
 from layerdeck.base.units import format_size
 from layerdeck.hardware import backends
 from layerdeck.hardware.machine import CPU, Origin
-from layerdeck.memory.figures import Figures
+from layerdeck.memory.figures import Figures, Verdict
 from layerdeck.memory.npu_checks import keep_embeddings_on_cpu
 from layerdeck.plan.edits import move
 from layerdeck.plan.groups import Group, Selection, lane_groups
@@ -84,9 +84,12 @@ class Lane(Card):
         if usage.overflows:
             self.verdict.say(f"{format_size(-usage.spare)} over", "error")
         else:
-            self.verdict.say(f"{format_size(max(usage.spare, 0))} free", "good")
+            is_sure = figures.verdict is Verdict.FITS and not self._document.is_waiting
+            free = f"{format_size(max(usage.spare, 0))} free"
+            self.verdict.say(free, "good" if is_sure else "muted")
         buffers = [buffer for buffer in figures.buffers if buffer.device == self.name]
-        self.gauge.show_usage(usage, buffers, self._colour)
+        may_grow = figures.may_grow if self.name == CPU else 0
+        self.gauge.show_usage(usage, buffers, may_grow, self._colour)
 
     def mark(self, droppable: bool, target: bool) -> None:
         if (droppable, target) != (self._droppable, self._target):

@@ -5,7 +5,9 @@ from functools import partial
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QLabel, QWidget
 
+from layerdeck.memory.figures import Verdict
 from layerdeck.memory.notes import Note
+from layerdeck.memory.verdict import verdict_sentence
 from layerdeck.workflows.notes import ambient_notes, plan_notes
 from layerdeck_gui.common.theme import LEVEL_ICONS, Theme
 from layerdeck_gui.common.widgets import Button, Card, Label, clear, column, holding, row, scrolling
@@ -52,13 +54,16 @@ class NotesPanel(Card):
             return
         figures = self._document.figures
         self.notes = [*plan_notes(figures), *self._ambient]
-        fits = figures.fits and self._document.confirmed
-        if self._shown == (self.notes, fits, self._theme.name):
+        verdict = Verdict.UNKNOWN if self._document.is_waiting else figures.verdict
+        self.notes += (Note("info", f"{caveat}.") for caveat in figures.caveats)
+        if self._shown == (self.notes, verdict, self._theme.name):
             return
-        self._shown = (self.notes, fits, self._theme.name)
+        self._shown = (self.notes, verdict, self._theme.name)
         clear(self._list)
-        if fits and not any(note.level == "error" for note in self.notes):
-            self._entry("good", "This plan fits.")
+        if verdict is Verdict.FITS:
+            self._entry("good", verdict_sentence(figures))
+        elif figures.verdict is Verdict.UNKNOWN and figures.unsized:
+            self._entry("warning", "Whether this plan fits is unknown:")
         for position, note in enumerate(self.notes):
             apply = partial(self._apply, note.fix_label, position)
             fix = [Button(note.fix_label, apply, "link")] if note.fix_label else []

@@ -73,8 +73,8 @@ MORE = (
     ),
     Field(
         "moe_cache_mib",
-        "MoE cache, MiB",
-        "GPU memory that keeps recently used CPU experts. It counts as context.",
+        "Expert cache, MiB",
+        "GPU memory that keeps recently used CPU experts.",
         (0, *_powers(10, 13)),
     ),
     Field(
@@ -114,13 +114,30 @@ MORE = (
     Field(
         "projector",
         "Projector file",
-        "A vision projector (mmproj). Its weights go to the first device.",
+        "A vision projector (mmproj). It goes to the first device, with its compute buffer.",
     ),
     Field(
         "draft_model",
         "Draft model file",
         "A small model for speculative decoding, with its own weights, KV cache and compute "
         "buffer.",
+    ),
+    Field(
+        "speculation",
+        "Speculation",
+        "As --spec-type: draft-mtp, draft-eagle3, draft-dflash, ngram-mod and so on. The draft "
+        "kinds take a second context, and multiply recurrent state.",
+    ),
+    Field("draft_max", "Drafted tokens", "The most that are drafted at a time; 3 by default."),
+    Field(
+        "prompt_cache_mib",
+        "Prompt cache, MiB",
+        "Host memory for llama-server's earlier prompts; 8192 by default, -1 for no limit.",
+    ),
+    Field(
+        "checkpoints",
+        "Checkpoints",
+        "Copies of a slot's sliding-window or recurrent state in host memory; 32 by default.",
     ),
 )
 ZERO_MEANS = {"context": "trained", "slots": "auto", "threads": "auto", "moe_cache_mib": "off"}

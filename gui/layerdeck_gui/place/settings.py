@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QFormLayout, QLineEdit, QWid
 from layerdeck.base.errors import InputError
 from layerdeck.hardware import backends, hexagon
 from layerdeck.plan.edits import set_variable
-from layerdeck.plan.settings import CHOICES, DEFAULTS, parse_setting
+from layerdeck.plan.settings import CHOICES, DEFAULTS, SettingValue, parse_setting
 from layerdeck_gui.common.widgets import (
     Button,
     Card,
@@ -27,6 +27,22 @@ _MBUF_HINT = (
     f"{hexagon.MBUF_VARIABLE}: dynamic[,static,total], in MiB unless K or G follows. Dynamic caps "
     "compute chunks and static caps weight and KV chunks; each must stay within the mapping limit."
 )
+
+
+def _may_be_unset(name: str) -> bool:
+    return getattr(DEFAULTS, name) is None
+
+
+def _value_of(name: str, text: str) -> SettingValue:
+    if not text and _may_be_unset(name):
+        return None
+    return parse_setting(name, "0" if text == ZERO_MEANS.get(name) else text)
+
+
+def _text_of(value: SettingValue) -> str:
+    if isinstance(value, tuple):
+        return ",".join(value)
+    return "" if value is None else str(value)
 
 
 class SettingsPanel(Card):
@@ -74,7 +90,7 @@ class SettingsPanel(Card):
             box.clicked.connect(lambda: self._set(field, str(box.isChecked())))
             return box
         if not field.suggestions and field.name not in CHOICES:
-            edit = line_edit(field.title, "none")
+            edit = line_edit(field.title, "default" if _may_be_unset(field.name) else "none")
             edit.editingFinished.connect(lambda: self._set(field, edit.text().strip()))
             return edit
         combo = QComboBox()
@@ -99,7 +115,7 @@ class SettingsPanel(Card):
 
     def _set(self, field: Field, text: str) -> None:
         try:
-            value = parse_setting(field.name, "0" if text == ZERO_MEANS.get(field.name) else text)
+            value = _value_of(field.name, text)
             self._document.change_settings(f"Set {field.title.lower()}", **{field.name: value})
         except InputError as error:
             self._messages.error(f"{field.title}: {error}")
@@ -120,7 +136,7 @@ class SettingsPanel(Card):
             if isinstance(editor, QCheckBox):
                 editor.setChecked(value)
             elif isinstance(editor, QLineEdit):
-                editor.setText(value)
+                editor.setText(_text_of(value))
             else:
                 text = str(value or ZERO_MEANS[name])
                 editor.setCurrentIndex(editor.findText(text))

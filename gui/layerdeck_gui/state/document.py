@@ -39,6 +39,7 @@ class Document(QObject):
         self.saved: Plan | None = None
         self.known: Figures | None = None  # the last that the engine confirmed
         self.figures: Figures
+        self._waiting = False
         self._confirming = Latest(tasks)
         self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MS)
         self._settle.timeout.connect(self.settled)
@@ -60,6 +61,11 @@ class Document(QObject):
     @property
     def confirmed(self) -> bool:
         return self.is_open and self.figures.certainty is Certainty.CONFIRMED
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether better figures are on their way, so that those on show must not be green."""
+        return self._waiting
 
     def open(self, plan: Plan, path: Path | None = None, unsaved: bool = False) -> None:
         self.history, self.path, self.saved = History(plan), path, None if unsaved else plan
@@ -121,6 +127,7 @@ class Document(QObject):
     def _refresh(self, new_model: bool) -> None:
         plan, known, sizer = self.plan, self.known, self._setup.sizer
         self.figures = self.preview(plan)
+        self._waiting = True
         self._settle.stop()
         if new_model:
             self.selection = Selection()
@@ -134,7 +141,7 @@ class Document(QObject):
             self._confirming.submit(lambda _: sizer.best_effort(plan, known), self._arrived)
 
     def _arrived(self, figures: Figures) -> None:
-        self.figures = replace(figures, plan=self.plan)
+        self.figures, self._waiting = replace(figures, plan=self.plan), False
         if self.confirmed:
             self.known = figures
         self.figures_changed.emit()

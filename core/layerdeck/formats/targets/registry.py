@@ -28,6 +28,7 @@ class Format(NamedTuple):
     file_name: str
     write: Callable[[Plan, Dialect], Exported]
     merge: Callable[[str, Plan, Dialect], Exported] | None = None  # into a file of many models
+    reserves_all_logits: bool = False  # for a whole micro-batch, which llama-server doesn't
 
 
 FORMATS = {
@@ -37,10 +38,12 @@ FORMATS = {
     "llama-swap": Format("llama-swap", "config.yaml", llama_swap.write, llama_swap.merge),
     "preset": Format("Router preset", "presets.ini", preset.write, preset.merge),
     "compose": Format("Docker Compose", "compose.yaml", compose.write),
-    "llama-bench": Format("llama-bench", "bench.sh", llama_bench.write),
-    "koboldcpp": Format("KoboldCpp", "model.kcpps", koboldcpp.write),
-    "ik": Format("ik_llama.cpp", "run-ik.sh", ik.write),
-    "llamasharp": Format("LLamaSharp", "model-params.json", llamasharp.write),
+    "llama-bench": Format("llama-bench", "bench.sh", llama_bench.write, reserves_all_logits=True),
+    "koboldcpp": Format("KoboldCpp", "model.kcpps", koboldcpp.write, reserves_all_logits=True),
+    "ik": Format("ik_llama.cpp", "run-ik.sh", ik.write, reserves_all_logits=True),
+    "llamasharp": Format(
+        "LLamaSharp", "model-params.json", llamasharp.write, reserves_all_logits=True
+    ),
     "python": Format("Python script", "run_model.py", python_script.write),
     "args": Format("Arguments as JSON", "arguments.json", shell.to_args),
 }

@@ -1,0 +1,70 @@
+"""The host memory that llama-server only grows into: its prompt cache and its checkpoints."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from layerdeck.base.units import MIB, round_up
+from layerdeck.engine.build import Build
+from layerdeck.engine.messages import DryRunReport
+from layerdeck.plan.plan import Plan
+
+# llama-server's defaults.
+PROMPT_CACHE_MIB, CHECKPOINTS = 8192, 32
+_CELL_STEP = 256
+_KEYS_OR_VALUES = re.compile(r"cache_\w*?[kv]_l([0-9]+)")
+_RECURRENT_STATE = re.compile(r"cache_(?:\w+_)?[rs]_l[0-9]+")
+
+
+class Growth(NamedTuple):
+    prompt_cache: int | None = 0  # None for no limit
+    checkpoint: int = 0  # the size of one
+    checkpoints: int = 0  # how many all slots together may keep
+
+    def total(self, unlimited: int) -> int:
+        """`unlimited` stands for a prompt cache without a limit."""
+        cache = unlimited if self.prompt_cache is None else self.prompt_cache
+        return cache + self.checkpoint * self.checkpoints
+
+
+def _window_bytes(plan: Plan, report: DryRunReport) -> int:
+    """What one sequence holds in the sliding-window layers."""
+    settings, window = plan.settings, plan.model.number("attention.sliding_window")
+    by_layer: Counter[str] = Counter()
+    for allocation in report.allocations:
+        for name, size in allocation.tensors:
+            if layer := _KEYS_OR_VALUES.fullmatch(name):
+                by_layer[layer[1]] += size
+    if not window or settings.swa_full or not by_layer:
+        return 0
+    # Those layers have the smaller caches. At a short context all are alike, and all are counted.
+    largest = max(by_layer.values())
+    windowed = sum(size for size in by_layer.values() if size < largest) or by_layer.total()
+    caches = 1 if settings.unified else settings.sequences
+    sharing = settings.sequences // caches
+    wanted = window * sharing + settings.micro_batch
+    cells = round_up(min(plan.context // caches, wanted) or 1, _CELL_STEP)
+    return windowed * min(window, cells) // (cells * caches)
+
+
+def _state_bytes(plan: Plan, report: DryRunReport) -> int:
+    """One sequence's recurrent state."""
+    state = sum(
+        size
+        for allocation in report.allocations
+        for name, size in allocation.tensors
+        if _RECURRENT_STATE.fullmatch(name)
+    )
+    return state // plan.settings.sequences
+
+
+def growth_of(plan: Plan, report: DryRunReport, build: Build) -> Growth:
+    """A checkpoint holds what a server can't roll back: recurrent state and sliding windows."""
+    settings = plan.settings
+    mib = PROMPT_CACHE_MIB if settings.prompt_cache_mib is None else settings.prompt_cache_mib
+    each_slot = CHECKPOINTS if settings.checkpoints is None else settings.checkpoints
+    if not build.dialect.has("--cache-ram"):
+        return Growth()  # a build from before the prompt cache
+    checkpoint = _window_bytes(plan, report) + _state_bytes(plan, report)
+    count = each_slot * settings.sequences if checkpoint else 0
+    return Growth(None if mib < 0 else mib * MIB, checkpoint, count)
