@@ -17,7 +17,7 @@ HERE = Path(__file__).resolve().parent
 WORK = launch.ROOT / "build" / "bundle"
 BACKEND = "portable"
 SYSTEM = {"win32": "windows", "darwin": "macos"}.get(sys.platform, sys.platform)
-_LIBRARY = re.compile(r"(?:lib)?(llama|ggml.*?)(?:\.\d+)*\.(?:so|dylib|dll)(?:\.\d+)*")
+_LIBRARY = re.compile(r"(?:lib)?(llama|mtmd|ggml.*?)(?:\.\d+)*\.(?:so|dylib|dll)(?:\.\d+)*")
 _LINKED = ("ggml", "ggml-base")
 
 

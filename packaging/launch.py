@@ -30,8 +30,9 @@ BACKENDS = {
     "metal": ("-DGGML_METAL=ON", "xcrun"),
     "rocm": ("-DGGML_HIP=ON", "hipcc"),
     # One plug-in for each CPU generation, of which the engine picks the best at its start.
+    # LLAVA_BUILD adds libmtmd, which sizes projectors. Other engines get it with their programs.
     "portable": (
-        "-DGGML_NATIVE=OFF -DGGML_BACKEND_DL=ON -DGGML_CPU_ALL_VARIANTS=ON -DLLAVA_BUILD=OFF",
+        "-DGGML_NATIVE=OFF -DGGML_BACKEND_DL=ON -DGGML_CPU_ALL_VARIANTS=ON -DLLAVA_BUILD=ON",
         "",
     ),
 }

@@ -36,11 +36,12 @@ def test_each_engine_library_is_taken_once(spellings, plug_in, first, linked):
     members = [
         f"{folder}/{spelling.format(name)}"
         for folder in ("llama_cpp/lib", "lib")
-        for name in ("llama", "ggml", "ggml-base", "llama-common")
+        for name in ("llama", "mtmd", "ggml", "ggml-base", "llama-common")
         for spelling in spellings
     ]
     members += [*cpus, "include/ggml.h", "lib/cmake/ggml/ggml-config.cmake"]
-    core = (first.format("llama"), linked.format("ggml"), linked.format("ggml-base"))
+    core = [first.format(name) for name in ("llama", "mtmd")]
+    core += [linked.format(name) for name in ("ggml", "ggml-base")]
     assert sorted(bundle.engine_libraries(members)) == sorted(
         [*cpus, *(f"llama_cpp/lib/{name}" for name in core)]
     )
