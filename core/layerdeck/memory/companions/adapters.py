@@ -1,14 +1,83 @@
 """LoRA adapters and control vectors."""
 
+import csv
+import math
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from layerdeck.base.errors import RefusedError
+from layerdeck.engine.companion_messages import AdapterFiles
 from layerdeck.engine.dry_run import DryRunner
+from layerdeck.hardware.buffers import Owner
+from layerdeck.memory.companions.files import buffers_of, header_of
 from layerdeck.memory.sized import Sized
+from layerdeck.model.model import Model
 from layerdeck.plan.plan import Plan
 
+_SCALED = re.compile(r"([^:]*): *[-+]?\.?[0-9][^:]*")
+_DIRECTION = re.compile(r"direction\.([0-9]+)")
 
-def size_adapters(plan: Plan, dry_runner: DryRunner) -> Sized:
-    settings, unsized = plan.settings, []
-    if settings.loras or settings.scaled_loras:
-        unsized.append("LoRA adapters are left out")
-    if settings.control_vectors or settings.scaled_control_vectors:
-        unsized.append("Control vectors are left out")
-    return Sized(unsized=tuple(unsized))
+
+def _items(values: Iterable[str]) -> list[str]:
+    """Each value is itself a list with commas, in which quotes protect a comma."""
+    try:
+        return [item for value in values for row in csv.reader([value]) for item in row]
+    except csv.Error:
+        raise RefusedError("Its name is too long, or has a line break.") from None
+
+
+def _paths(plain: Iterable[str], scaled: Iterable[str]) -> list[Path]:
+    names = _items(plain)
+    for item in _items(scaled):
+        match = _SCALED.fullmatch(item)
+        if not match:
+            raise RefusedError(f"{item!r} is not FILE:SCALE, with exactly one colon.")
+        names.append(match[1])
+    return [Path(name).absolute() for name in names]
+
+
+def _check_lora(path: Path) -> None:
+    """Whether it suits the model is left to the engine."""
+    if header_of(path).metadata.get("general.type") != "adapter":
+        raise RefusedError(f"{path.name} is not a LoRA adapter.")
+
+
+def _check_control_vector(path: Path, model: Model) -> None:
+    """llama-server reads these files itself, so the engine's library can't be asked."""
+    tensors, width = header_of(path).tensors, model.number("embedding_length")
+    if not tensors:
+        raise RefusedError(f"{path.name} is not a control vector.")
+    for tensor in tensors:
+        direction = _DIRECTION.match(tensor.name)
+        is_vector = tensor.type.name == "F32" and math.prod(tensor.shape[1:]) == 1
+        if not direction or not is_vector:
+            raise RefusedError(f"{path.name} is not a control vector.")
+        if not 1 <= int(direction[1]) <= model.used_layer_count:
+            raise RefusedError(
+                f"{path.name} steers layer {direction[1]}, and {model.name} can be steered in "
+                f"layers 1 to {model.used_layer_count}."
+            )
+        if math.prod(tensor.shape) != width:
+            raise RefusedError(
+                f"{path.name} belongs to another model: it is {math.prod(tensor.shape):,} wide, "
+                f"and {model.name} is {width:,}."
+            )
+
+
+def size_adapters(plan: Plan, dry_runner: DryRunner, as_fitter: bool = False) -> Sized:
+    settings = plan.settings
+    loras = _paths(settings.loras, settings.scaled_loras)
+    vectors = _paths(settings.control_vectors, settings.scaled_control_vectors)
+    if not loras and not vectors:
+        return Sized()
+    for path in loras:
+        _check_lora(path)
+    for path in vectors:
+        _check_control_vector(path, plan.model)
+    if plan.split_mode in ("row", "tensor"):
+        return Sized(unsized=(f"Adapters are left out in split mode {plan.split_mode}",))
+    width = plan.model.number("embedding_length") if vectors else 0
+    files = AdapterFiles(tuple(map(str, loras)), width)
+    held = dry_runner.ask_about("size_adapters", plan, files, as_fitter=as_fitter)
+    return Sized(buffers_of(held, Owner.ADAPTER, plan.machine))
