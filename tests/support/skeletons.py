@@ -85,6 +85,10 @@ def with_fewer_experts(sample: Skeleton, count: int) -> Skeleton:
 def write_skeleton(name: str, folder: Path, full_tokenizer: bool = True, experts: int = 0) -> Path:
     """Write a sample's files and return the first. Leaving the tokenizer out is much faster."""
     sample = with_fewer_experts(skeleton(name), experts) if experts else skeleton(name)
+    return write_sample(sample, folder, full_tokenizer)
+
+
+def write_sample(sample: Skeleton, folder: Path, full_tokenizer: bool) -> Path:
     spec, tensors, encoded = sample.spec, sample.tensors(), sample.encoded()
     if full_tokenizer:
         encoded |= _invent_tokenizer(spec["vocab"], spec["metadata"]["tokenizer.ggml.model"][1])

@@ -11,13 +11,14 @@ from typing import Any, Self
 import psutil
 
 from layerdeck.base.errors import CancelledError, InputError, RefusedError, os_reason
-from layerdeck.engine.messages import DryRunReport, DryRunRequest
+from layerdeck.engine.messages import DryRunReport, DryRunRequest, SpeculationReport
 from layerdeck.engine.process.worker import Worker
 from layerdeck.hardware.machine import Device
 from layerdeck.model.model import Model
 from layerdeck.model.standin import write_standin
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
+from layerdeck.plan.speculation import with_implied_type
 
 _KEPT_STANDINS = 8
 _PATIENCE_SECONDS = 60
@@ -85,19 +86,28 @@ class DryRunner:
             self._standins.pop(next(iter(self._standins))).unlink(missing_ok=True)
         return path
 
-    def run(self, plan: Plan, as_fitter: bool = False, shortcuts: bool = True) -> DryRunReport:
-        """Without `shortcuts`, the engine gets each pattern exactly as it is exported."""
+    def _request(self, plan: Plan, as_fitter: bool, shortcuts: bool = True) -> DryRunRequest:
         if plan.model.obstacle:
             raise RefusedError(plan.model.obstacle)
         if plan.model.layer_count > MAX_ENGINE_LAYERS:
             raise RefusedError(f"llama.cpp loads models of up to {MAX_ENGINE_LAYERS} layers.")
         spec, devices = compile_plan(plan), tuple(map(_twin, plan.listed))
+        spec = replace(spec, settings=with_implied_type(spec.settings))
+        self.worker()  # which makes the folder of the stand-ins
+        return DryRunRequest(str(self._standin(plan.model)), spec, devices, as_fitter, shortcuts)
+
+    def run(self, plan: Plan, as_fitter: bool = False, shortcuts: bool = True) -> DryRunReport:
+        """Without `shortcuts`, the engine gets each pattern exactly as it is exported."""
         with self._lock:
-            self.worker()  # which makes the folder of the stand-ins
-            request = DryRunRequest(
-                str(self._standin(plan.model)), spec, devices, as_fitter, shortcuts
-            )
-            report: DryRunReport = self.ask("dry_run", request)
+            report: DryRunReport = self.ask("dry_run", self._request(plan, as_fitter, shortcuts))
+        return report
+
+    def run_coupled(self, plan: Plan, draft: Plan, as_fitter: bool = False) -> SpeculationReport:
+        """Size a draft that reads the model's hidden states, and so can't be sized alone."""
+        has_own_file = bool(plan.settings.draft_model)
+        with self._lock:
+            requests = self._request(plan, as_fitter), self._request(draft, as_fitter)
+            report: SpeculationReport = self.ask("size_speculation", *requests, has_own_file)
         return report
 
     def ask(self, job: str, *arguments: object) -> Any:

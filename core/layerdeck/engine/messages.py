@@ -48,6 +48,11 @@ class DryRunReport:
     flash_attention: bool
 
 
+class SpeculationReport(NamedTuple):
+    draft: DryRunReport  # its weights and its context
+    hidden_states: dict[str, int]  # what the model takes to hand them to the draft, by buffer
+
+
 @dataclass(frozen=True)
 class Reply:
     text: str

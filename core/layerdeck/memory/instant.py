@@ -97,7 +97,7 @@ def _companions(plan: Plan, known: Figures) -> tuple[Buffer, ...]:
     """Those that the plan still loads, on devices that it still uses."""
     settings = plan.settings
     wanted = {
-        Owner.DRAFT: settings.draft_model or settings.speculation,
+        Owner.DRAFT: settings.draft_model or plan.model.drafts,
         Owner.PROJECTOR: settings.projector,
         Owner.ADAPTER: settings.loras or settings.scaled_loras,
         Owner.EXPERT_CACHE: settings.moe_cache_mib,
@@ -108,7 +108,8 @@ def _companions(plan: Plan, known: Figures) -> tuple[Buffer, ...]:
 
 def estimate(plan: Plan, known: Figures | None = None) -> Figures:
     """Figures for a plan at once, leaning on the confirmed ones of an earlier plan."""
-    known = known if known and known.plan.model == plan.model else None
+    if known and known.plan.model.drafting(plan.model.drafts) != plan.model:
+        known = None
     weights = _weights(plan, known)
     context = _context(plan, known) if known else Counter()
     compute = _compute(plan, known) if known else Counter()

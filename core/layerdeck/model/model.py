@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 from layerdeck.base.errors import InputError
@@ -54,7 +54,7 @@ def _fingerprint(header: Header) -> str:
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
 class Model:
-    """Immutable, and equal to any model of the same source, path and header."""
+    """Immutable, and equal to any model of the same source, path, header and loaded blocks."""
 
     source: str  # what reopens it: a path, sample:NAME or hf:OWNER/REPO:QUANT
     path: str  # what a runner's -m takes
@@ -67,6 +67,7 @@ class Model:
     tensors: tuple[Tensor, ...]
     by_name: Mapping[str, Tensor]
     fingerprint: str
+    drafts: bool  # its next-token blocks are loaded, as they are for MTP
 
     def __init__(
         self, source: str, path: str, name: str, header: Header, files: Sequence[str] = ()
@@ -77,6 +78,7 @@ class Model:
             path=path,
             name=name,
             files=tuple(files),
+            drafts=False,
             metadata=header.metadata,
             encoded=header.encoded,
             architecture=str(header.metadata.get("general.architecture", "unknown")),
@@ -98,6 +100,22 @@ class Model:
         changes = {"source": source, "path": path, "name": name}
         vars(model).update({key: text for key, text in changes.items() if text is not None})
         vars(model).pop("quant", None)  # It is cached, and was read from the old name.
+        vars(model).pop("_counterpart", None)
+        return model
+
+    def drafting(self, drafts: bool) -> "Model":
+        """The same file with its next-token blocks loaded, or skipped."""
+        if drafts == self.drafts or not self.has_next_token_blocks:
+            return self
+        return self._counterpart
+
+    @cached_property
+    def _counterpart(self) -> "Model":
+        model = object.__new__(Model)
+        vars(model).update({field.name: getattr(self, field.name) for field in fields(self)})
+        vars(model).update(drafts=not self.drafts, _counterpart=self)
+        tensors = tuple(model._describe(tensor.index, tensor.info) for tensor in self.tensors)
+        vars(model).update(tensors=tensors, by_name={tensor.name: tensor for tensor in tensors})
         return model
 
     def _describe(self, index: int, info: TensorInfo) -> Tensor:
@@ -122,8 +140,8 @@ class Model:
         return f"Model({self.source!r})"
 
     @property
-    def _identity(self) -> tuple[str, str, str]:
-        return self.source, self.path, self.fingerprint
+    def _identity(self) -> tuple[str, str, str, bool]:
+        return self.source, self.path, self.fingerprint, self.drafts
 
     def number(self, key: str) -> int:
         """A count from the architecture's metadata: the largest if it varies, 0 if absent."""
@@ -132,9 +150,19 @@ class Model:
         return max((item for item in values if type(item) is int and item > 0), default=0)
 
     @cached_property
-    def used_layer_count(self) -> int:
-        """The layers that are loaded. Next-token-prediction blocks follow them and are not."""
+    def trunk_layer_count(self) -> int:
+        """The layers that every token passes. Next-token-prediction blocks follow them."""
         return max(self.layer_count - self.number("nextn_predict_layers"), 0)
+
+    @property
+    def used_layer_count(self) -> int:
+        """The layers that are loaded."""
+        return self.layer_count if self.drafts else self.trunk_layer_count
+
+    @cached_property
+    def has_next_token_blocks(self) -> bool:
+        """Some files declare such blocks, and leave their tensors out."""
+        return any(self.layers[self.trunk_layer_count :])
 
     @property
     def expert_count(self) -> int:

@@ -97,10 +97,10 @@ def _rehome(plan: Plan, stages: frozenset[int], device: str) -> Plan | None:
     homes = [device if stage in stages else home for stage, home in enumerate(plan.homes)]
     if moved := with_homes(plan, homes):
         return moved
-    # The output and any unused blocks come last, and may have to follow the last layers.
-    used = plan.model.used_layer_count
-    if used - 1 in stages:
-        return with_homes(plan, homes[:used] + [device] * (len(homes) - used))
+    # The output and any next-token blocks come last, and may have to follow the last layers.
+    for end in (plan.model.used_layer_count, plan.model.trunk_layer_count):
+        if end - 1 in stages:
+            return with_homes(plan, homes[:end] + [device] * (len(homes) - end))
     return None
 
 

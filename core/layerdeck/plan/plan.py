@@ -8,6 +8,7 @@ from functools import cached_property
 from layerdeck.base.errors import InputError
 from layerdeck.hardware.machine import CPU, MAX_DEVICES, Device, Machine
 from layerdeck.model.model import Model
+from layerdeck.plan import speculation
 from layerdeck.plan.settings import DEFAULTS, Settings
 
 Pairs = tuple[tuple[str, str], ...]
@@ -42,6 +43,8 @@ class Plan:
     held_env: Pairs = ()  # a file's variables that could load code; unused until the user agrees
 
     def __post_init__(self) -> None:
+        drafts = speculation.MTP in speculation.active_types(self.settings)
+        object.__setattr__(self, "model", self.model.drafting(drafts))
         for name in self.devices:
             if name == CPU or self.machine[name].name != name or self.devices.count(name) > 1:
                 raise InputError(f"{name} can't stand in the device list here.")
@@ -99,7 +102,9 @@ class Plan:
 
     @property
     def context(self) -> int:
-        return self.settings.context or self.model.trained_context
+        settings = self.settings
+        for_all_slots = max(settings.context_per_slot or 0, 0) * settings.sequences
+        return settings.context or for_all_slots or self.model.trained_context
 
     @property
     def maps_weights(self) -> bool:

@@ -7,6 +7,8 @@ from typing import Any
 
 from layerdeck.engine.native import devices
 from layerdeck.engine.native.dry_run import dry_run
+from layerdeck.engine.native.speculation import size_speculation
+from layerdeck.engine.native.vocabulary import vocabulary_difference
 
 
 def jobs(
@@ -27,5 +29,7 @@ def jobs(
         "describe_rpc": devices.describe_rpc,
         "serve_cpu": devices.serve_cpu,
         "dry_run": dry_run,
+        "size_speculation": size_speculation,
+        "vocabulary_difference": vocabulary_difference,
         **{name: in_session(name) for name in ("load", "status", "chat", "time")},
     }

@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import llama_cpp
@@ -134,7 +135,8 @@ class Llama(llama_cpp.Llama):
         if not plan.model.files:
             raise EngineError(f"The weights of {plan.model.name} are not on this computer.")
         spec = compile_plan(plan)
-        settings = spec.settings
+        # This class can't draft and is asked for text, so it loads nothing for those modes.
+        settings = replace(spec.settings, speculation=(), embedding=False, reranking=False)
         threads = settings.threads or psutil.cpu_count(logical=False) or 4
         model_fields = parameters.model_fields(settings) | options.pop("model_fields", {})
         if options.keys() & {"use_mmap", "use_mlock", "lora_path"}:

@@ -9,6 +9,7 @@ import llama_cpp
 
 from layerdeck.base.ggml_types import BY_NAME
 from layerdeck.base.units import MIB
+from layerdeck.plan import speculation
 from layerdeck.plan.settings import Settings
 
 SPLIT_MODES = {"none": 0, "layer": 1, "row": 2, "tensor": 3}
@@ -56,6 +57,22 @@ def model_fields(settings: Settings) -> dict[str, Any]:
         "lazy_mode": _LAZY_MODES[settings.lazy_mode],
         "use_extra_bufts": settings.repack,
         "no_host": not settings.pinned_host,
+        "load_mtp": speculation.MTP in speculation.active_types(settings),
+    }
+
+
+def _output_fields(settings: Settings) -> dict[str, Any]:
+    if settings.embedding or settings.reranking:
+        # Every token has an output, and a text must fit in one micro-batch.
+        batch = min(settings.batch, settings.micro_batch)
+        fields = {"embeddings": True, "n_batch": batch, "n_outputs_max": batch}
+        if settings.reranking:
+            fields["pooling_type"] = llama_cpp.LLAMA_POOLING_TYPE_RANK
+        return fields | {"n_outputs_max_per_seq": 1}
+    for_each_slot = 1 + speculation.longest_draft(settings)
+    return {
+        "n_outputs_max": min(settings.batch, settings.sequences * for_each_slot),
+        "n_outputs_max_per_seq": min(settings.batch, for_each_slot),
     }
 
 
@@ -66,8 +83,7 @@ def context_fields(settings: Settings) -> dict[str, Any]:
         "n_batch": settings.batch,
         "n_ubatch": settings.micro_batch,
         "n_seq_max": settings.sequences,
-        "n_outputs_max": min(settings.batch, settings.sequences),
-        "n_outputs_max_per_seq": 1,
+        "n_rs_seq": speculation.state_snapshots(settings),
         "kv_unified": settings.unified,
         "type_k": BY_NAME[settings.cache_k.upper()].id,
         "type_v": BY_NAME[settings.cache_v.upper()].id,
@@ -77,7 +93,22 @@ def context_fields(settings: Settings) -> dict[str, Any]:
         "swa_full": settings.swa_full,
         "moe_cache_size": settings.moe_cache_mib * MIB,
         "moe_cache_cpu_share": settings.moe_cache_cpu_share,
+        **_output_fields(settings),
     }
+
+
+def draft_context_fields(settings: Settings) -> dict[str, Any]:
+    """Those of a draft's context, from the settings of the draft's own plan."""
+    types = speculation.active_types(settings)
+    for_each_slot = 1 + speculation.draft_max(settings) if types & speculation.BLOCK_TYPES else 1
+    fields = context_fields(settings) | {
+        "n_rs_seq": 0,
+        "n_outputs_max": settings.sequences * for_each_slot,
+        "n_outputs_max_per_seq": for_each_slot,
+    }
+    if speculation.MTP in types:
+        fields["ctx_type"] = llama_cpp.LLAMA_CONTEXT_TYPE_MTP
+    return fields
 
 
 def assign(parameters: Any, fields: dict[str, Any]) -> None:

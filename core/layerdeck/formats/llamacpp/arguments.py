@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.llamacpp.flags import Flag, Group
+from layerdeck.formats.llamacpp.speculation import speculation_for
 from layerdeck.model.roles import Anchor
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.patterns import tensors_pattern
@@ -121,6 +122,7 @@ def plan_arguments(plan: Plan, dialect: Dialect = CURRENT) -> Arguments:
     spec = compile_plan(plan)
     if not dialect.layers_count_output:
         spec = spec_for_old_layer_count(plan, result.losses)
+    spec = replace(spec, settings=speculation_for(spec.settings, dialect))
     groups = _placement(spec, dialect) + basic_groups(spec.settings, dialect)
     if dialect.has("--fit"):
         groups.append(("--fit", "off"))

@@ -1,12 +1,18 @@
 """Speculation: a draft model, or the model's own next-token layers."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
+from layerdeck.base.errors import InputError, RefusedError
 from layerdeck.engine.dry_run import DryRunner
-from layerdeck.hardware.buffers import Owner
+from layerdeck.formats.llamacpp.speculation import unread_lengths
+from layerdeck.hardware.buffers import Buffer, Owner, device_of
+from layerdeck.memory.companions.draft_checks import check_draft
 from layerdeck.memory.confirmed import figures_from
 from layerdeck.memory.sized import Sized, owned_by
-from layerdeck.model.shards import open_file
+from layerdeck.model.model import Model
+from layerdeck.plan import speculation
+from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.resolve import resolve
 from layerdeck.plan.settings import Settings
@@ -23,39 +29,106 @@ def _draft_rules(settings: Settings) -> tuple[Override, ...]:
     return (*rules, *cpu_experts_rules(settings.draft_cpu_experts))
 
 
-def draft_plan(plan: Plan) -> Plan:
-    """The draft model's own plan: the main one's settings, under those for the draft."""
-    main = plan.settings
-    settings = replace(
+def _draft_settings(plan: Plan) -> Settings:
+    """The model's settings, under those for the draft."""
+    main = speculation.with_implied_type(plan.settings)
+    coupled = speculation.active_types(main) & speculation.COUPLED_TYPES
+    return replace(
         main,
         context=main.draft_context or plan.context,
         micro_batch=main.draft_micro_batch or main.micro_batch,
         cache_k=main.draft_cache_k,
         cache_v=main.draft_cache_v,
         moe_cache_mib=0,
+        embedding=False,
+        reranking=False,
+        draft_model="",
+        speculation=tuple(sorted(coupled)),
     )
+
+
+def _open(path: str) -> Model:
+    try:
+        return speculation.open_draft(path)
+    except InputError as error:
+        raise RefusedError(str(error)) from None
+
+
+def draft_plan(plan: Plan) -> Plan:
+    """The draft's own plan. Without a file, it runs on the model's weights, wherever they are."""
+    main, settings = plan.settings, _draft_settings(plan)
+    if not main.draft_model:
+        return replace(plan, settings=settings)
     devices = tuple(name for name in main.draft_devices or plan.devices if name.lower() != "none")
     spec = LoadSpec(
         devices=devices,
         n_gpu_layers=-1 if main.draft_gpu_layers is None else main.draft_gpu_layers,
-        tensor_split=plan.shares if devices == plan.devices else (),
+        # The draft inherits -ts by position, even when it has devices of its own.
+        tensor_split=compile_plan(plan).tensor_split,
         overrides=_draft_rules(main),
         settings=settings,
         env=plan.env,
     )
-    return resolve(spec, open_file(main.draft_model), plan.machine)
+    return resolve(spec, _open(main.draft_model), plan.machine)
+
+
+def _coupled_buffers(
+    plan: Plan, draft: Plan, dry_runner: DryRunner, as_fitter: bool
+) -> tuple[Buffer, ...]:
+    report, hidden_states = dry_runner.run_coupled(plan, draft, as_fitter)
+    if not plan.settings.draft_model:
+        # The weights are the model's, and are counted there.
+        caches = [
+            allocation
+            for allocation in report.allocations
+            if not any(name in plan.model.by_name for name, _ in allocation.tensors)
+        ]
+        report = replace(report, allocations=caches)
+    buffers = {buffer.name: buffer for buffer in figures_from(draft, report).buffers}
+    for name, size in hidden_states.items():
+        buffer = buffers.get(name, Buffer(name, device_of(name, plan.machine)))
+        buffers[name] = replace(buffer, compute=buffer.compute + size)
+    return tuple(buffers.values())
+
+
+def _unsized_settings(plan: Plan) -> Iterator[str]:
+    for name in sorted(speculation.active_types(plan.settings) - speculation.KNOWN_TYPES):
+        yield f"Speculation of type {name} is unknown to the built-in engine, and is left out"
+    for flag in unread_lengths(plan):
+        yield f"The logits for the tokens that {flag} drafts are left out"
+
+
+def _unsized_placement(plan: Plan, draft: Plan) -> Iterator[str]:
+    if plan.split_mode != "layer" and len(draft.devices) > 1:
+        yield f"The draft is sized as whole layers, not in split mode {plan.split_mode}"
+    inherited = compile_plan(plan).tensor_split[: len(draft.devices)]
+    if len(draft.devices) > 1 and any(draft.shares) and not any(inherited):
+        yield "The draft is shared out by the memory that is free when it loads"
+
+
+def _comes_from_the_hub(plan: Plan) -> bool:
+    """Given a hub model and a type, the server fetches the repository's draft of that type."""
+    if plan.settings.draft_hub:
+        return True
+    fetched = plan.model.source.startswith("hf:") and not plan.model.files
+    coupled = speculation.active_types(plan.settings) & speculation.COUPLED_TYPES
+    return fetched and bool(coupled) and not plan.settings.draft_model and not plan.model.drafts
 
 
 def size_draft(plan: Plan, dry_runner: DryRunner, as_fitter: bool) -> Sized:
-    unsized = []
-    if plan.settings.draft_hub:
-        unsized.append("The hub draft model is left out")
-    if "draft-mtp" in plan.settings.speculation:
-        unsized.append("The MTP draft layers and their cache are left out")
-    if not plan.settings.draft_model:
-        return Sized(unsized=tuple(unsized))
+    """The model's own dry run has its longer batches of logits and its copies of state."""
+    unsized = tuple(_unsized_settings(plan))
+    if _comes_from_the_hub(plan):
+        return Sized(unsized=(*unsized, "The hub draft model is left out"))
+    types = speculation.active_types(plan.settings)
+    if not plan.settings.draft_model and speculation.MTP not in types:
+        if needing := sorted(types & speculation.DRAFT_TYPES):
+            raise RefusedError(f"{needing[0]} needs a draft file, and none is chosen.")
+        return Sized(unsized=unsized)
     draft = draft_plan(plan)
-    buffers = figures_from(draft, dry_runner.run(draft, as_fitter)).buffers
-    return Sized(
-        owned_by(Owner.DRAFT, buffers), (*unsized, "Logits for the drafted tokens are left out")
-    )
+    check_draft(plan, draft.model, dry_runner)
+    if draft.settings.speculation:
+        buffers = _coupled_buffers(plan, draft, dry_runner, as_fitter)
+    else:
+        buffers = figures_from(draft, dry_runner.run(draft, as_fitter)).buffers
+    return Sized(owned_by(Owner.DRAFT, buffers), (*unsized, *_unsized_placement(plan, draft)))
