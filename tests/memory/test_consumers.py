@@ -64,10 +64,10 @@ def test_kv_kept_on_the_host(size):
         assert figures.usage["CPU"].context == 16 * 4096 * 2 * 512 * 2
 
 
-def test_a_draft_model_has_its_own_placement(size, tiny_path):
-    offloaded = by_name(size("Llama-3.2", f"-md '{tiny_path}'"))["CUDA0 (draft)"]
+def test_a_draft_model_has_its_own_placement(size, tiny, tiny_path):
+    offloaded = by_name(size(tiny, f"-md '{tiny_path}'"))["CUDA0 (draft)"]
     assert min(offloaded.weights, offloaded.context, offloaded.compute) > 0
-    on_cpu = size("Llama-3.2", f"-md '{tiny_path}' -devd none")
+    on_cpu = size(tiny, f"-md '{tiny_path}' -devd none")
     assert {buffer.device for buffer in on_cpu.companions} == {"CPU"}
 
 

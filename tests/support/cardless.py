@@ -37,8 +37,11 @@ def load(plan: Plan, programs: Path, library: Path, roomy: bool = True) -> RealL
     # Only -dev makes the server load the back end, and -ot can't name a card before that.
     groups.sort(key=lambda group: group[0] != "-dev")
     words = [word for group in groups for word in group]
-    # A projector reserves its compute buffer only in the warm-up.
-    warm_up = [] if plan.settings.projector else ["--no-warmup"]
+    # Projectors and adapters reserve their compute only in the warm-up.
+    settings = plan.settings
+    adapters = settings.loras + settings.scaled_loras
+    adapters += settings.control_vectors + settings.scaled_control_vectors
+    warm_up = [] if settings.projector or adapters else ["--no-warmup"]
     command = [str(programs / "llama-server"), *words, *warm_up]
     command += ["--port", str(free_port()), "-lv", "4"]
     with tempfile.TemporaryDirectory() as folder:

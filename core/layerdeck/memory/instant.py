@@ -96,10 +96,11 @@ def _compute(plan: Plan, known: Figures) -> Counter[str]:
 def _companions(plan: Plan, known: Figures) -> tuple[Buffer, ...]:
     """Those that the plan still loads, on devices that it still uses."""
     settings = plan.settings
+    vectors = settings.control_vectors + settings.scaled_control_vectors
     wanted = {
         Owner.DRAFT: settings.draft_model or plan.model.drafts,
         Owner.PROJECTOR: settings.projector,
-        Owner.ADAPTER: settings.loras or settings.scaled_loras,
+        Owner.ADAPTER: settings.loras + settings.scaled_loras + vectors,
         Owner.EXPERT_CACHE: settings.moe_cache_mib,
     }
     in_use = (CPU, *plan.devices)

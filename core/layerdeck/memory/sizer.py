@@ -81,10 +81,11 @@ class Sizer:
         unsized = tuple(text for name, text in _UNSIZED.items() if getattr(plan.settings, name))
         figures = _with(replace(figures, build=self.build), Sized(unsized=unsized))
         all_logits = as_fitter or self.build.reserves_all_logits
+        has_device_flag = self.build.dialect.has("--mmproj-device")
         companions = {
             "draft": partial(size_draft, plan, runner, all_logits),
-            "projector": partial(size_projector, plan, runner),
-            "adapter": partial(size_adapters, plan, runner),
+            "projector": partial(size_projector, plan, runner, has_device_flag),
+            "adapter": partial(size_adapters, plan, runner, all_logits),
         }
         for name, size in companions.items():
             try:

@@ -97,6 +97,11 @@ class Settings:
     draft_min: int | None = None
     draft_micro_batch: int = 0  # 0 for the model's own
     draft_context: int | None = None  # older builds only
+    default_speculation: bool = False  # ngram-mod, beside any other type
+    ngram_mod_max: int | None = None  # tokens drafted at a time, as are the next three
+    ngram_simple_max: int | None = None
+    ngram_map_max: int | None = None
+    ngram_map4_max: int | None = None
 
     # Other things that take memory
     loras: tuple[str, ...] = ()
@@ -107,6 +112,7 @@ class Settings:
     metadata_overrides: tuple[str, ...] = ()
     embedding: bool = False
     reranking: bool = False
+    pooling: str = ""  # empty for the model's own
     backend_sampling: bool = False
 
     # Serving

@@ -1,10 +1,9 @@
 """The types of speculation, and which of them a plan's settings come to."""
 
-import os
 import re
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 
 from layerdeck.base.errors import InputError
 from layerdeck.model.model import Model
@@ -40,7 +39,8 @@ _TYPE_BY_WORD = {
 
 def active_types(settings: Settings) -> frozenset[str]:
     """The server reads a list that holds "none" as that alone."""
-    return frozenset() if NONE in settings.speculation else frozenset(settings.speculation)
+    named = frozenset() if NONE in settings.speculation else frozenset(settings.speculation)
+    return named | {"ngram-mod"} if settings.default_speculation else named
 
 
 def draft_max(settings: Settings) -> int:
@@ -50,6 +50,13 @@ def draft_max(settings: Settings) -> int:
 def longest_draft(settings: Settings) -> int:
     """The most tokens that the model has to check at once for one slot, beside its own."""
     lengths = _NGRAM_LENGTHS | dict.fromkeys(DRAFT_TYPES, draft_max(settings))
+    chosen = {
+        "ngram-simple": settings.ngram_simple_max,
+        "ngram-map-k": settings.ngram_map_max,
+        "ngram-map-k4v": settings.ngram_map4_max,
+        "ngram-mod": settings.ngram_mod_max,
+    }
+    lengths |= {name: max(length, 0) for name, length in chosen.items() if length is not None}
     return max((lengths.get(name, 0) for name in active_types(settings)), default=0)
 
 
@@ -58,18 +65,30 @@ def state_snapshots(settings: Settings) -> int:
     return draft_max(settings) if active_types(settings) & COUPLED_TYPES else 0
 
 
+def without_modes(settings: Settings) -> Settings:
+    """The settings of a context that only generates text, with one output for each slot."""
+    return replace(
+        settings,
+        speculation=(),
+        default_speculation=False,
+        embedding=False,
+        reranking=False,
+        pooling="",
+    )
+
+
 @lru_cache(4)
-def _open_version(path: str, _size: int, _modified: int) -> Model:
+def _open_version(path: Path, _size: int, _modified: int) -> Model:
     return open_file(path)
 
 
 def open_draft(path: str) -> Model:
     """Every edit asks for the draft, so its header is read again only when the file changes."""
     try:
-        status = os.stat(path)
+        status = Path(path).stat()
     except (OSError, ValueError):
         return open_file(path)  # It says what is wrong.
-    return _open_version(os.path.abspath(path), status.st_size, status.st_mtime_ns)
+    return _open_version(Path(path).absolute(), status.st_size, status.st_mtime_ns)
 
 
 def type_of(draft: Model) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from layerdeck.engine.native import devices
+from layerdeck.engine.native import adapters, devices, projector
 from layerdeck.engine.native.dry_run import dry_run
 from layerdeck.engine.native.speculation import size_speculation
 from layerdeck.engine.native.vocabulary import vocabulary_difference
@@ -31,5 +31,8 @@ def jobs(
         "dry_run": dry_run,
         "size_speculation": size_speculation,
         "vocabulary_difference": vocabulary_difference,
+        "size_projector": projector.size_projector,
+        "input_width": projector.input_width,
+        "size_adapters": adapters.size_adapters,
         **{name: in_session(name) for name in ("load", "status", "chat", "time")},
     }

@@ -3,7 +3,6 @@
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import llama_cpp
@@ -19,6 +18,7 @@ from layerdeck.plan.plan import Plan
 from layerdeck.plan.regex import check_pattern
 from layerdeck.plan.resolve import rule_matches
 from layerdeck.plan.spec import Override, cpu_experts_rules
+from layerdeck.plan.speculation import without_modes
 
 
 def _look_up(name: str, offered: Sequence[NativeDevice], what: str) -> NativeDevice:
@@ -136,7 +136,7 @@ class Llama(llama_cpp.Llama):
             raise EngineError(f"The weights of {plan.model.name} are not on this computer.")
         spec = compile_plan(plan)
         # This class can't draft and is asked for text, so it loads nothing for those modes.
-        settings = replace(spec.settings, speculation=(), embedding=False, reranking=False)
+        settings = without_modes(spec.settings)
         threads = settings.threads or psutil.cpu_count(logical=False) or 4
         model_fields = parameters.model_fields(settings) | options.pop("model_fields", {})
         if options.keys() & {"use_mmap", "use_mlock", "lora_path"}:

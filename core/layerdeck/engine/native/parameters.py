@@ -27,6 +27,13 @@ _LAZY_MODES = {
     "on": llama_cpp.LLAMA_LAZY_MODE_ON,
     "off": llama_cpp.LLAMA_LAZY_MODE_OFF,
 }
+_POOLING_TYPES = {
+    "none": llama_cpp.LLAMA_POOLING_TYPE_NONE,
+    "mean": llama_cpp.LLAMA_POOLING_TYPE_MEAN,
+    "cls": llama_cpp.LLAMA_POOLING_TYPE_CLS,
+    "last": llama_cpp.LLAMA_POOLING_TYPE_LAST,
+    "rank": llama_cpp.LLAMA_POOLING_TYPE_RANK,
+}
 
 
 class _Override(ctypes.Structure):
@@ -65,10 +72,16 @@ def _output_fields(settings: Settings) -> dict[str, Any]:
     if settings.embedding or settings.reranking:
         # Every token has an output, and a text must fit in one micro-batch.
         batch = min(settings.batch, settings.micro_batch)
-        fields = {"embeddings": True, "n_batch": batch, "n_outputs_max": batch}
-        if settings.reranking:
-            fields["pooling_type"] = llama_cpp.LLAMA_POOLING_TYPE_RANK
-        return fields | {"n_outputs_max_per_seq": 1}
+        pooling = "rank" if settings.reranking else settings.pooling
+        return {
+            "embeddings": True,
+            "pooling_type": _POOLING_TYPES.get(pooling, llama_cpp.LLAMA_POOLING_TYPE_UNSPECIFIED),
+            "n_batch": batch,
+            "n_outputs_max": batch,
+            "n_outputs_max_per_seq": 1,
+        }
+    if settings.pooling not in ("", "none"):
+        return {"n_outputs_max": settings.batch, "n_outputs_max_per_seq": 1}
     for_each_slot = 1 + speculation.longest_draft(settings)
     return {
         "n_outputs_max": min(settings.batch, settings.sequences * for_each_slot),

@@ -2,6 +2,7 @@
 
 import os
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 import llama_cpp
@@ -62,7 +63,7 @@ def _difference(path: str, draft_path: str, _versions: tuple[int, ...]) -> str:
 def vocabulary_difference(path: str, draft_path: str) -> str:
     """How the draft's tokens differ from the model's, their number aside. Empty if they don't."""
     try:
-        versions = tuple(os.stat(name).st_mtime_ns for name in (path, draft_path))
+        versions = tuple(Path(name).stat().st_mtime_ns for name in (path, draft_path))
     except OSError as error:
         raise RefusedError(f"{error.filename} is gone.") from None
     return _difference(path, draft_path, versions)

@@ -148,9 +148,14 @@ def server_model_groups(plan: Plan) -> list[Group]:
     if plan.model.files or not source.startswith("hf:"):
         return [model_group(plan)]
     repository, _, wanted = source.removeprefix("hf:").partition(":")
+    groups: list[Group] = [("-hf", source.removeprefix("hf:"))]
     if wanted.lower().endswith(".gguf"):
-        return [("-hf", repository), ("-hff", wanted)]
-    return [("-hf", source.removeprefix("hf:"))]
+        groups = [("-hf", repository), ("-hff", wanted)]
+    # -hf also loads the repository's projector, whose memory the plan doesn't count.
+    settings = plan.settings
+    if settings.projector_auto and not settings.projector and not settings.projector_url:
+        groups.append(("--no-mmproj",))
+    return groups
 
 
 def server_arguments(plan: Plan, dialect: Dialect = CURRENT) -> Arguments:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from layerdeck.base.errors import InputError, RefusedError
 from layerdeck.engine.dry_run import DryRunner
-from layerdeck.formats.llamacpp.speculation import unread_lengths
 from layerdeck.hardware.buffers import Buffer, Owner, device_of
 from layerdeck.memory.companions.draft_checks import check_draft
 from layerdeck.memory.confirmed import figures_from
@@ -34,14 +33,12 @@ def _draft_settings(plan: Plan) -> Settings:
     main = speculation.with_implied_type(plan.settings)
     coupled = speculation.active_types(main) & speculation.COUPLED_TYPES
     return replace(
-        main,
+        speculation.without_modes(main),
         context=main.draft_context or plan.context,
         micro_batch=main.draft_micro_batch or main.micro_batch,
         cache_k=main.draft_cache_k,
         cache_v=main.draft_cache_v,
         moe_cache_mib=0,
-        embedding=False,
-        reranking=False,
         draft_model="",
         speculation=tuple(sorted(coupled)),
     )
@@ -91,13 +88,6 @@ def _coupled_buffers(
     return tuple(buffers.values())
 
 
-def _unsized_settings(plan: Plan) -> Iterator[str]:
-    for name in sorted(speculation.active_types(plan.settings) - speculation.KNOWN_TYPES):
-        yield f"Speculation of type {name} is unknown to the built-in engine, and is left out"
-    for flag in unread_lengths(plan):
-        yield f"The logits for the tokens that {flag} drafts are left out"
-
-
 def _unsized_placement(plan: Plan, draft: Plan) -> Iterator[str]:
     if plan.split_mode != "layer" and len(draft.devices) > 1:
         yield f"The draft is sized as whole layers, not in split mode {plan.split_mode}"
@@ -117,18 +107,22 @@ def _comes_from_the_hub(plan: Plan) -> bool:
 
 def size_draft(plan: Plan, dry_runner: DryRunner, as_fitter: bool) -> Sized:
     """The model's own dry run has its longer batches of logits and its copies of state."""
-    unsized = tuple(_unsized_settings(plan))
     if _comes_from_the_hub(plan):
-        return Sized(unsized=(*unsized, "The hub draft model is left out"))
+        return Sized(unsized=("The hub draft model is left out",))
     types = speculation.active_types(plan.settings)
+    if unknown := sorted(types - speculation.KNOWN_TYPES):
+        reason = f"Speculation of type {unknown[0]} is left out, as the built-in engine has none"
+        return Sized(unsized=(reason,))
     if not plan.settings.draft_model and speculation.MTP not in types:
         if needing := sorted(types & speculation.DRAFT_TYPES):
             raise RefusedError(f"{needing[0]} needs a draft file, and none is chosen.")
-        return Sized(unsized=unsized)
+        return Sized()
     draft = draft_plan(plan)
     check_draft(plan, draft.model, dry_runner)
+    if draft.settings.speculation and plan.split_mode != "layer":
+        return Sized(unsized=(f"The draft is left out in split mode {plan.split_mode}",))
     if draft.settings.speculation:
         buffers = _coupled_buffers(plan, draft, dry_runner, as_fitter)
     else:
         buffers = figures_from(draft, dry_runner.run(draft, as_fitter)).buffers
-    return Sized(owned_by(Owner.DRAFT, buffers), (*unsized, *_unsized_placement(plan, draft)))
+    return Sized(owned_by(Owner.DRAFT, buffers), tuple(_unsized_placement(plan, draft)))

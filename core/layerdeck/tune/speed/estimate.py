@@ -35,6 +35,8 @@ _LEAST_VARIETY = 1e-3
 def _bytes_read(model: Model, tensor: Tensor) -> float:
     if tensor.unused or tensor.role is Role.EMBEDDINGS:
         return 0.0  # A token reads one row of an embedding table, which is too little to count.
+    if (tensor.layer or 0) >= model.trunk_layer_count:
+        return 0.0  # Only drafts pass the next-token blocks, and their gain is not estimated.
     if tensor.is_expert:
         return tensor.nbytes * model.active_share
     return tensor.nbytes
@@ -95,7 +97,7 @@ def _all_crossings_seconds(plan: Plan) -> float:
 
 def _fixed_seconds(plan: Plan) -> float:
     """What a pass through the model costs, however many bytes or tokens it handles."""
-    return LAYER_SECONDS * plan.model.used_layer_count + _all_crossings_seconds(plan)
+    return LAYER_SECONDS * plan.model.trunk_layer_count + _all_crossings_seconds(plan)
 
 
 class TokenTime(NamedTuple):
