@@ -1,5 +1,6 @@
 """Sparse draft files for the samples, with the shapes of published ones."""
 
+import copy
 from pathlib import Path
 
 from layerdeck.model.model import Model
@@ -89,3 +90,19 @@ def write_eagle3(name: str, folder: Path, full_tokenizer: bool = False) -> Path:
         *_block("0", width, 2 * width),
     ]
     return write_sample(_draft(target, "eagle3", own, tensors), folder, full_tokenizer)
+
+
+def with_next_token_block(sample: Skeleton) -> Skeleton:
+    """The sample with one more layer, which is like its last and predicts the next token."""
+    model, spec = sample.model(), copy.deepcopy(sample.spec)
+    block, width = model.layer_count, model.number("embedding_length")
+    spec["metadata"][f"{model.architecture}.block_count"] = ["u32", block + 1]
+    spec["metadata"][f"{model.architecture}.nextn_predict_layers"] = ["u32", 1]
+    for tensor in model.layers[-1]:
+        spec["tensors"].append(
+            [f"blk.{{i}}.{tensor.stem}", str(block), tensor.shape, tensor.type.name]
+        )
+    spec["tensors"].append(_row("blk.{i}.nextn.eh_proj", [2 * width, width], str(block)))
+    for norm in ("enorm", "hnorm", "shared_head_norm"):
+        spec["tensors"].append(_row(f"blk.{{i}}.nextn.{norm}", [width], str(block)))
+    return Skeleton(f"{sample.name}-mtp", spec)
