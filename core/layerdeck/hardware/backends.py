@@ -11,6 +11,7 @@ from layerdeck.base.units import GIB, MIB, round_up
 from layerdeck.hardware import hexagon
 
 Kind = Literal["cpu", "gpu", "npu"]
+Kernels = Literal["cuda", "metal"]
 SizeRule = Callable[[GgmlType, Sequence[int], int], int]  # (type, shape, plain bytes) -> bytes
 
 
@@ -66,6 +67,8 @@ class Backend:
     attention_heads: frozenset[tuple[int, int]] | None = None  # (K, V) sizes; None for any
     attention_converts_cache: bool = False  # to F16, inside the compute buffer
     attention_gathers_rows: bool = False  # of a cache that slots share
+    kernels: Kernels | None = None  # whose limits and scratch apply, beyond the fields above
+    fused_gate_types: frozenset[str] = frozenset()  # of weights whose gate and up run as one
     splits_rows: bool = False
     caveat: str = ""  # what the description leaves out
 
@@ -100,9 +103,16 @@ CUDA = Backend(
     ),
     attention_converts_cache=True,
     attention_gathers_rows=True,
+    kernels="cuda",
+    fused_gate_types=_types("Q4_K Q5_K Q6_K Q8_0 IQ4_XS NVFP4"),
 )
 ROCM = replace(
-    CUDA, title="ROCm", prefix="ROCm", pinned_buffer="ROCm_Host", attention_gathers_rows=False
+    CUDA,
+    title="ROCm",
+    prefix="ROCm",
+    pinned_buffer="ROCm_Host",
+    attention_gathers_rows=False,
+    fused_gate_types=frozenset(),
 )
 MUSA = replace(ROCM, title="MUSA", prefix="MUSA", pinned_buffer="MUSA_Host")
 VULKAN = Backend(

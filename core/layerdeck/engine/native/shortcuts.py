@@ -2,17 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from ctypes import c_int, c_void_p
 
 from layerdeck.engine.messages import DryRunRequest
-from layerdeck.engine.native import ggml
-from layerdeck.engine.native.operations import ATTENTION, CHECKED, operation_of
+from layerdeck.engine.native.nodes import node_array, operations_of
+from layerdeck.engine.native.operations import ATTENTION, CHECKED
 from layerdeck.engine.native.virtual import VirtualDevice
 from layerdeck.plan.settings import Settings
 
 _DIGIT_CLASS = re.compile(r"\[[0-9-]+\]")
-_node_count = ggml.function("ggml_graph_n_nodes", c_int, c_void_p)
-_nodes = ggml.function("ggml_graph_nodes", c_void_p, c_void_p)
 
 
 def spell_out_digits(pattern: str) -> str:
@@ -48,8 +45,8 @@ def can_assume_support(request: DryRunRequest) -> bool:
 def assumption_held(graph: int, devices: Sequence[VirtualDevice], settings: Settings) -> bool:
     """Whether the devices' own answers would have given the same graph and placement."""
     has_flash_attention = False
-    for node in (c_void_p * _node_count(graph)).from_address(_nodes(graph))[:]:
-        operation = operation_of(node)
+    nodes = node_array(graph)[:]
+    for node, operation in zip(nodes, operations_of(nodes), strict=True):
         if operation not in CHECKED:
             continue
         if operation == ATTENTION:

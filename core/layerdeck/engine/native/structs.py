@@ -1,6 +1,16 @@
 """ggml's internal C structs, as of back-end interface version 3."""
 
-from ctypes import Structure, c_bool, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import (
+    CFUNCTYPE,
+    Structure,
+    c_bool,
+    c_char,
+    c_char_p,
+    c_int,
+    c_int64,
+    c_size_t,
+    c_void_p,
+)
 from typing import Any
 
 
@@ -31,6 +41,15 @@ class Stream(Structure):
         "get_tensor_2d_async cpy_tensor_async synchronize graph_plan_create graph_plan_free "
         "graph_plan_update graph_plan_compute graph_compute event_record event_wait "
         "graph_optimize device context"
+    )
+
+
+class OptimizerHooks(Structure):
+    """What a stream's `graph_optimize` is handed, to keep a tensor allocated until a later node."""
+
+    _fields_ = (
+        ("add_alloc_dep", CFUNCTYPE(None, c_void_p, c_void_p, c_void_p)),
+        ("user_data", c_void_p),
     )
 
 

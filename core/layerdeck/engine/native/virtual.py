@@ -36,7 +36,7 @@ class VirtualDevice:
 
         own = self._buffer_type(device.buffer, backend.alignment)
         self.buffer_type = addressof(own)
-        if operations.size_rule or backend.attention_converts_cache:
+        if operations.adds_to_sizes:
             own.get_alloc_size = self._callback(operations.allocation_size, c_size_t, 2)
         if largest := hexagon.limits(env).dynamic if is_npu else backend.largest_buffer:
             own.get_max_size = self._constant(largest, c_size_t)
@@ -98,6 +98,8 @@ class VirtualDevice:
             free=address_of(ggml.returns_true),
             device=self.address,
         )
+        if operations.fuses:
+            stream.graph_optimize = self._callback(operations.optimize, None, 3)
         self._keep(stream)
         self._keep(registry)
         memory = CFUNCTYPE(None, c_void_p, POINTER(c_size_t), POINTER(c_size_t))
