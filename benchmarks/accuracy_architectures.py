@@ -14,16 +14,20 @@ from pathlib import Path
 from accuracy_fitter import WholeMib, planned_figures
 from common import print_row, print_table
 from layerdeck.base.errors import EngineError, InputError, RefusedError
-from layerdeck.base.units import MIB
+from layerdeck.base.units import GIB, MIB
 from layerdeck.formats.llamacpp.arguments import model_group, plan_arguments
+from layerdeck.formats.llamacpp.parse import parse_flags
+from layerdeck.hardware.machine import Device, described
 from layerdeck.memory.sizer import Sizer
 from layerdeck.model.shards import open_file
 from layerdeck.plan.plan import Plan
+from layerdeck.plan.resolve import resolve
+from layerdeck.plan.spec import LoadSpec
 from support.cardless import cardless_environment
-from support.planning import planned
 
-_CARDS = "CUDA0=24G CUDA1=12G"
-_FLAGS = "-np 1 -ts 1,1"  # llama-fit-params has no --kv-unified, which automatic slots imply.
+_CARDS = described((Device("CUDA0", 24 * GIB), Device("CUDA1", 12 * GIB)))
+# llama-fit-params has no --kv-unified, which automatic slots imply.
+_FLAGS = ["-c", "4096", "-np", "1", "-ts", "1,1"]
 _TOLERANCE_MIB = 2
 
 
@@ -79,7 +83,7 @@ def main() -> int:
     print_table(("Model", "Outcome", "Detail (weights, context and compute in MiB)"))
     with Sizer(as_fitter=True) as sizer:
         for path in sorted(options.models.glob(f"{options.only}.gguf")):
-            plan = planned(open_file(path), _CARDS, _FLAGS)
+            plan = resolve(parse_flags(_FLAGS).over(LoadSpec()), open_file(path), _CARDS)
             outcome = compare(plan, options.programs, options.library, sizer)
             totals["moe" if path.stem.endswith("-moe") else "dense", outcome.kind] += 1
             if outcome.kind != "agrees":

@@ -26,6 +26,7 @@ _K_QUANTS = _types("Q2_K Q3_K Q4_K Q5_K Q6_K")
 _I_QUANTS = _types("IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S IQ4_NL IQ4_XS")
 _COMMON = _FLOATS | _LEGACY | _K_QUANTS | _I_QUANTS | _types("MXFP4 Q1_0")
 _NEWEST = _types("NVFP4 Q2_0")
+_TERNARY = _types("TQ1_0 TQ2_0")
 _CACHES = _FLOATS | _LEGACY | _types("IQ4_NL")
 _INDICES = _types("I32")
 
@@ -122,13 +123,14 @@ VULKAN = Backend(
     alignment=16,
     largest_buffer=GIB,
     overhead=200 * MIB,
-    matmul_types=_COMMON | _NEWEST,
-    expert_types=_COMMON | _NEWEST,
-    lookup_types=_COMMON | _NEWEST | _INDICES,
+    matmul_types=_COMMON | _NEWEST | _TERNARY,
+    expert_types=_COMMON | _NEWEST | _TERNARY,
+    lookup_types=_COMMON | _NEWEST | _TERNARY | _INDICES,
     cache_types=_CACHES,
     attention_types=_CACHES,
-    caveat="Vulkan grows scratch buffers on demand, outside these figures",
+    caveat="Vulkan reorders the graph and grows scratch buffers on demand, outside these figures",
 )
+_METAL_TYPES = _COMMON | _types("Q2_0 TQ2_0")
 METAL = Backend(
     "Metal",
     "MTL",
@@ -136,14 +138,19 @@ METAL = Backend(
     offloads="matmuls",
     maps_weights=True,
     shares_host_memory=True,
-    matmul_types=_COMMON,
-    expert_types=_COMMON,
-    lookup_types=_COMMON | _INDICES,
+    matmul_types=_METAL_TYPES,
+    expert_types=_METAL_TYPES,
+    lookup_types=_METAL_TYPES | _INDICES,
     cache_types=_CACHES,
     attention_types=_FLOATS | _LEGACY,
     attention_needs_one_type=True,
+    attention_heads=frozenset(
+        {(size, size) for size in (32, 40, 48, 64, 72, 80, 96, 112, 128, 192, 256, 320, 512, 576)}
+        | {(96, 64), (128, 96), (192, 128), (320, 256), (576, 512)}
+    ),
     attention_gathers_rows=True,
-    caveat="Metal adds kernel scratch to the compute buffer, which is left out",
+    kernels="metal",
+    caveat="Metal's compute buffer is read from its source, without its reordering of the graph",
 )
 SYCL = Backend(
     "SYCL",

@@ -1,4 +1,4 @@
-"""The runs of nodes that CUDA turns into one kernel, and what that keeps in memory.
+"""The runs of nodes that CUDA and Metal turn into one kernel, and what that keeps in memory.
 
 A fused kernel reads its inputs while it writes its result, so they can't share a place in the
 compute buffer. The back end tells the scheduler so before anything is allocated, and so do we.
@@ -46,6 +46,20 @@ _ROUTER = _pattern(
     "(?:SOFT_MAX | UNARY SQRT?) RESHAPE ADD? ARGSORT (VIEW) GET_ROWS"
     "(?:RESHAPE SUM_ROWS CLAMP DIV RESHAPE)? SCALE?"
 )
+_METAL_RUN = _pattern(
+    "|".join(
+        (
+            "(?:NORM | RMS_NORM) (?:MUL ADD? | SCALE)",
+            "ADD{2,7}",
+            "MUL_MAT ADD",
+            "GATED_DELTA_NET CPY",
+            "SSM_CONV UNARY",
+            "(?:SOFT_MAX RESHAPE | UNARY SQRT? RESHAPE ADD) ARGSORT VIEW GET_ROWS"
+            " (?:RESHAPE SUM_ROWS (?:CLAMP | SCALE) DIV RESHAPE)? SCALE?",
+            *(f"MUL VIEW{{{used}}} ADD{{{used - 1}}}" for used in range(2, 9)),
+        )
+    )
+)
 
 
 def _ints(values: Sequence[int]) -> object:
@@ -69,7 +83,7 @@ def _is_gate(first: int, second: int, gate: int) -> bool:
 def _scales_each_expert(product: int) -> bool:
     experts, factors = tensor_at(product).src[:2]
     shape = tensor_at(experts).ne[:]
-    return (
+    return bool(
         tensor_at(factors).ne[:] == [1, *shape[1:]]
         and is_contiguous(factors)
         and is_contiguous(experts)
@@ -85,11 +99,18 @@ class Split:
         self._nodes: list[int] = node_array(graph)[:]
         self._operations = operations_of(self._nodes)
 
-    def fuse(self, gate_types: frozenset[str]) -> None:
+    def fuse_as_cuda(self, gate_types: frozenset[str]) -> None:
         self._pair_shared_experts()
         self._fuse_gates(gate_types)
         self._fuse_expert_sums()
         self._fuse_routers()
+
+    def fuse_as_metal(self) -> None:
+        """Metal goes by the operations alone, and keeps what enters a run until its end."""
+        for found in _METAL_RUN.finditer(self._operations):
+            run = self._nodes[found.start() : found.end()]
+            inputs = (source for node in run for source in tensor_at(node).src[:])
+            self._keep((source for source in inputs if source not in run), run[-1])
 
     def _keep(self, tensors: Iterable[int], until: int) -> None:
         add, scheduler = self._hooks.add_alloc_dep, self._hooks.user_data

@@ -62,6 +62,7 @@ registry_device_count = function("ggml_backend_reg_dev_count", c_size_t, c_void_
 registry_device_at = function("ggml_backend_reg_dev_get", c_void_p, c_void_p, c_size_t)
 registry_function = function("ggml_backend_reg_get_proc_address", c_void_p, c_void_p, c_char_p)
 buffer_type_name = function("ggml_backend_buft_name", c_char_p, c_void_p)
+buffer_type_of = function("ggml_backend_buffer_get_type", c_void_p, c_void_p)
 buffer_type_alignment = function("ggml_backend_buft_get_alignment", c_size_t, c_void_p)
 allocation_size = function("ggml_backend_buft_get_alloc_size", c_size_t, c_void_p, c_void_p)
 allocate_buffer = function("ggml_backend_buft_alloc_buffer", c_void_p, c_void_p, c_size_t)

@@ -5,15 +5,18 @@ import re
 from collections.abc import Mapping
 
 from layerdeck.base.ggml_types import BY_ID
-from layerdeck.engine.native import cuda, fusions, ggml
+from layerdeck.engine.native import cuda, fusions, ggml, metal
 from layerdeck.engine.native.nodes import CODES, operation_of, tensor_at, type_of
+from layerdeck.engine.native.structs import BufferType
 from layerdeck.hardware import backends, hexagon
 from layerdeck.hardware.backends import Backend
 
 NONE, MUL_MAT, MUL_MAT_ID = CODES["NONE"], CODES["MUL_MAT"], CODES["MUL_MAT_ID"]
 GET_ROWS, SET_ROWS, ROPE = CODES["GET_ROWS"], CODES["SET_ROWS"], CODES["ROPE"]
 ATTENTION = CODES["FLASH_ATTN_EXT"]
-_LIMITS = {"cuda": cuda.LIMITS}
+# The scheduler puts each node with its weights, except these. The value is the weights' position.
+SMALL_WEIGHTS = {ROPE: 2, ATTENTION: 4}
+_LIMITS = {"cuda": cuda.LIMITS, "metal": metal.LIMITS}
 # Every other operation is taken to be supported.
 CHECKED = frozenset({MUL_MAT, MUL_MAT_ID, GET_ROWS, SET_ROWS, ATTENTION}.union(*_LIMITS.values()))
 
@@ -34,15 +37,38 @@ class Operations:
         untiled = self._tiles and hexagon.switched_off(env, "GGML_HEXAGON_RT_REPACK")
         self.size_rule = None if untiled else backend.size_rule
         self._limits = _LIMITS.get(backend.kernels or "", {})
-        self._scratch = (
-            {ATTENTION: cuda.converted_cache} if backend.attention_converts_cache else {}
-        )
+        self._scratch = metal.SCRATCH if backend.kernels == "metal" else {}
+        if backend.attention_converts_cache:
+            self._scratch = {ATTENTION: cuda.converted_cache}
         self.adds_to_sizes = bool(self.size_rule or self._scratch)
-        unfused = re.match(r"0*[1-9]", env.get("GGML_CUDA_DISABLE_FUSION", ""))
-        self.fuses = backend.kernels == "cuda" and not unfused
+        self.fuses = backend.kernels is not None
+        if backend.kernels == "cuda":
+            self.fuses = not re.match(r"0*[1-9]", env.get("GGML_CUDA_DISABLE_FUSION", ""))
 
     def optimize(self, _stream: int, graph: int, hooks: int) -> None:
-        fusions.Split(graph, hooks).fuse(self._backend.fused_gate_types)
+        split = fusions.Split(graph, hooks)
+        if self._backend.kernels == "metal":
+            split.fuse_as_metal()
+        else:
+            split.fuse_as_cuda(self._backend.fused_gate_types)
+
+    def accepts(self, device: int, address: int) -> bool:
+        """Beyond what it supports, a CUDA card refuses a node whose weights another card holds."""
+        code = operation_of(address)
+        if code in SMALL_WEIGHTS and self._backend.kernels == "cuda":
+            weights = tensor_at(address).src[SMALL_WEIGHTS[code]]
+            if weights and self._is_on_another_card(weights, device):
+                return False
+        return code not in CHECKED or self.supports(device, address)
+
+    def _is_on_another_card(self, tensor: int, device: int) -> bool:
+        buffer = tensor_at(tensor).buffer
+        if not buffer:
+            return False
+        kind = ggml.buffer_type_of(buffer)
+        name = ggml.buffer_type_name(kind).decode()
+        is_card = re.fullmatch(f"{self._backend.prefix}[0-9]+", name)
+        return bool(is_card) and BufferType.from_address(kind).device != device
 
     def supports(self, _device: int, address: int) -> bool:
         code = operation_of(address)

@@ -1,11 +1,12 @@
 """Ways to spare a dry run work that can't change its figures. docs/speed.md measures each."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from layerdeck.engine.messages import DryRunRequest
-from layerdeck.engine.native.nodes import node_array, operations_of
-from layerdeck.engine.native.operations import ATTENTION, CHECKED
+from layerdeck.engine.native.nodes import node_array, operations_of, tensor_at
+from layerdeck.engine.native.operations import ATTENTION, CHECKED, SMALL_WEIGHTS
 from layerdeck.engine.native.virtual import VirtualDevice
 from layerdeck.plan.settings import Settings
 
@@ -27,6 +28,16 @@ def spell_out_digits(pattern: str) -> str:
     return _DIGIT_CLASS.sub(alternatives, pattern)
 
 
+@contextmanager
+def creating_context(request: DryRunRequest, devices: Sequence[VirtualDevice]) -> Iterator[None]:
+    """A new context builds several graphs of its own. Only the fitter's figures come from them."""
+    with ExitStack() as stack:
+        if request.shortcuts and not request.as_fitter:
+            for device in devices:
+                stack.enter_context(device.fusing_nothing())
+        yield
+
+
 def can_assume_support(request: DryRunRequest) -> bool:
     """Whether the prompt graph will show every operation that a device might refuse.
 
@@ -37,7 +48,7 @@ def can_assume_support(request: DryRunRequest) -> bool:
     if settings.moe_cache_mib:
         return False  # The MoE cache asks about operations that only small batches use.
     if settings.unified and settings.flash_attention != "off":
-        # Only small batches gather the rows of a shared cache, and some back ends refuse to.
+        # Some back ends refuse to gather the rows of a shared cache, so that try would be wasted.
         return all(device.backend.attention_gathers_rows for device in request.devices)
     return True
 
@@ -47,6 +58,10 @@ def assumption_held(graph: int, devices: Sequence[VirtualDevice], settings: Sett
     has_flash_attention = False
     nodes = node_array(graph)[:]
     for node, operation in zip(nodes, operations_of(nodes), strict=True):
+        if operation in SMALL_WEIGHTS and len(devices) > 1:
+            weights = tensor_at(node).src[SMALL_WEIGHTS[operation]]
+            if weights and not tensor_at(weights).buffer:
+                return False  # They were copied, perhaps from a card that would have kept the node.
         if operation not in CHECKED:
             continue
         if operation == ATTENTION:

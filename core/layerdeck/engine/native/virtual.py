@@ -65,6 +65,16 @@ class VirtualDevice:
         finally:
             self._device.supports_op = callback
 
+    @contextmanager
+    def fusing_nothing(self) -> Iterator[None]:
+        """For graphs whose sizes nobody reads, since looking for fusions is slow in Python."""
+        callback = self._stream.graph_optimize
+        self._stream.graph_optimize = None
+        try:
+            yield
+        finally:
+            self._stream.graph_optimize = callback
+
     def _keep(self, value: Any) -> Any:
         self._kept.append(value)
         return value
@@ -92,7 +102,7 @@ class VirtualDevice:
     def _fill_device(self, operations: Operations, usable: set[int]) -> None:
         device = self._device
         registry = structs.Registry(ggml.BACKEND_API_VERSION, get_name=self._name)
-        stream = structs.Stream(
+        stream = self._stream = structs.Stream(
             guid=addressof(self._keep(ctypes.create_string_buffer(16))),
             get_name=self._name,
             free=address_of(ggml.returns_true),
@@ -100,7 +110,6 @@ class VirtualDevice:
         )
         if operations.fuses:
             stream.graph_optimize = self._callback(operations.optimize, None, 3)
-        self._keep(stream)
         self._keep(registry)
         memory = CFUNCTYPE(None, c_void_p, POINTER(c_size_t), POINTER(c_size_t))
         device.reg = addressof(registry)
@@ -110,7 +119,7 @@ class VirtualDevice:
         device.get_props = self._callback(self._report_properties, None, 2)
         device.init_backend = self._constant(addressof(stream), c_void_p)
         device.get_buffer_type = self._constant(self.buffer_type, c_void_p)
-        device.supports_op = self._callback(operations.supports, c_bool, 2)
+        device.supports_op = self._callback(operations.accepts, c_bool, 2)
         device.supports_buft = self._callback(lambda _, kind: kind in usable, c_bool, 2)
         if self._described.backend.offloads != "never":
             device.offload_op = self._callback(operations.offloads, c_bool, 2)
