@@ -4,14 +4,18 @@ from dataclasses import replace
 import pytest
 
 from layerdeck.base.errors import InputError
+from layerdeck.formats.llamacpp.arguments import server_arguments
 from layerdeck.model.roles import EXPERT_ROLES, Role
 from layerdeck.model.samples import open_sample, skeleton_names
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.edits import move, new_plan
+from layerdeck.plan.file import plan_from_text, plan_to_text
 from layerdeck.plan.groups import select
 from layerdeck.plan.placement import place
+from layerdeck.plan.plan import Plan
 from layerdeck.plan.resolve import resolve
 from layerdeck.plan.spec import LoadSpec, Override
+from support.planning import planned
 from support.plans import random_plan
 
 
@@ -98,3 +102,29 @@ def test_new_plan_shares_layers_by_free_memory(moe, machine):
 def test_split_beyond_float32_is_refused(moe, machine, split):
     with pytest.raises(InputError, match="tensor split"):
         resolve(LoadSpec(tensor_split=split), moe, machine)
+
+
+@pytest.mark.parametrize(
+    ("flags", "ratio"),
+    [
+        ("", "1,1,1"),
+        ("-ngl 1", "1,1,1"),
+        ("-ngl 20 -dev CUDA1,CUDA2", "1,1"),
+        ("-ts 3,1 -dev CUDA0,CUDA1", "3,1"),
+        ("-ts 0.6,0.4 -dev CUDA0,CUDA1 -ngl 30", "3,2"),
+        ("-ts 24,8,8", "3,1,1"),
+        ("-ts 2,0,1", "2,0,1"),
+    ],
+)
+def test_a_tensor_split_keeps_its_ratio_through_file_and_export(moe, flags, ratio):
+    plan = planned(moe, "CUDA0=24G CUDA1=8G CUDA2=12G", f"-sm tensor {flags}")
+    reopened, _ = plan_from_text(plan_to_text(plan), "plan.toml", lambda _: moe)
+    assert ("-ts", ratio) in server_arguments(reopened).groups
+
+
+def test_any_stages_survive_a_tensor_split(moe, machine):
+    rng = random.Random(0)
+    for _ in range(300):
+        shares = tuple(rng.randint(0, 16) for _ in range(3))
+        plan = Plan(moe, machine, ("CUDA0", "CUDA1", "HTP0"), shares, split_mode="tensor")
+        assert resolve(compile_plan(plan), moe, machine).shares == shares

@@ -12,6 +12,7 @@ from layerdeck.model.model import Tensor
 from layerdeck.plan.patterns import tensors_pattern
 from layerdeck.plan.placement import place
 from layerdeck.plan.plan import Plan, pairs
+from layerdeck.plan.shares import simplest_ratio
 from layerdeck.plan.spec import LoadSpec, Override, cpu_experts_rules
 
 # Any rule switches pipelining off, so one that matches nothing does only that.
@@ -26,6 +27,9 @@ def needed_pins(plan: Plan, cpu_experts: int) -> dict[str, str]:
     # This finds the indices that differ without a Python loop, since it runs on every edit.
     differing = compress(count(), map(ne, wanted.devices, base.devices))
     changed = {*differing, *(n for n in copied if wanted.holders(n) != base.holders(n))}
+    if plan.split_mode == "tensor":
+        # No card is a home here, so a pin to one is never idle. The engine aborts on it.
+        changed |= {plan.model.by_name[name].index for name, card in plan.pins if card != CPU}
     tensors = plan.model.tensors
     return {tensors[n].name: device for n in sorted(changed) if (device := wanted.devices[n])}
 
@@ -81,13 +85,24 @@ def rpc_endpoints(plan: Plan) -> tuple[str, ...]:
     return tuple(dict.fromkeys(device.endpoint for device in remote))
 
 
+def split_ratio(plan: Plan) -> tuple[int, ...]:
+    """Each device's number in -ts.
+
+    Tensor mode cuts every tensor by this ratio and rounds down to whole heads, so 25,24 is far
+    from even, and 37,12 from 3,1. There the stages stand for the simplest ratio that gives them.
+    """
+    if plan.split_mode == "tensor" and any(plan.shares):
+        return simplest_ratio(plan.shares)
+    return plan.shares
+
+
 @lru_cache(64)
 def compile_plan(plan: Plan) -> LoadSpec:
     return LoadSpec(
         model_path=plan.model.path,
         devices=plan.devices,
         n_gpu_layers=sum(plan.shares),
-        tensor_split=plan.shares if len(plan.shares) > 1 and any(plan.shares) else (),
+        tensor_split=split_ratio(plan) if len(plan.shares) > 1 and any(plan.shares) else (),
         split_mode=plan.split_mode,
         overrides=_overrides(plan),
         settings=replace(plan.settings, context=plan.context),

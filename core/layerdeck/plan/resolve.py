@@ -1,10 +1,7 @@
 """LoadSpec to Plan: what llama.cpp would do with any devices, split and rules."""
 
-import struct
-from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
 
 from layerdeck.base.errors import InputError
 from layerdeck.hardware.machine import CPU, Machine
@@ -12,28 +9,10 @@ from layerdeck.model.model import Model
 from layerdeck.plan.compile import largest_slider, needed_pins
 from layerdeck.plan.plan import Plan, pairs
 from layerdeck.plan.regex import find_matches
+from layerdeck.plan.shares import split_stages
 from layerdeck.plan.spec import MAX_OVERRIDES, LoadSpec, Override
 
-_LARGEST_SPLIT = 1e38  # about where float32 ends
-
-
-def _float32(value: float) -> float:
-    return float(struct.unpack("f", struct.pack("f", value))[0])
-
-
-def split_stages(count: int, weights: Sequence[float]) -> tuple[int, ...]:
-    """Share stages out as the engine does, in float32, since rounding decides the boundaries."""
-    if not sum(map(abs, weights)) < _LARGEST_SPLIT:  # also true of NaN
-        raise InputError("The tensor split must be ordinary numbers, such as 3,1.")
-    sums = list(accumulate(map(_float32, weights), lambda a, b: _float32(a + b)))
-    bounds = [
-        _float32(running / sums[-1] if sums[-1] else (position + 1) / len(sums))
-        for position, running in enumerate(sums)
-    ]
-    shares = [0] * len(weights)
-    for stage in range(count if weights else 0):
-        shares[bisect_right(bounds, _float32(stage / count))] += 1
-    return tuple(shares)
+__all__ = ["explain", "resolve", "rule_matches", "split_stages"]
 
 
 def _devices(spec: LoadSpec, machine: Machine) -> tuple[str, ...]:
@@ -91,7 +70,9 @@ def resolve(spec: LoadSpec, model: Model, machine: Machine) -> Plan:
     stages = model.layer_count + 1
     count = stages if spec.n_gpu_layers < 0 else min(spec.n_gpu_layers, stages)
     weights = [*spec.tensor_split, *[0.0] * len(devices)][: len(devices)]
-    if not any(weights):
+    if not any(weights) and spec.split_mode == "tensor":
+        weights = [1.0] * len(devices)  # Here the engine doesn't look at free memory.
+    elif not any(weights):
         # A Hexagon session reports no memory, so the engine takes each for the size of the host.
         weights = [machine[CPU if name.startswith("HTP") else name].capacity for name in devices]
     plan = Plan(
