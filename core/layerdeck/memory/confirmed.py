@@ -10,6 +10,7 @@ from layerdeck.hardware.buffers import MAPPED, Buffer, Owner, device_of
 from layerdeck.memory.figures import Certainty, Figures, in_device_order
 from layerdeck.memory.instant import real_weights_buffer
 from layerdeck.memory.sized import owned_by
+from layerdeck.memory.split_modes import with_split_limits
 from layerdeck.plan.placement import lazy_tensor
 from layerdeck.plan.plan import Plan
 
@@ -17,12 +18,16 @@ _CACHE_LAYER = re.compile(r"_l([0-9]+)$")
 
 
 def _caveats(plan: Plan) -> Iterator[str]:
-    if plan.split_mode != "layer":
-        yield f"Split mode {plan.split_mode} is sized as whole layers, so it is approximate"
     yield from dict.fromkeys(d.backend.caveat for d in plan.listed if d.backend.caveat)
     on_hexagon = any(device.backend is backends.HEXAGON for device in plan.listed)
     if on_hexagon and hexagon.switched_off(dict(plan.env), "GGML_HEXAGON_RT_REPACK"):
         yield "GGML_HEXAGON_RT_REPACK=0 is not applied; weights are sized as tiled"
+
+
+def _weights_buffer(plan: Plan, dry_name: str) -> str:
+    if plan.split_mode == "tensor" and any(dry_name == device.buffer for device in plan.listed):
+        return dry_name  # A slice is always copied, even to a device that can map the file.
+    return real_weights_buffer(plan, dry_name)
 
 
 def figures_from(plan: Plan, report: DryRunReport) -> Figures:
@@ -35,7 +40,7 @@ def figures_from(plan: Plan, report: DryRunReport) -> Figures:
     tensor_buffers: dict[str, tuple[str, ...]] = {}
     for dry_name, tensors in report.allocations:
         is_weights = bool(tensors) and tensors[0][0] in model.by_name
-        name = real_weights_buffer(plan, dry_name) if is_weights else dry_name
+        name = _weights_buffer(plan, dry_name) if is_weights else dry_name
         for tensor, size in tensors:
             if is_weights:
                 held_in = MAPPED if lazy and tensor == lazy.name else name
@@ -69,7 +74,7 @@ def figures_from(plan: Plan, report: DryRunReport) -> Figures:
         for name, size in report.moe_cache.items()
     )
     buffers += owned_by(Owner.EXPERT_CACHE, caches)
-    return Figures(
+    figures = Figures(
         plan,
         Certainty.CONFIRMED,
         in_device_order(buffers, plan),
@@ -78,3 +83,4 @@ def figures_from(plan: Plan, report: DryRunReport) -> Figures:
         flash_attention=report.flash_attention,
         caveats=tuple(_caveats(plan)),
     )
+    return with_split_limits(figures, report)

@@ -2,8 +2,10 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,15 +13,18 @@ import llama_cpp
 
 from layerdeck.base.errors import EngineError, InputError, RefusedError
 from layerdeck.engine.messages import Allocation, DryRunReport, DryRunRequest
-from layerdeck.engine.native import measure, parameters, shortcuts
+from layerdeck.engine.native import measure, meta, parameters, shortcuts
 from layerdeck.engine.native.devices import cpu_device
 from layerdeck.engine.native.log import Transcript
+from layerdeck.engine.native.rehearsal import rehearse, rehearse_lone_request
 from layerdeck.engine.native.virtual import VirtualDevice
+from layerdeck.engine.split_report import TensorSplitReport
 from layerdeck.formats.llamacpp.load_log import parse_line
 from layerdeck.hardware.machine import CPU, Device
 from layerdeck.plan.plan import Pairs
 
 _HOME = re.compile(r"layer +[0-9]+ assigned to device (\S+),")
+_META = re.compile(r"Meta\(\S*\)")
 _ATTENTION_SETTING = re.compile(r"flash_attn += (auto|enabled|disabled)")
 _ATTENTION_TRIAL = re.compile(r"Flash Attention (enabled|not supported)")
 
@@ -31,6 +36,7 @@ class _ContextSizes(NamedTuple):
     compute: dict[str, int]
     moe_cache: dict[str, int]
     flash_attention: bool
+    exchange: int = 0  # see TensorSplitReport
 
 
 @lru_cache(64)
@@ -49,8 +55,25 @@ def _native_arrays(request: DryRunRequest, devices: list[VirtualDevice]) -> para
     return parameters.NativeArrays([device.address for device in devices], rules)
 
 
+def _check_split_mode(request: DryRunRequest) -> None:
+    """Refuse what virtual devices would hide, and what the engine answers only by aborting."""
+    spec = request.spec
+    unable = [device.name for device in request.devices if not device.backend.splits_rows]
+    if spec.split_mode == "row" and unable:
+        raise RefusedError(
+            f"llama.cpp can't split by rows, since {unable[0]} does not support split buffers."
+        )
+    cards = [rule.buffer for rule in spec.overrides if rule.buffer != CPU]
+    if spec.split_mode == "tensor" and cards:
+        raise RefusedError(
+            f"llama.cpp aborts on tensors pinned to {cards[0]}, since in split mode tensor "
+            "no card runs an operation by itself."
+        )
+
+
 @contextmanager
 def _model(request: DryRunRequest, devices: list[VirtualDevice], log: Transcript) -> Iterator[Any]:
+    _check_split_mode(request)
     spec = request.spec
     arrays = _native_arrays(request, devices)  # The engine reads them until the model is freed.
     wanted = llama_cpp.llama_model_default_params()
@@ -60,13 +83,17 @@ def _model(request: DryRunRequest, devices: list[VirtualDevice], log: Transcript
     wanted.tensor_split = parameters.split_array(spec.tensor_split)
     # A mappable buffer trips an assertion when nothing is allocated.
     wanted.no_alloc, wanted.load_mode = True, llama_cpp.LLAMA_LOAD_MODE_NONE
-    model = llama_cpp.llama_model_load_from_file(os.fsencode(request.path), wanted)
-    if not model:
-        raise RefusedError(f"llama.cpp can't load this model: {log.cause('no reason given')}.")
-    try:
-        yield model
-    finally:
-        llama_cpp.llama_model_free(model)
+    by_tensor = spec.split_mode == "tensor"
+    if by_tensor:  # Virtual devices can't split rows, so row mode is loaded as whole layers.
+        wanted.split_mode = parameters.SPLIT_MODES["tensor"]
+    with meta.wrapping(devices) if by_tensor else nullcontext():
+        model = llama_cpp.llama_model_load_from_file(os.fsencode(request.path), wanted)
+        if not model:
+            raise RefusedError(f"llama.cpp can't load this model: {log.cause('no reason given')}.")
+        try:
+            yield model
+        finally:
+            llama_cpp.llama_model_free(model)
 
 
 @contextmanager
@@ -103,6 +130,19 @@ def _logged_sizes(text: str, label: str) -> dict[str, int]:
     return {name: size for name, _, size in sizes}
 
 
+def _logged_compute(text: str, request: DryRunRequest) -> dict[str, int]:
+    label = "compute buffer size"
+    lines = [line for line in text.split("\n") if label in line]
+    # Each card of a tensor split allocates the whole of the Meta device's buffer.
+    for line in filter(_META.search, list(lines)):
+        lines.remove(line)
+        lines += [_META.sub(device.buffer, line) for device in request.devices]
+    compute = _logged_sizes("\n".join(lines), label)
+    if not compute:
+        raise _unreadable_log("its compute buffers")
+    return compute
+
+
 @contextmanager
 def _sized_context(
     request: DryRunRequest, model: Any, devices: list[VirtualDevice]
@@ -113,16 +153,17 @@ def _sized_context(
     outputs = parameters.context_fields(request.spec.settings)["n_outputs_max"]
     with log.listening(), _context(request, model, log) as context:
         allocations = measure.weights_and_caches(context, buffer_types)
+        exchange = rehearse(context, devices, outputs)
         prompt = measure.reserve_prompt_graph(context, buffer_types, outputs)
         text = log.text()
-        compute = prompt.buffers
-        if request.as_fitter:
-            compute = _logged_sizes(text, "compute buffer size")
-            if not compute:
-                raise _unreadable_log("its compute buffers")
+        compute = _logged_compute(text, request) if request.as_fitter else prompt.buffers
+        if request.spec.split_mode == "tensor":
+            staging = meta.staging_buffers(request.devices, dict(request.spec.env))
+            compute = dict(Counter(compute) + Counter(staging))
         moe_cache = _logged_sizes(text, "MoE cache size")
         flash_attention = _uses_flash_attention(text)
-        yield _ContextSizes(allocations, compute, moe_cache, flash_attention), prompt.graph
+        sizes = _ContextSizes(allocations, compute, moe_cache, flash_attention, exchange)
+        yield sizes, prompt.graph
 
 
 def _size_context(
@@ -135,13 +176,22 @@ def _size_context(
                 stack.enter_context(device.accepting_every_operation())
             try:
                 sizes, graph = stack.enter_context(_sized_context(request, model, devices))
-            except InputError:
+            except (InputError, RefusedError):
                 pass  # The refusal may come from the assumption, so the run below decides.
             else:
                 if shortcuts.assumption_held(graph, devices, request.spec.settings):
                     return sizes
     with _sized_context(request, model, devices) as (sizes, _):
         return sizes
+
+
+def _check_lone_request(request: DryRunRequest, model: Any, devices: list[VirtualDevice]) -> None:
+    """A context's reserved graphs serve all its slots at once, so this takes one of its own."""
+    settings = replace(request.spec.settings, slots=1)
+    lone = request._replace(spec=replace(request.spec, settings=settings))
+    log = Transcript()
+    with log.listening(), _context(lone, model, log) as context:
+        rehearse_lone_request(context, devices)
 
 
 def dry_run(request: DryRunRequest) -> DryRunReport:
@@ -151,13 +201,18 @@ def dry_run(request: DryRunRequest) -> DryRunReport:
     devices = [_virtual(device, request.spec.env) for device in request.devices]
     with log.listening(), _model(request, devices, log) as model:
         sizes = _size_context(request, model, devices)
+        if request.spec.split_mode == "tensor":
+            _check_lone_request(request, model, devices)
     homes = _HOME.findall(log.text())
     if not homes:
         raise _unreadable_log("each layer's device")
-    return DryRunReport(
+    report = DryRunReport(
         allocations=sizes.allocations,
         compute=sizes.compute,
         moe_cache=sizes.moe_cache,
         homes=homes,
         flash_attention=sizes.flash_attention,
     )
+    if request.spec.split_mode == "tensor":
+        return TensorSplitReport(**vars(report), exchange=sizes.exchange)
+    return report

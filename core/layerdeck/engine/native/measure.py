@@ -7,7 +7,7 @@ import ctypes
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from ctypes import CFUNCTYPE, POINTER, c_int, c_size_t, c_uint32, c_void_p
 from functools import cache
 from typing import Any, NamedTuple
@@ -17,11 +17,17 @@ import llama_cpp
 from layerdeck.base.errors import EngineError
 from layerdeck.base.units import round_up
 from layerdeck.engine.messages import Allocation
-from layerdeck.engine.native import ggml, structs
+from layerdeck.engine.native import ggml, meta, structs
 from layerdeck.engine.native.virtual import address_of
 
 _allocations: list[Allocation] = []
 _compute: Counter[str] = Counter()
+_groups: list[list[int]] = []  # the addresses of tensors that share a Meta buffer
+
+
+class Stored(NamedTuple):
+    allocations: list[Allocation]
+    sliced: set[int]  # the addresses of the tensors that the Meta device holds
 
 
 class Reservation(NamedTuple):
@@ -90,19 +96,82 @@ def _note_buffer(buffer_type: int, size: int) -> Any:
     return ggml.allocate_buffer(buffer_type, 0)  # ggml makes an empty buffer without asking us.
 
 
+def _note_slices(buffer_type: int, tensors: Any, count: int) -> Any:
+    _note_tensors(buffer_type, tensors, count)
+    name, sizes = _allocations.pop()
+    _allocations.append(Allocation(name, [(tensor, size) for tensor, size in sizes if size]))
+    return ggml.allocate_buffer(buffer_type, 0)
+
+
+def _note_group(_buffer_type: int, tensors: Any, count: int) -> int:
+    _groups.append(tensors[:count])
+    return 0
+
+
 _TENSORS_HOOK = CFUNCTYPE(c_size_t, c_void_p, POINTER(c_void_p), c_int)(_note_tensors)
+_GROUP_HOOK = CFUNCTYPE(c_size_t, c_void_p, POINTER(c_void_p), c_int)(_note_group)
+_SLICES_HOOK = CFUNCTYPE(c_void_p, c_void_p, POINTER(c_void_p), c_int)(_note_slices)
 _BUFFER_HOOK = CFUNCTYPE(c_void_p, c_void_p, c_size_t)(_note_buffer)
 
 
-def weights_and_caches(context: Any, buffer_types: Iterable[int]) -> list[Allocation]:
-    """To make its summary, the engine asks each buffer type for the size of its tensors."""
+def meta_device(context: Any) -> int | None:
+    """The one device that the engine makes of all cards in tensor mode."""
+    device_at = _cpp_function(
+        "llama_model_get_device", "PK11llama_modeli", c_void_p, c_void_p, c_int
+    )
+    first: int | None = device_at(llama_cpp.llama_get_model(context), 0)
+    return first if first and ggml.device_type(first) == meta.DEVICE_TYPE else None
+
+
+@contextmanager
+def stored_tensors(context: Any, buffer_types: Iterable[int]) -> Iterator[Stored]:
+    """To make its summary, the engine asks each buffer type for the size of its tensors.
+
+    The Meta device would answer for whole tensors, so it is made to slice them for its cards.
+    They stay sliced until this block ends.
+    """
     summarise = _cpp_function(
         "llama_get_memory_breakdown", "PK13llama_context", _OpaqueMap, c_void_p
     )
+    buffer_types = list(buffer_types)
     _allocations.clear()
-    with _answering("get_alloc_size_n", _TENSORS_HOOK, buffer_types):
-        summarise(context)
-    return list(_allocations)
+    _groups.clear()
+    with ExitStack() as stack:
+        stack.enter_context(_answering("get_alloc_size_n", _TENSORS_HOOK, buffer_types))
+        if device := meta_device(context):
+            whole = ggml.device_buffer_type(device)
+            struct = structs.BufferType.from_address(whole)
+            with meta.overriding(struct, "get_alloc_size_n", address_of(_GROUP_HOOK)):
+                summarise(context)
+            stack.enter_context(_answering("alloc_buffer_n", _SLICES_HOOK, buffer_types))
+            stack.enter_context(meta.sliced(whole, _groups))
+        else:
+            summarise(context)
+        yield Stored(list(_allocations), {tensor for group in _groups for tensor in group})
+
+
+def weights_and_caches(context: Any, buffer_types: Iterable[int]) -> list[Allocation]:
+    with stored_tensors(context, buffer_types) as stored:
+        return stored.allocations
+
+
+def prompt_tokens(context: Any) -> int:
+    return int(min(llama_cpp.llama_n_ctx(context), llama_cpp.llama_n_ubatch(context)))
+
+
+def reserve_graph(
+    context: Any, buffer_types: Iterable[int], tokens: int, outputs: int
+) -> Reservation:
+    """In tensor mode the Meta device passes its whole compute buffer on to each of its cards."""
+    reserve = _cpp_function(
+        "llama_graph_reserve", "P13llama_contextjjj", c_void_p, c_void_p, *[c_uint32] * 3
+    )
+    _compute.clear()
+    with _answering("alloc_buffer", _BUFFER_HOOK, buffer_types):
+        graph = reserve(context, tokens, llama_cpp.llama_n_seq_max(context), min(tokens, outputs))
+        if not graph:
+            raise EngineError("llama.cpp could not size its compute buffers.")
+    return Reservation(dict(_compute), graph)
 
 
 def reserve_prompt_graph(context: Any, buffer_types: Iterable[int], outputs: int) -> Reservation:
@@ -111,13 +180,4 @@ def reserve_prompt_graph(context: Any, buffer_types: Iterable[int], outputs: int
     The engine's own dry run forgets which device each layer's first norm was assigned to, so its
     figure can be a few MiB from a real load's.
     """
-    reserve = _cpp_function(
-        "llama_graph_reserve", "P13llama_contextjjj", c_void_p, c_void_p, *[c_uint32] * 3
-    )
-    tokens = min(llama_cpp.llama_n_ctx(context), llama_cpp.llama_n_ubatch(context))
-    _compute.clear()
-    with _answering("alloc_buffer", _BUFFER_HOOK, buffer_types):
-        graph = reserve(context, tokens, llama_cpp.llama_n_seq_max(context), min(tokens, outputs))
-        if not graph:
-            raise EngineError("llama.cpp could not size its compute buffers.")
-    return Reservation(dict(_compute), graph)
+    return reserve_graph(context, buffer_types, prompt_tokens(context), outputs)
