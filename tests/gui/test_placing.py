@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
@@ -116,3 +118,29 @@ def test_the_map_is_painted_in_each_devices_colour(demo):
     for layer, title, device in ((0, "Expert up", "CPU"), (7, "Attention", "RPC1")):
         expected = demo.window.theme.device(demo.plan.machine, device)
         assert picture.pixelColor(demo.cell(layer, title)) == expected
+
+
+def test_the_label_counts_experts_that_were_dragged_to_the_cpu(demo):
+    demo.drag_card("RPC1", "Experts 5-7", "CPU")
+    assert demo.plan.cpu_experts == 0
+    assert demo.space.slider.moves.text().startswith("3 of 8 layers")
+    assert demo.space.slider.moves.text().endswith("all by pins")
+
+
+def test_the_pins_of_a_fit_look_different_from_those_by_hand(demo):
+    demo.drag_card("RPC1", "Experts 5-7", "CPU")
+    cards = demo.space.lanes.lanes["CPU"].cards
+
+    def looks():
+        position = [group.title for group in cards.groups].index("Experts 5-7")
+        return (
+            demo.space.map.grab().toImage(),
+            cards.grab().toImage(),
+            cards.item(position).toolTip(),
+        )
+
+    by_hand = looks()
+    demo.window.state.document.edit(replace(demo.plan, fitted_pins=demo.plan.pins), "Fit")
+    by_fit = looks()
+    assert all(one != other for one, other in zip(by_hand, by_fit, strict=True))
+    assert "pinned by Fit" in by_fit[-1]

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from layerdeck.base.errors import InputError
+from layerdeck.base.errors import InputError, RefusedError
 from layerdeck.base.units import GIB, MIB
 from layerdeck.hardware.machine import CPU, Device, Machine
 from layerdeck.model.samples import open_sample
@@ -12,7 +12,9 @@ from layerdeck.plan.edits import change_settings, new_plan
 from layerdeck.plan.placement import place
 from layerdeck.plan.plan import pairs
 from layerdeck.plan.settings import Settings
+from layerdeck.tune.fit.changes import describe_changes
 from layerdeck.tune.fit.goals import fit
+from layerdeck.tune.fit.ways_out import find_ways_out
 from layerdeck.tune.speed.estimate import prompt_seconds, traffic
 
 MOE, DENSE, TIED = "gpt-oss-20b-MXFP4", "Llama-3.1-8B-Instruct-Q4_K_M", "Llama-3.2-1B-Instruct-Q4_0"
@@ -154,3 +156,53 @@ def test_weights_larger_than_the_machine_leave_no_way_out(sizer):
     fitted = fit(sizer, start(MOE, host=2, CUDA0=3))
     assert "host memory is" in fitted.shortfall
     assert fitted.ways_out == ()
+
+
+def test_a_way_out_never_enlarges_the_cache(sizer):
+    plan = start(TIED, 131072, host=2, CUDA0=3)
+    tried = []
+    miss = sizer.confirm(plan)
+    smallest = change_settings(plan, cache_k="q4_0", cache_v="q4_0")
+    assert not list(find_ways_out(smallest, miss, tried.append))
+    assert {attempt.settings.cache_k for attempt in tried} == {"q4_0"}
+
+
+def test_a_missing_draft_stops_fit_with_the_reason(sizer, tmp_path):
+    plan = change_settings(start(TIED, CUDA0=8), draft_model=str(tmp_path / "gone.gguf"))
+    with pytest.raises(RefusedError, match=r"gone\.gguf"):
+        fit(sizer, plan)
+
+
+@pytest.mark.parametrize("shares", [(1.2,), (0.9, 0.6), (0.3, 0.8, 0.5)])
+def test_a_draft_that_follows_the_split_is_left_room(sizer, tiny, tiny_path, shares):
+    cards = tuple(
+        Device(f"CUDA{n}", int(share * tiny.nbytes) + MIB, headroom=0, bandwidth=5)
+        for n, share in enumerate(shares)
+    )
+    settings = Settings(context=256, micro_batch=8, draft_model=str(tiny_path))
+    plan = new_plan(tiny, Machine(Device(CPU, GIB, bandwidth=0.5), cards), settings)
+    figures = fit(sizer, plan).figures
+    assert figures.fits
+    assert {buffer.device for buffer in figures.companions} >= set(figures.plan.homes)
+    assert figures.plan.homes.count(CPU) < plan.stage_count / 2
+
+
+def test_the_expert_cache_is_left_room(sizer):
+    figures = fit(sizer, change_settings(start(MOE, CUDA0=8), moe_cache_mib=2048)).figures
+    assert sum(b.total for b in figures.companions if b.device == "CUDA0") > GIB
+    assert 0 <= figures.usage["CUDA0"].spare < 200 * MIB
+
+
+def test_fit_says_when_it_reorders_or_drops_devices(sizer):
+    before = start(MOE, CUDA0=8, CUDA1=8)
+    swapped = replace(before, devices=("CUDA1", "CUDA0"))
+    assert "Reordered the devices: CUDA1, CUDA0." in describe_changes(before, swapped)
+    fitted = fit(sizer, start(MOE, CUDA0=1.05, CUDA1=24))
+    assert "Left CUDA0 unused." in fitted.changes
+    assert not any("Reordered" in change for change in fitted.changes)
+
+
+def test_a_tied_output_that_no_device_can_run_stays_on_the_cpu(sizer):
+    fitted = fit(sizer, start(TIED, 4096, HTP0=0.4))
+    assert fitted.figures.fits
+    assert place(fitted.figures.plan).output == CPU

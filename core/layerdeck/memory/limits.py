@@ -1,6 +1,6 @@
 """How far a plan can be pushed: the lowest slider value and the longest context that fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from layerdeck.memory.figures import Figures
@@ -13,19 +13,39 @@ CONTEXT_STEP = 256
 
 
 def lowest_fitting(sizer: Sizer, at: Callable[[int], Plan], top: int) -> int | None:
-    """The lowest slider value whose plan the engine confirms to fit. `at` makes each plan."""
+    """The lowest slider value whose plan the engine confirms to fit. `at` makes each plan.
+
+    Instant figures choose the values that get a dry run, and they can be a little off. So the
+    nearest miss gets one too.
+    """
+
+    def fits(value: int) -> bool:
+        figures = sizer.confirm(at(value))
+        return figures.fits and not figures.refused
+
     # Without any rule the compute buffers differ, so 0 says nothing about its neighbours.
-    if estimate(at(0)).fits and sizer.confirm(at(0)).fits:
+    if estimate(at(0)).fits and fits(0):
         return 0
     known = sizer.confirm(at(top))
-    for value in range(1, top + 1):
-        if estimate(at(value), known).fits:
-            known = sizer.confirm(at(value))
-            if known.fits:
-                while value > 1 and sizer.confirm(at(value - 1)).fits:
-                    value -= 1
-                return value
-    return None
+    if known.refused:
+        return None
+
+    def candidates(known: Figures) -> Iterator[int]:
+        misses = {}
+        for value in range(1, top + 1):
+            excess = estimate(at(value), known).excess
+            if excess == 0 or value == top:
+                yield value
+                known = sizer.confirm(at(value))
+            else:
+                misses[value] = excess
+        if misses:
+            yield min(misses, key=misses.__getitem__)
+
+    lowest = next(filter(fits, candidates(known)), None)
+    while lowest is not None and lowest > 1 and fits(lowest - 1):
+        lowest -= 1
+    return lowest
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from enum import Enum
 from functools import lru_cache
+from typing import NamedTuple
 
 from layerdeck.base.units import format_ranges, plural
 from layerdeck.model.model import Model, Tensor
@@ -102,6 +104,39 @@ def describe(model: Model, selection: Selection) -> str:
     return ", ".join(parts) or ("Output" if selection else "nothing")
 
 
+class Pin(Enum):
+    """Who pinned some tensors. The values are the words for it."""
+
+    NONE = ""
+    FIT = "pinned by Fit"
+    HAND = "pinned"
+
+
+class Pins(NamedTuple):
+    """The indices of a plan's pinned tensors."""
+
+    by_hand: frozenset[int]
+    by_fit: frozenset[int]
+
+    def of(self, indices: Collection[int]) -> Pin:
+        """A pin by hand comes first, since it is the one that will stay."""
+        if not self.by_hand.isdisjoint(indices):
+            return Pin.HAND
+        return Pin.NONE if self.by_fit.isdisjoint(indices) else Pin.FIT
+
+    def among(self, indices: frozenset[int]) -> "Pins":
+        return Pins(self.by_hand & indices, self.by_fit & indices)
+
+
+@lru_cache(8)
+def pins_of(plan: Plan) -> Pins:
+    by_name = plan.model.by_name
+    return Pins(
+        by_hand=frozenset([by_name[name].index for name, _ in plan.hand_pins]),
+        by_fit=frozenset([by_name[name].index for name, _ in plan.fitted_pins]),
+    )
+
+
 @dataclass(frozen=True)
 class Group:
     """One card of a lane."""
@@ -109,8 +144,12 @@ class Group:
     title: str
     selection: Selection
     nbytes: int
-    pinned: bool = False
+    pin: Pin = Pin.NONE
     is_home: bool = False
+
+    @property
+    def pinned(self) -> bool:
+        return self.pin is not Pin.NONE
 
 
 @lru_cache(256)
@@ -133,7 +172,7 @@ def _expert_parts(model: Model, held: dict[Role, tuple[int, ...]]) -> list[tuple
     return [together, *(tuple(n for n in p if tensors[n].layer not in whole) for p in experts)]
 
 
-def _lane(plan: Plan, name: str, pinned: frozenset[int]) -> list[Group]:
+def _lane(plan: Plan, name: str, pins: Pins) -> list[Group]:
     model, placement = plan.model, place(plan)
     devices, cards = placement.devices, []
     if layers := [n for n, home in enumerate(plan.homes[:-1]) if home == name]:
@@ -147,18 +186,19 @@ def _lane(plan: Plan, name: str, pinned: frozenset[int]) -> list[Group]:
     others = [indices for role, indices in held.items() if role not in EXPERT_ROLES]
     for indices in filter(None, (*_expert_parts(model, held), *others)):
         group = _role_group(model, indices)
-        cards.append(group if pinned.isdisjoint(indices) else replace(group, pinned=True))
+        pin = pins.of(indices)
+        cards.append(group if pin is Pin.NONE else replace(group, pin=pin))
     tied = model.tied_embedding if placement.output == name else None
     if output or tied:
         stages = frozenset([model.layer_count] if placement.output == name else [])
         size = sum(model.tensors[index].nbytes for index in output) + (tied.nbytes if tied else 0)
         title = "Output (tied)" if tied else "Output"
         selection = Selection(frozenset(output), stages)
-        cards.append(Group(title, selection, size, pinned=not pinned.isdisjoint(output)))
+        cards.append(Group(title, selection, size, pins.of(output)))
     return cards
 
 
 def lane_groups(plan: Plan) -> dict[str, list[Group]]:
     """For each device, its layers first, then what it holds of each role."""
-    pinned = frozenset([plan.model.by_name[name].index for name in plan.pinned])
-    return {device.name: _lane(plan, device.name, pinned) for device in plan.machine.all}
+    pins = pins_of(plan)
+    return {device.name: _lane(plan, device.name, pins) for device in plan.machine.all}

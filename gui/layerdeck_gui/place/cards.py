@@ -16,7 +16,7 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QListWidget, QStyledItemDelegate, QStyleOptionViewItem
 
 from layerdeck.base.units import format_size
-from layerdeck.plan.groups import Group
+from layerdeck.plan.groups import Group, Pin
 from layerdeck_gui.common.theme import Theme, blend, small_font
 from layerdeck_gui.common.widgets import tip
 from layerdeck_gui.place.drag import Dragger, show_move_menu
@@ -24,6 +24,7 @@ from layerdeck_gui.state.document import Document
 
 _PADDING, _ICON = 7, 15
 _KEPT_SIZES = 256
+_PIN_ICONS = {Pin.NONE: "", Pin.HAND: "pin", Pin.FIT: "auto-fix"}
 Index = QModelIndex | QPersistentModelIndex
 
 
@@ -67,7 +68,7 @@ class Cards(QListWidget):
         self.model().blockSignals(True)  # or each card would ask for a new layout
         for position in changed:
             group, item = groups[position], self.item(position)
-            what = "with their KV cache" if group.is_home else "pinned" if group.pinned else ""
+            what = "with their KV cache" if group.is_home else group.pin.value
             item.setText(group.title)
             item.setToolTip(tip(f"{group.title}, {format_size(group.nbytes)} {what}"))
         self.model().blockSignals(False)
@@ -116,8 +117,12 @@ class _Face(NamedTuple):
 
     title: str
     nbytes: int
-    pinned: bool
+    pin: Pin
     is_home: bool
+
+    @property
+    def icon(self) -> str:
+        return "layers-outline" if self.is_home else _PIN_ICONS[self.pin]
 
 
 class _CardDelegate(QStyledItemDelegate):
@@ -133,14 +138,14 @@ class _CardDelegate(QStyledItemDelegate):
         return groups[position] if position < len(groups) else None
 
     def natural_size(self, group: Group) -> tuple[int, int]:
-        face = _Face(group.title, group.nbytes, group.pinned, group.is_home)
+        face = _Face(group.title, group.nbytes, group.pin, group.is_home)
         if face not in self._sizes:
             if len(self._sizes) >= _KEPT_SIZES:
                 self._sizes.clear()
             metrics = self._cards.fontMetrics()
             width = metrics.horizontalAdvance(f"{face.title}  {format_size(face.nbytes)}")
             width += 2 * _PADDING + 5
-            if face.pinned or face.is_home:
+            if face.icon:
                 width += _ICON
             self._sizes[face] = width, metrics.height() + 10
         return self._sizes[face]
@@ -156,7 +161,7 @@ class _CardDelegate(QStyledItemDelegate):
         cards, group, box = self._cards, self._group(index), option.rect
         if group is None:
             return
-        face = _Face(group.title, group.nbytes, group.pinned, group.is_home)
+        face = _Face(group.title, group.nbytes, group.pin, group.is_home)
         selected = group.selection <= cards.document.selection
         scale = cards.devicePixelRatioF()
         key = repr((face, selected, cards.colour.rgba(), cards.theme.name, box.width(), scale))
@@ -179,9 +184,8 @@ class _CardDelegate(QStyledItemDelegate):
         painter.setPen(QPen(theme["text"] if selected else cards.colour, 1.5 if selected else 1))
         painter.drawRoundedRect(box, 5, 5)
         box.adjust(_PADDING, 0, -_PADDING, 0)
-        if face.pinned or face.is_home:
-            name = "pin" if face.pinned else "layers-outline"
-            mark = theme.picture(name, "text", _ICON - 1, cards.devicePixelRatioF())
+        if face.icon:
+            mark = theme.picture(face.icon, "text", _ICON - 1, cards.devicePixelRatioF())
             painter.drawPixmap(int(box.x() - 1.5), round(box.center().y() - _ICON / 2), mark)
             box.adjust(_ICON, 0, 0, 0)
         size, metrics = format_size(face.nbytes), painter.fontMetrics()

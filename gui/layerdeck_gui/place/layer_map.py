@@ -15,7 +15,7 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QToolTip, QWidget
 
 from layerdeck.base.units import format_size
-from layerdeck.plan.groups import Selection
+from layerdeck.plan.groups import Pin, Selection, pins_of
 from layerdeck.plan.placement import cache_homes, place
 from layerdeck_gui.common.theme import Theme, small_font
 from layerdeck_gui.common.widgets import tip
@@ -197,12 +197,14 @@ class LayerMap(QWidget):
         tensors = [
             plan.model.tensors[n] for n in self.grid.cells.get(self.grid.canonical(spot), ())
         ]
-        return "\n".join(
-            f"{t.name}: {devices[t.index] or 'unused'}"
-            f"{' (pinned)' if t.name in plan.pinned else ''}, "
-            f"{t.type.name}, {format_size(t.nbytes)}"
-            for t in tensors[:16]
-        )
+        lines = []
+        for tensor in tensors[:16]:
+            where = devices[tensor.index] or "unused"
+            if (pin := pins_of(plan).of([tensor.index])) is not Pin.NONE:
+                where += f" ({pin.value})"
+            size = format_size(tensor.nbytes)
+            lines.append(f"{tensor.name}: {where}, {tensor.type.name}, {size}")
+        return "\n".join(lines)
 
     def event(self, event: QEvent) -> bool:
         if isinstance(event, QHelpEvent) and self.grid:

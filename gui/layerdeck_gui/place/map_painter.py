@@ -8,18 +8,19 @@ from typing import NamedTuple
 from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
 from PySide6.QtGui import QBrush, QColor, QPainter, QPen
 
-from layerdeck.plan.groups import Selection
+from layerdeck.plan.groups import Pin, Pins, Selection, pins_of
 from layerdeck.plan.placement import cache_homes, place
 from layerdeck.plan.plan import Plan
 from layerdeck_gui.common.theme import Theme, blend
 from layerdeck_gui.place.grid import HEADER_HEIGHT, Geometry, Grid, Spot
 
-_PlainLook = tuple[tuple[str | None, ...], bool, bool]  # a Look, but much quicker to make
+_PlainLook = tuple[tuple[str | None, ...], Pin, bool]  # a Look, but much quicker to make
+_PIN_PATTERNS = {Pin.HAND: Qt.BrushStyle.BDiagPattern, Pin.FIT: Qt.BrushStyle.Dense6Pattern}
 
 
 class Look(NamedTuple):
     devices: tuple[str | None, ...]
-    pinned: bool
+    pin: Pin
     selected: bool
 
 
@@ -33,13 +34,13 @@ class Bar(NamedTuple):
 def _looks(
     cells: Iterable[tuple[int, ...]],
     device_of: Callable[[int], str | None],
-    pinned: frozenset[int],
+    pins: Pins,
     chosen: frozenset[int],
 ) -> list[_PlainLook]:
     return [
         (
             (device_of(cell[0]),) if len(cell) == 1 else tuple(dict.fromkeys(map(device_of, cell))),
-            not pinned.isdisjoint(cell),
+            pins.of(cell),
             not chosen.isdisjoint(cell),
         )
         for cell in cells
@@ -61,32 +62,32 @@ def _role_bars(
     grid: Grid,
     role: int,
     devices: tuple[str | None, ...],
-    pinned: frozenset[int],
+    pins: Pins,
     chosen: frozenset[int],
 ) -> list[Bar]:
     """It is told only about its own row, so an edit elsewhere finds it remembered."""
     device_of = dict(zip(grid.row_members[role], devices, strict=True)).__getitem__
-    return _joined(role + 1, _looks(grid.role_rows[role], device_of, pinned, chosen))
+    return _joined(role + 1, _looks(grid.role_rows[role], device_of, pins, chosen))
 
 
 def bars(grid: Grid, plan: Plan, selection: Selection) -> list[Bar]:
     model, placement = plan.model, place(plan)
     devices, chosen = placement.devices, selection.tensors
-    pinned = frozenset([model.by_name[name].index for name in plan.pinned])
+    pins = pins_of(plan)
     sides = (-1, grid.columns)
     side_cells = (grid.cells.get(Spot(column, 0), ()) for column in sides)
-    first, last = _looks(side_cells, devices.__getitem__, pinned, chosen)
+    first, last = _looks(side_cells, devices.__getitem__, pins, chosen)
     if model.tied_embedding:
         last = ((placement.output,), *last[1:])
     found = [Bar(c, c, 0, Look(*x)) for c, x in zip(sides, (first, last), strict=True) if x[0]]
     caches: list[_PlainLook] = [
-        ((home if layer < model.used_layer_count else None,), False, layer in selection.stages)
+        ((home if layer < model.used_layer_count else None,), Pin.NONE, layer in selection.stages)
         for layer, home in enumerate(cache_homes(plan))
     ]
     found += _joined(0, caches)
     for role, members in enumerate(grid.row_members):
         held = tuple([devices[index] for index in members])
-        found += _role_bars(grid, role, held, pinned & members, chosen & members)
+        found += _role_bars(grid, role, held, pins.among(members), chosen & members)
     return found
 
 
@@ -126,15 +127,14 @@ class MapPainter:
         painter, geometry = self._painter, self._geometry
         boxes = [(bar, geometry.rect(bar.first, bar.last, bar.row)) for bar in found]
         shown = [(bar, box) for bar, box in boxes if box.intersects(exposed)]
-        hatch = QBrush(QColor(0, 0, 0, 110), Qt.BrushStyle.BDiagPattern)
         for bar, box in shown:
             devices, faded = bar.look.devices, fade and not bar.look.selected
             painter.fillRect(box, self._colour(devices[0], faded))
             for position, device in enumerate(devices[1:], 1):
                 stripe = box.adjusted(0, position * box.height() / len(devices), 0, 0)
                 painter.fillRect(stripe, self._colour(device, faded))
-            if bar.look.pinned:
-                painter.fillRect(box, hatch)
+            if bar.look.pin is not Pin.NONE:
+                painter.fillRect(box, QBrush(QColor(0, 0, 0, 110), _PIN_PATTERNS[bar.look.pin]))
         if geometry.step >= 4:
             seam = self._theme["surface"]
             seam.setAlpha(130)

@@ -6,7 +6,8 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QCheckBox, QSlider, QWidget
 
-from layerdeck.base.units import format_size
+from layerdeck.memory.slider_mark import describe_mark
+from layerdeck.plan.cpu_experts import describe_cpu_experts
 from layerdeck.tune.fit.balance import can_balance
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, row, tip
@@ -103,6 +104,7 @@ class ExpertSlider(QWidget):
         self.slider.sliderPressed.connect(self._begin_sweep)
         self.slider.valueChanged.connect(self._slide)
         document.plan_changed.connect(self._show_plan)
+        document.figures_changed.connect(self._show_mark)
         state.mark_changed.connect(self._show_mark)
 
     def _show_speed(self) -> None:
@@ -135,18 +137,12 @@ class ExpertSlider(QWidget):
             text = "A dense model has no experts; drag layers instead."
             self.moves.say(text, "muted")
             return
-        experts = [t for layer in model.layers[: plan.cpu_experts] for t in layer if t.is_expert]
-        size = sum(t.nbytes for t in experts if not t.unused and t.name not in plan.pinned)
-        pinned = ", without those pinned" if any(t.name in plan.pinned for t in experts) else ""
-        count = f"{plan.cpu_experts} of {model.layer_count} layers"
-        self.moves.say(f"{count} · {format_size(size)} of experts{pinned}", "")
+        self.moves.say(describe_cpu_experts(plan), "")
 
     def _mark_text(self) -> str:
-        if self._state.lowest is None:
-            return "no value fits" if self._state.searched else ""
-        # Fit's pins can make a plan fit below the mark, and moving the slider lets them go.
-        alone = " without Fit's pins" if self._document.plan.fitted_pins else ""
-        return f"▲ fits from {self._state.lowest}{alone}"
+        if not self._state.searched:
+            return ""
+        return describe_mark(self._state.lowest, self._document.figures)
 
     def _show_mark(self) -> None:
         if self.slider.mark != self._state.lowest:

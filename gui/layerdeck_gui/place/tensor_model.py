@@ -10,6 +10,7 @@ from PySide6.QtCore import QAbstractItemModel, QModelIndex, QPersistentModelInde
 from layerdeck.base.units import format_size, plural
 from layerdeck.model.model import Tensor
 from layerdeck.model.roles import Role
+from layerdeck.plan.groups import Pin, pins_of
 from layerdeck.plan.placement import place
 from layerdeck.plan.plan import Plan
 
@@ -93,9 +94,10 @@ class TensorModel(QAbstractItemModel):
         if column == TYPE:
             return max(node.tensors, key=lambda tensor: tensor.nbytes).type.name
         if column == DEVICE:
-            pinned = self.plan and any(t.name in self.plan.pinned for t in node.tensors)
+            indices = [tensor.index for tensor in node.tensors]
+            pin = pins_of(self.plan).of(indices) if self.plan else Pin.NONE
             names = ", ".join(device or "unused" for device in self.devices(node))
-            return f"{names} (pinned)" if pinned else names
+            return names if pin is Pin.NONE else f"{names} ({pin.value})"
         return format_size(node.nbytes) if column == SIZE else ""
 
     def _arrange(self, node: Node) -> None:

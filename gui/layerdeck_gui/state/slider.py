@@ -33,17 +33,31 @@ class SliderState(QObject):
         self._searched: _Subject | None = None
         self.balance = True  # whether a move re-cuts the layer split
         self.searched = False  # whether `lowest` is known
-        self.lowest: int | None = None
+        self._lowest_plan: Plan | None = None  # It is confirmed to fit.
         document.plan_changed.connect(self._forget_if_outdated)
         document.settled.connect(self._search)
+        document.figures_changed.connect(self._learn_from_open_plan)
+
+    @property
+    def lowest(self) -> int | None:
+        return self._lowest_plan.cpu_experts if self._lowest_plan else None
 
     def plan_maker(self) -> Callable[[int], Plan]:
         """The plan at any slider value. The function is safe on any thread."""
         plan, known, balance = self._document.plan, self._document.known, self.balance
-        return lambda value: slide(plan, value, known, balance)
+        marked = self._lowest_plan
+
+        def at(value: int) -> Plan:
+            # A split that is cut anew could differ from the one that was found to fit.
+            if marked and marked.cpu_experts == value:
+                return marked
+            return slide(plan, value, known, balance)
+
+        return at
 
     def set_balance(self, balance: bool) -> None:
-        self.balance, self._searched = balance, None
+        self.balance = balance
+        self._forget()
         self._search()
 
     def _subject(self) -> _Subject:
@@ -57,8 +71,21 @@ class SliderState(QObject):
 
     def _forget_if_outdated(self) -> None:
         if self._subject() != self._searched:
-            self._searched, self.searched, self.lowest = None, False, None
-            self._searching.cancel()
+            self._forget()
+
+    def _forget(self) -> None:
+        self._searched, self.searched, self._lowest_plan = None, False, None
+        self._searching.cancel()
+        self.mark_changed.emit()
+
+    def _learn_from_open_plan(self) -> None:
+        """The search can miss a value, or a layer split, with which the user's own plan fits."""
+        document = self._document
+        if not (self.searched and document.confirmed) or document.plan.fitted_pins:
+            return
+        is_lower = self.lowest is None or document.plan.cpu_experts < self.lowest
+        if is_lower and document.figures.fits and not document.figures.refused:
+            self._lowest_plan = document.plan
             self.mark_changed.emit()
 
     def _search(self) -> None:
@@ -68,15 +95,17 @@ class SliderState(QObject):
         self._searched = self._subject()
         make, sizer, top = self.plan_maker(), self._setup.sizer, document.plan.model.layer_count
 
-        def search(check: Callable[[], None]) -> int | None:
+        def search(check: Callable[[], None]) -> Plan | None:
             def at(value: int) -> Plan:
                 check()
                 return make(value)
 
-            return lowest_fitting(sizer, at, top)
+            value = lowest_fitting(sizer, at, top)
+            return None if value is None else make(value)
 
         self._searching.submit(search, self._found, lambda _: None)
 
-    def _found(self, value: int | None) -> None:
-        self.searched, self.lowest = True, value
+    def _found(self, plan: Plan | None) -> None:
+        self.searched, self._lowest_plan = True, plan
+        self._learn_from_open_plan()
         self.mark_changed.emit()

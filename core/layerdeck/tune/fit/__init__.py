@@ -14,7 +14,10 @@ From the top down:
 
 1. `goals.fit` chooses the settings to try and asks for the best placement at each. `changes`
    describes the result and, if nothing fits, `ways_out` looks for settings that do.
-2. `placement.best_placement` alternates between searching and dry runs. Only the engine knows the
+2. `placement` takes the best result, by `ranking`, over the subsets of the devices. It skips those
+   that their `bound` rules out, and tries the `plain` slider where a search finds nothing. If
+   nothing fits, it searches again as if weights could come from disk; `paging` says if they can.
+   For each subset, `rounds` alternates between searching and dry runs. Only the engine knows the
    `reserves`, and they depend on the placement, so each dry run corrects them for the next search.
 3. `problem.Problem` turns the plan into numbers, so that the search needs no engine.
 4. `search.Search` chooses the `homes`. It tries every split of a small problem. For a large one

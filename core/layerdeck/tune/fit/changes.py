@@ -17,6 +17,15 @@ def _layer_split(plan: Plan) -> str:
     return f"Layers {', '.join(parts)}."
 
 
+def _device_changes(before: Plan, after: Plan) -> Iterator[str]:
+    if unused := [name for name in before.devices if name not in after.devices]:
+        yield f"Left {', '.join(unused)} unused."
+    # A card that comes into use has no old place, so it is expected in the machine's order.
+    expected = dict.fromkeys((*before.devices, *after.machine.names))
+    if list(after.devices) != [name for name in expected if name in after.devices]:
+        yield f"Reordered the devices: {', '.join(after.devices)}."
+
+
 def _fitted_pins(plan: Plan) -> Iterator[str]:
     for name in (*plan.devices, CPU):
         tensors = [plan.model.by_name[pin] for pin, device in plan.fitted_pins if device == name]
@@ -33,6 +42,9 @@ def describe_changes(before: Plan, after: Plan) -> Iterator[str]:
     ):
         if old != new:
             yield f"{label}: {old} → {new}."
+    if before.settings.repack and not after.settings.repack:
+        yield "Switched repacking off, since repacked weights can't come from disk."
+    yield from _device_changes(before, after)
     if before.homes != after.homes:
         yield _layer_split(after)
     if set(before.hand_pins) - set(after.pins):

@@ -10,8 +10,8 @@ CONTEXT_STEP = 256
 # Each try is a whole search, so the bisection stops within one part in this many.
 _PRECISION = 50
 
-# It finds the best placement at a plan's settings, which may not fit.
-Attempt = Callable[[Plan], Figures]
+# It finds the best placement at a plan's settings, or None if no placement will do.
+Attempt = Callable[[Plan], Figures | None]
 
 
 def longest_context(plan: Plan, most: int, attempt: Attempt) -> Figures | None:
@@ -21,7 +21,7 @@ def longest_context(plan: Plan, most: int, attempt: Attempt) -> Figures | None:
     context = most
     while context > low:
         figures = attempt(change_settings(plan, context=context))
-        if figures.fits:
+        if figures:
             best = figures
             low = context
         else:

@@ -124,6 +124,9 @@ def _promising_exchanges(packing: Packing, a: int, b: int) -> list[_Exchange]:
     room_a, room_b = _room(packing, a), _room(packing, b)
     overflows = packing.overflow > 0
     a_is_overfull_host = a == CPU_NUMBER and packing.room(CPU_NUMBER) < 0
+    seconds_per_excess_byte = OVERFLOW_SECONDS_PER_BYTE
+    if problem.paging and not overflows:
+        seconds_per_excess_byte = problem.seconds_per_paged_byte
     saved_on_trips = _TRIPS_SAVED * problem.trip_seconds[a][b]
     bundles_from_b = _bundles(packing, b, a)
     exchanges = []
@@ -134,7 +137,7 @@ def _promising_exchanges(packing: Packing, a: int, b: int) -> list[_Exchange]:
                 continue
             change = (sent.read - returned.read) * extra_seconds_per_byte
             if a_is_overfull_host:
-                change += growth_of_a * OVERFLOW_SECONDS_PER_BYTE
+                change += growth_of_a * seconds_per_excess_byte
             if change < saved_on_trips or overflows:
                 count = len(sent.indices) + len(returned.indices)
                 if count > 0:

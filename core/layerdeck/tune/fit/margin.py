@@ -14,7 +14,7 @@ from layerdeck.tune.fit.problem import Piece, Trip
 _MOST_PIECES = 14
 _MOST_NODES = 3000
 # The bound lets the CPU take whatever the faster devices can't.
-_CPU_ROOM = 1 << 62
+_CPU_ROOM = 1 << 80  # more than all the pieces, even if they never fit
 
 
 class _Load(NamedTuple):
@@ -28,7 +28,7 @@ def _load(piece: Piece) -> _Load:
     size = piece.sizes[CPU_NUMBER]
     if size == 0:
         # A tied output adds nothing to the CPU, but it does take room on any other device.
-        size = min(piece.sizes[CPU_NUMBER + 1 :], default=0)
+        size = sum(tensor.nbytes for tensor in piece.tensors)
     return _Load(piece.read, max(size, 1))
 
 

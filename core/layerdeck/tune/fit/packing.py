@@ -9,6 +9,8 @@ from layerdeck.tune.fit.reserves import ReserveKey, Reserves
 
 # This is so high that no gain in speed makes up for not fitting.
 OVERFLOW_SECONDS_PER_BYTE = 1e-3
+# A device that overflows fails the load, where the host may still swap. So it counts for more.
+_DEVICE_OVERFLOW_WEIGHT = 2
 # Costs that are closer than this differ only by rounding.
 ROUNDING_SECONDS = 1e-12
 # Each pin adds this share to the cost, so that of two equally fast plans the shorter rules win.
@@ -20,6 +22,14 @@ class Timing(NamedTuple):
 
     seconds: float
     trips: frozenset[Trip]
+
+
+class _Excess(NamedTuple):
+    """Bytes for which there is no room."""
+
+    on_devices: int
+    on_host: int
+    paged: int  # the host's weights that come from disk, which `on_host` leaves out
 
 
 class Packing:
@@ -36,16 +46,26 @@ class Packing:
         self._used = list(problem.fixed_bytes)
         self._core_seconds = 0.0
         self._add_cores()
+        self._always_listed = problem.pinned_devices.union(self.home_of)
+        self._host_cache = self._cache_on_host()
+        self._reserves = reserves
         self._reserved = [0] * len(problem.devices)
         for device in (CPU_NUMBER, *self.order):
-            key = ReserveKey(
-                device, is_first=device in self.order[:1], has_output=device == self.home_of[-1]
-            )
-            self._reserved[device] = reserves.expected(key)
+            self._reserved[device] = self._reserve(device, is_first=device in self.order[:1])
         self._limits = [
             budget - reserved
             for budget, reserved in zip(problem.budgets, self._reserved, strict=True)
         ]
+
+    def _reserve(self, device: int, is_first: bool) -> int:
+        key = ReserveKey(device, is_first, has_output=device == self.home_of[-1])
+        return self._reserves.expected(key) + self._reserves.draft_share(device, self.homes)
+
+    def _cache_on_host(self) -> int:
+        caches = self.problem.layer_context
+        if self.problem.plan.settings.kv_offload:
+            caches = caches[: self.home_of.count(CPU_NUMBER)]
+        return sum(caches)
 
     def _add_cores(self) -> None:
         problem = self.problem
@@ -66,17 +86,37 @@ class Packing:
         return self._limits[device] - self._used[device]
 
     @property
+    def listed(self) -> list[int]:
+        """The devices that the plan will name. An idle one is left out, and needs no reserve."""
+        return [n for n in self.order if self._used[n] > 0 or n in self._always_listed]
+
+    def _excess(self) -> _Excess:
+        on_devices = 0
+        on_host = -self.room(CPU_NUMBER)
+        for position, device in enumerate(self.listed):
+            reserved = self._reserved[device]
+            if position == 0 and device != self.order[0]:
+                # The devices before it are idle, so the duties of the first one fall to it.
+                reserved = self._reserve(device, is_first=True)
+            needed = self._used[device] + reserved
+            on_devices += max(needed - self.problem.budgets[device], 0)
+            if device in self.problem.sharing_host_memory:
+                on_host += needed
+        on_host = max(on_host, 0)
+        paged = 0
+        if self.problem.paging:
+            paged = min(on_host, self._used[CPU_NUMBER] - self._host_cache)
+        return _Excess(on_devices, on_host - paged, paged)
+
+    @property
     def overflow(self) -> int:
         """The bytes that don't fit, on all devices and in host memory together."""
-        on_devices = 0
-        host_room = self.room(CPU_NUMBER)
-        for device in self.order:
-            if self._used[device] == 0:
-                continue  # An idle device is left out of the plan, so it needs no reserve.
-            on_devices += max(-self.room(device), 0)
-            if device in self.problem.sharing_host_memory:
-                host_room -= self._used[device] + self._reserved[device]
-        return on_devices + max(-host_room, 0)
+        excess = self._excess()
+        return excess.on_devices + excess.on_host
+
+    @property
+    def paged(self) -> int:
+        return self._excess().paged
 
     def move(self, indices: Sequence[int], source: int, target: int) -> None:
         """Move the pieces with these indices. The caller brings `cost` up to date."""
@@ -129,7 +169,10 @@ class Packing:
         """The cost of the pieces as they are now. It updates `pin_count`, but not `cost`."""
         self.pin_count = self._count_pins()
         seconds = self.timing().seconds * (1 + _PIN_PENALTY * self.pin_count)
-        return seconds + self.overflow * OVERFLOW_SECONDS_PER_BYTE
+        excess = self._excess()
+        seconds += excess.paged * self.problem.seconds_per_paged_byte
+        overflow = _DEVICE_OVERFLOW_WEIGHT * excess.on_devices + excess.on_host
+        return seconds + overflow * OVERFLOW_SECONDS_PER_BYTE
 
     def fill(self, relieve_host: bool = False) -> None:
         """Place the pieces greedily: each at home, or else on a device that beats the CPU.

@@ -1,55 +1,152 @@
-"""Alternates searches and dry runs, until the engine confirms the placement that was found."""
+"""The best placement over the subsets of the devices.
 
-from collections.abc import Callable
+The search for one set of devices is a heuristic, and more devices can lead it astray. But its
+result depends on that set alone. So the best result over all subsets can only improve when a
+device is added, and it fits whenever that of any subset does.
+"""
+
+import math
+from contextlib import suppress
 from dataclasses import replace
+from itertools import combinations
 
+from layerdeck.base.errors import EngineError, InputError, RefusedError
 from layerdeck.memory.figures import Figures
 from layerdeck.memory.sizer import Sizer
-from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
-from layerdeck.plan.resolve import split_stages
+from layerdeck.tune.fit.bound import Bound
+from layerdeck.tune.fit.packing import ROUNDING_SECONDS
+from layerdeck.tune.fit.plain import default_split, fitting_slider
 from layerdeck.tune.fit.problem import Problem
-from layerdeck.tune.fit.reserves import Reserves
-from layerdeck.tune.fit.search import Search
-from layerdeck.tune.fit.solution import to_plan
-from layerdeck.tune.speed.estimate import token_time
+from layerdeck.tune.fit.ranking import Rank, rank
+from layerdeck.tune.fit.rounds import Check, Rounds
 
-_MOST_ROUNDS = 9
-# The first round has only the probe's reserves, so the second also searches from scratch. After
-# that the reserves shift little, and a search can start from the previous answer.
-_ROUNDS_FROM_SCRATCH = 2
-# In these first rounds a reserve may also fall, which frees room for a faster plan.
-_ROUNDS_WITH_FALLING_RESERVES = 2
+__all__ = ["Check", "best_placement", "fitting_placement", "paging_placement", "quick_placement"]
 
-# It is called before each round, and may raise to stop the search.
-Check = Callable[[], None]
+# The number of subsets doubles with each device, so beyond this only some are searched.
+_MOST_DEVICES_FOR_ALL_SUBSETS = 4
+
+Subset = frozenset[int]
 
 
-def _probe(plan: Plan) -> Plan:
-    """A rough plan on every device, whose dry run sizes each layer's cache and the reserves."""
-    problem = Problem(plan, layer_context=())
-    devices = problem.usable_devices()
-    budgets = [max(problem.budgets[n], 1) if problem.can_be_home(n) else 0 for n in devices]
-    offloaded = plan.stage_count if sum(budgets) > 0 else 0
-    fits_whole = plan.model.nbytes <= sum(budgets)
-    return replace(
-        plan,
-        devices=tuple(problem.devices[n].name for n in devices),
-        shares=split_stages(offloaded, budgets),
-        cpu_experts=0 if fits_whole else plan.model.layer_count,
-    )
+def _bare(plan: Plan) -> Plan:
+    return replace(plan, pins=plan.hand_pins, split_mode="layer", pipelining=True)
 
 
-def _confirm(sizer: Sizer, plan: Plan) -> Figures:
-    figures = sizer.confirm(plan)
-    if not figures.fits and len(plan.devices) > 1 and not compile_plan(plan).overrides:
-        # The engine pipelines such a plan, which enlarges the compute buffers. It may fit without.
-        return sizer.confirm(replace(plan, pipelining=False))
+def _subsets(problem: Problem) -> list[Subset]:
+    """The sets of devices to search, largest first. Each has the devices that hold a pin."""
+    usable = problem.usable_devices()
+    required = frozenset(problem.pinned_devices.intersection(usable))
+    optional = [device for device in usable if device not in required]
+    largest_first = sorted(optional, key=lambda device: -problem.budgets[device])
+    found: list[Subset] = []
+    for count in range(len(optional), -1, -1):
+        if len(optional) <= _MOST_DEVICES_FOR_ALL_SUBSETS:
+            found += map(required.union, combinations(optional, count))
+        else:
+            found += [required.union(optional[:count]), required.union(largest_first[:count])]
+    return list(dict.fromkeys(found))
+
+
+class _SubsetSearch:
+    def __init__(
+        self, sizer: Sizer, plan: Plan, check: Check, most_cpu_stages: int | None, paging: bool
+    ) -> None:
+        self._sizer, self._check = sizer, check
+        self._plan = _bare(plan)
+        self._most_cpu_stages = most_cpu_stages
+        self._paging = paging
+        self._subsets = _subsets(Problem(self._plan, layer_context=()))
+        self._bounds: dict[Subset, float] = {}
+        self._found: dict[Rank, Figures] = {}  # Of two equal plans, the first one stays.
+
+    def best(self) -> Figures | None:
+        """None if no subset could hold the model. With paging there is always a result."""
+        refusals: list[Exception] = []
+        for subset in self._subsets:
+            try:
+                if self._may_win(subset):
+                    self._search(subset)
+            except (RefusedError, InputError) as error:
+                refusals.append(error)  # It may be one device's doing, so the others get a turn.
+        if not self._paging and not self._has_fit() and self._could_fit(self._subsets[0]):
+            with suppress(EngineError, InputError):
+                self._try_slider(self._plan)
+        if refusals and not self._has_fit():
+            raise refusals[0]
+        return self._found[min(self._found)] if self._found else None
+
+    def _has_fit(self) -> bool:
+        return any(found.within_budget for found in self._found)
+
+    def _keep(self, figures: Figures) -> Rank:
+        found = rank(figures, self._paging)
+        self._found.setdefault(found, figures)
+        return found
+
+    def _least_seconds(self, subset: Subset) -> float:
+        """A search may leave some of its devices idle, so the bounds of its subsets count too."""
+        within = (seconds for other, seconds in self._bounds.items() if other <= subset)
+        return min(within, default=0.0)
+
+    def _could_fit(self, subset: Subset) -> bool:
+        return self._least_seconds(subset) < math.inf
+
+    def _may_win(self, subset: Subset) -> bool:
+        fitting = (found.seconds for found in self._found if found.within_budget)
+        return self._least_seconds(subset) < min(fitting, default=math.inf) - ROUNDING_SECONDS
+
+    def _search(self, subset: Subset) -> None:
+        self._check()
+        rounds = Rounds(self._sizer, self._plan, subset, self._paging)
+        if not self._bounds:
+            bound = Bound(Problem(self._plan, rounds.layer_context, paging=self._paging))
+            self._bounds = {other: bound.seconds(other) for other in self._subsets}
+        if not self._could_fit(subset):
+            return
+        figures = rounds.best(self._check, self._most_cpu_stages)
+        # A subset may have no device that can be a home, and so can't keep to the limit.
+        if subset != self._subsets[0] and self._has_too_many_cpu_stages(figures.plan):
+            return
+        if not self._keep(figures).within_budget and not self._paging:
+            names = [self._plan.machine.all[device].name for device in sorted(subset)]
+            self._try_slider(default_split(self._plan, names))
+
+    def _has_too_many_cpu_stages(self, plan: Plan) -> bool:
+        cpu_stages = plan.stage_count - sum(plan.shares)
+        return self._most_cpu_stages is not None and cpu_stages > self._most_cpu_stages
+
+    def _try_slider(self, plan: Plan) -> None:
+        """What a user would try by hand, in case the search has missed it."""
+        if self._has_too_many_cpu_stages(plan):
+            return
+        if figures := fitting_slider(self._sizer, plan, self._check):
+            self._keep(figures)
+
+
+def fitting_placement(
+    sizer: Sizer, plan: Plan, check: Check = lambda: None, most_cpu_stages: int | None = None
+) -> Figures | None:
+    """Confirmed figures of the fastest placement that fits, or None if none does."""
+    figures = _SubsetSearch(sizer, plan, check, most_cpu_stages, paging=False).best()
+    return figures if figures and figures.fits else None
+
+
+def quick_placement(sizer: Sizer, plan: Plan, check: Check) -> Figures | None:
+    """One search, on all devices. It serves for suggestions, which needn't be the best there is."""
+    plan = _bare(plan)
+    devices = Problem(plan, layer_context=()).usable_devices()
+    figures = Rounds(sizer, plan, devices, paging=False).best(check, most_cpu_stages=None)
+    return figures if figures.fits else None
+
+
+def paging_placement(
+    sizer: Sizer, plan: Plan, check: Check = lambda: None, most_cpu_stages: int | None = None
+) -> Figures:
+    """The fastest placement if the host may lack room for its weights. It spares the devices."""
+    figures = _SubsetSearch(sizer, plan, check, most_cpu_stages, paging=True).best()
+    assert figures is not None
     return figures
-
-
-def _excess_then_time(figures: Figures) -> tuple[int, float]:
-    return figures.excess, token_time(figures.plan, figures.layer_context).total
 
 
 def best_placement(
@@ -58,29 +155,7 @@ def best_placement(
     """Confirmed figures of the best placement around the user's pins, at the plan's settings.
 
     If nothing fits, they are those of the nearest miss. `check` may raise to stop the search.
+    Raises RefusedError if the engine would not load the plan or what goes with it.
     """
-    plan = replace(plan, pins=plan.hand_pins, split_mode="layer", pipelining=True)
-    probed = sizer.confirm(_probe(plan))
-    problem = Problem(plan, probed.layer_context)
-    reserves = Reserves()
-    reserves.update(probed, problem, only_raise=False)
-    tried: dict[Plan, Figures] = {}
-    start = None
-    for round_number in range(1, _MOST_ROUNDS + 1):
-        check()
-        packing = Search(problem, reserves, most_cpu_stages).best(start)
-        if round_number >= _ROUNDS_FROM_SCRATCH:
-            start = packing.homes
-        candidate = to_plan(packing)
-        repeated = candidate in tried
-        tried[candidate] = _confirm(sizer, candidate)
-
-        only_raise = repeated or round_number > _ROUNDS_WITH_FALLING_RESERVES
-        if only_raise and any(figures.fits for figures in tried.values()):
-            break  # Larger reserves would leave less room, so we expect no faster plan.
-        if repeated and packing.overflow > 0:
-            break  # The search itself finds nothing that fits, and has come back to the same miss.
-        reserves_changed = reserves.update(tried[candidate], problem, only_raise)
-        if not reserves_changed:
-            break  # The dry run agrees with what was known, so another search has nothing new.
-    return min(tried.values(), key=_excess_then_time)
+    fitting = fitting_placement(sizer, plan, check, most_cpu_stages)
+    return fitting or paging_placement(sizer, plan, check, most_cpu_stages)

@@ -1,7 +1,7 @@
 """A plan as a packing problem: stages that need a home, and pieces that can go anywhere."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from layerdeck.model.roles import EXPERT_ROLES, Anchor, Role
 from layerdeck.plan.placement import can_run, lazy_tensor, refused
 from layerdeck.plan.plan import Plan
 from layerdeck.tune.fit.homes import CPU_NUMBER
+from layerdeck.tune.fit.paging import seconds_per_paged_byte
 from layerdeck.tune.speed.bandwidth import bandwidths
 from layerdeck.tune.speed.estimate import bytes_per_token, cache_share, crossing_seconds
 
@@ -49,6 +50,12 @@ class CoreSums(NamedTuple):
     cpu_bytes: list[int]  # tensors that the device can't run, and a cache that isn't offloaded
     seconds: list[float]
 
+    def at_home(self, stage: int) -> int:
+        return self.home_bytes[stage + 1] - self.home_bytes[stage]
+
+    def on_cpu(self, stage: int) -> int:
+        return self.cpu_bytes[stage + 1] - self.cpu_bytes[stage]
+
 
 def _piece_name(tensor: Tensor) -> str | None:
     """A stage's tensors with the same name here form one piece. None means part of the core."""
@@ -68,13 +75,27 @@ def _packing_order(piece: Piece) -> tuple[bool, int, str]:
 
 
 class Problem:
-    """The sizes and times that the search needs. It treats every pin of the plan as fixed."""
+    """The sizes and times that the search needs. It treats every pin of the plan as fixed.
 
-    def __init__(self, plan: Plan, layer_context: Sequence[int]) -> None:
+    `allowed` limits the devices that may be used. With `paging`, weights that the host has no room
+    for cost time, and are no overflow.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        layer_context: Sequence[int],
+        allowed: Collection[int] | None = None,
+        paging: bool = False,
+    ) -> None:
         self.plan = plan
+        self.layer_context = layer_context
+        self.paging = paging
+        self.seconds_per_paged_byte = seconds_per_paged_byte(plan)
         self.stage_count = plan.stage_count
         self.devices = plan.machine.all
         numbers = range(len(self.devices))
+        self._allowed = numbers if allowed is None else sorted(allowed)
         self.budgets = [device.capacity - device.reserve for device in self.devices]
         self.sharing_host_memory = {n for n in numbers if self.devices[n].shares_host_memory}
         self.pinned_devices = {self.number(device) for _, device in plan.pins}
@@ -90,11 +111,13 @@ class Problem:
         self._refused = [refused(plan.model, device.backend) for device in self.devices]
         self._reads = bytes_per_token(plan.model)
         self.fixed_bytes = [0] * len(self.devices)  # pinned tensors and the input, by device
+        self.fixed_seconds = 0.0  # what a token takes to read those
         self.pin_targets: list[set[int]] = [set() for _ in range(self.stage_count)]  # by stage
         self.pieces: list[Piece] = []
         self._cores: list[list[Tensor]] = [[] for _ in range(self.stage_count)]
         self._classify_tensors()
         self.core_sums = [self._sum_cores(n, layer_context) for n in numbers]
+        self.core_reads = [self._core_read(stage) for stage in range(self.stage_count)]
 
     def number(self, name: str) -> int:
         return [device.name for device in self.devices].index(name)
@@ -113,8 +136,8 @@ class Problem:
         """The devices beside the CPU that have room or a pin: fastest first, then largest."""
         usable = [
             device
-            for device, budget in enumerate(self.budgets)
-            if device != CPU_NUMBER and (budget > 0 or device in self.pinned_devices)
+            for device in self._allowed
+            if device != CPU_NUMBER and (self.budgets[device] > 0 or device in self.pinned_devices)
         ]
         usable.sort(key=lambda device: (self.seconds_per_byte[device], -self.budgets[device]))
         return usable[:MAX_DEVICES]
@@ -150,6 +173,7 @@ class Problem:
         else:
             device = self.number(self.plan.pinned.get(tensor.name, CPU))
         self.fixed_bytes[device] += self._sizes[device][tensor.index]
+        self.fixed_seconds += self._reads[tensor.index] * self.seconds_per_byte[device]
         if tensor.layer is not None:
             self.pin_targets[tensor.layer].add(device)
 
@@ -185,6 +209,12 @@ class Problem:
             is_expert=False,
             home_or_cpu_only=True,
         )
+
+    def _core_read(self, stage: int) -> float:
+        read = sum(self._reads[tensor.index] for tensor in self._cores[stage])
+        if stage < len(self.layer_context):
+            read += self.layer_context[stage] * cache_share(self.plan)
+        return read
 
     def _sum_cores(self, home: int, layer_context: Sequence[int]) -> CoreSums:
         sizes, unrunnable, reads = self._sizes[home], self._refused[home], self._reads

@@ -79,7 +79,7 @@ class Search:
 
     def _has_slow_device(self) -> bool:
         per_byte = self._problem.seconds_per_byte
-        slowest = max(per_byte[CPU_NUMBER + 1 :], default=0)
+        slowest = max((per_byte[device] for device in self._devices), default=0)
         return slowest > per_byte[CPU_NUMBER] / _CLEAR_SPEEDUP
 
     def _pack(self, homes: Homes) -> Packing:
@@ -88,7 +88,7 @@ class Search:
             return self._packed[homes]
         packing = Packing(self._problem, homes, self._reserves)
         packing.fill()
-        if packing.overflow > 0 and self._has_slow_device():
+        if (packing.overflow > 0 or packing.paged > 0) and self._has_slow_device():
             # The host may be overflowing while a slow device stands empty.
             relieved = Packing(self._problem, homes, self._reserves)
             relieved.fill(relieve_host=True)

@@ -37,8 +37,7 @@ def _pins_for_all_pieces(packing: Packing) -> dict[str, str]:
 def to_plan(packing: Packing) -> Plan:
     """The plan leaves out devices that hold nothing, and pins that move nothing."""
     problem, plan = packing.problem, packing.problem.plan
-    holders = {*packing.targets, *problem.pinned_devices}
-    listed = [share for share in packing.homes if share.stages > 0 or share.device in holders]
+    listed = [share for share in packing.homes if share.device in packing.listed]
     slider = _best_slider(packing)
     hand_pins = dict(plan.pins)
     fully_pinned = replace(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from layerdeck.base.errors import EngineError, InputError
+from layerdeck.base.ggml_types import BY_NAME
 from layerdeck.memory.figures import Figures
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
@@ -19,12 +20,18 @@ class WayOut(NamedTuple):
     plan: Plan
 
 
+def _bytes_per_value(cache_type: str) -> float:
+    kind = BY_NAME[cache_type.upper()]
+    return kind.block_bytes / kind.block_length
+
+
 def _quantized_caches(plan: Plan) -> Iterator[WayOut]:
     flash = plan.settings.flash_attention
     if flash == "off":
         flash = "auto"  # The engine needs flash attention for a quantized V cache.
+    before = (plan.settings.cache_k, plan.settings.cache_v)
     for kind in _CACHE_TYPES:
-        if kind != plan.settings.cache_k:
+        if 2 * _bytes_per_value(kind) < sum(map(_bytes_per_value, before)):
             changed = change_settings(plan, cache_k=kind, cache_v=kind, flash_attention=flash)
             yield WayOut(f"KV cache {kind}", changed)
 
@@ -41,7 +48,7 @@ def _first_that_fits(options: list[WayOut], attempt: Attempt) -> WayOut | None:
             figures = attempt(option.plan)
         except (InputError, EngineError):
             continue  # The engine refuses some settings, such as a quantized cache on some models.
-        if figures.fits:
+        if figures:
             return WayOut(option.label, figures.plan)
     return None
 

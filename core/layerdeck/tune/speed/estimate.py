@@ -18,6 +18,7 @@ TYPICAL_TOKENS = 2048  # in the cache, while a reply is written
 _CROSSING_SECONDS = 25e-6
 _NETWORK_CROSSING_SECONDS = 400e-6
 _BUS_BANDWIDTH = 20 * GIGA  # PCIe 4.0 x16, as reached in practice
+_DISK_BANDWIDTH = 2 * GIGA  # a guess at an NVMe drive that serves page faults
 # Prompts are bound by arithmetic. We know only a device's bandwidth, but on real hardware the two
 # go together: this is the operations it does in the time that it takes to read one byte.
 _OPERATIONS_PER_BYTE = {"cpu": 10, "gpu": 50, "npu": 30}
@@ -111,10 +112,16 @@ class TokenTime(NamedTuple):
         return self.host + self.rest
 
 
-def token_time(plan: Plan, layer_context: Sequence[int] = ()) -> TokenTime:
+def paged_share_read(model: Model) -> float:
+    """The part that a token reads of the weights for which host memory has no room."""
+    return model.active_share if model.is_moe else 1.0
+
+
+def token_time(plan: Plan, layer_context: Sequence[int] = (), paged: int = 0) -> TokenTime:
+    """`paged` is the bytes of weights that come from disk."""
     speeds = bandwidths(plan.machine)
     seconds = {name: size / speeds[name] for name, size in traffic(plan, layer_context).items()}
-    host = seconds.pop(CPU)
+    host = seconds.pop(CPU) + paged * paged_share_read(plan.model) / _DISK_BANDWIDTH
     return TokenTime(host, rest=sum(seconds.values()) + _fixed_seconds(plan))
 
 
