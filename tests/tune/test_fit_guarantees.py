@@ -15,7 +15,7 @@ from layerdeck.plan.edits import new_plan
 from layerdeck.plan.settings import Settings
 from layerdeck.tune.fit.balance import slide
 from layerdeck.tune.fit.goals import fit
-from layerdeck.tune.fit.placement import fitting_placement
+from layerdeck.tune.fit.placement import best_placement
 from layerdeck.tune.speed.estimate import token_time
 
 MORE_SEEDS = int(os.environ.get("LAYERDECK_TEST_FIT_SEEDS", "0"))
@@ -53,13 +53,13 @@ def a_slider_value_fits(sizer, plan):
 
 def check_promises(sizer, plan):
     starts = dict(on_subsets(plan))
-    found = {names: fitting_placement(sizer, start) for names, start in starts.items()}
+    found = {names: best_placement(sizer, start) for names, start in starts.items()}
     for names, figures in found.items():
-        if figures is None:
+        if not figures.fits:
             assert not a_slider_value_fits(sizer, starts[names]), names
         for fewer, other in found.items():
-            if fewer < names and other is not None:
-                assert figures is not None, (names, fewer)
+            if fewer < names and other.fits:
+                assert figures.fits, (names, fewer)
                 assert seconds(figures) <= seconds(other) * ROUNDING, (names, fewer)
 
 

@@ -62,18 +62,22 @@ class _SubsetSearch:
 
     def best(self) -> Figures | None:
         """None if no subset could hold the model. With paging there is always a result."""
-        refusals: list[Exception] = []
-        for subset in self._subsets:
-            try:
+        everything, *fewer = self._subsets
+        refusal = None
+        try:
+            self._search(everything)
+        except (RefusedError, InputError) as error:
+            refusal = error  # It may be one device's doing, so the subsets still get their turn.
+        for subset in fewer:
+            # Some settings need a device that a subset lacks. That rules out only the subset.
+            with suppress(EngineError, InputError):
                 if self._may_win(subset):
                     self._search(subset)
-            except (RefusedError, InputError) as error:
-                refusals.append(error)  # It may be one device's doing, so the others get a turn.
-        if not self._paging and not self._has_fit() and self._could_fit(self._subsets[0]):
+        if not self._paging and not self._has_fit() and self._could_fit(everything):
             with suppress(EngineError, InputError):
                 self._try_slider(self._plan)
-        if refusals and not self._has_fit():
-            raise refusals[0]
+        if refusal and not self._has_fit():
+            raise refusal
         return self._found[min(self._found)] if self._found else None
 
     def _has_fit(self) -> bool:
