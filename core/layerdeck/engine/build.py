@@ -3,10 +3,12 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
+from layerdeck.base.errors import EngineError
 from layerdeck.engine import PINNED_VERSION
 from layerdeck.engine.detect import engine_info, machine_of, nvidia_devices
 from layerdeck.engine.dry_run import DryRunner
 from layerdeck.engine.messages import DryRunReport, FoundDevice
+from layerdeck.engine.own_sizing import OwnSizes, size_on_server
 from layerdeck.engine.process.programs import list_devices
 from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.engine.runners.embedded import EmbeddedRunner
@@ -45,6 +47,14 @@ class Build:
         """
         return not self.dialect.has("--load-mode")
 
+    @property
+    def maps_one_span(self) -> bool:
+        """Older builds map a file on Metal from the device's first tensor to its last.
+
+        --help doesn't say so. Only a build with our engine's latest flags is taken not to.
+        """
+        return self.reserves_all_logits or not self.dialect.has("--moe-cache-mib")
+
     def devices(self, env: Mapping[str, str] | None = None) -> list[FoundDevice]:
         """Those that it can drive, with the memory that is free now. This starts a process."""
         return list(engine_info().devices) if self.is_built_in else list_devices(self.dialect, env)
@@ -63,6 +73,15 @@ class Build:
     def dry_run(self, dry_runner: DryRunner, plan: Plan, as_fitter: bool = False) -> DryRunReport:
         """What this build would allocate. The built-in engine works that out, by its rules."""
         return dry_runner.run(plan, as_fitter or self.reserves_all_logits)
+
+    def size(self, plan: Plan, check: Callable[[], None] = lambda: None) -> OwnSizes:
+        """What its llama-server says that it would allocate. `check` may raise to stop it.
+
+        Raises RefusedError if it would not load the plan, and EngineError if it can't say.
+        """
+        if self.is_built_in:
+            raise EngineError("it has no llama-server")
+        return size_on_server(self.dialect, self.version, plan, check)
 
     def runner(
         self, plan: Plan, on_log: Callable[[str], None] = ignore, agreed: Collection[Group] = ()

@@ -52,6 +52,11 @@ def read_version(dialect: Dialect) -> str:
 
 def list_devices(dialect: Dialect, env: Mapping[str, str] | None = None) -> list[FoundDevice]:
     text = _ask(dialect.path, "--list-devices", env) if dialect.has("--list-devices") else ""
+    return devices_in(text)
+
+
+def devices_in(text: str) -> list[FoundDevice]:
+    """Those in the output of --list-devices."""
     return [
         FoundDevice(name, description, int(free) * MIB, int(total) * MIB)
         for name, description, total, free in _DEVICE_LINE.findall(text)

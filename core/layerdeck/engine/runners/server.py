@@ -16,6 +16,7 @@ from layerdeck.base.errors import CancelledError, EngineError
 from layerdeck.engine.messages import Message, Reply, Status
 from layerdeck.engine.process import children
 from layerdeck.engine.process.programs import list_devices
+from layerdeck.engine.process.watching import status_from_guard
 from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.engine.runners.server_api import ServerApi
 from layerdeck.formats.llamacpp import flags
@@ -135,9 +136,8 @@ class ServerRunner(Runner):
             raise CancelledError("Stopped.")
         if self._guard and self._reader:
             with suppress(subprocess.TimeoutExpired):
-                code = self._guard.wait(patience)
+                code = status_from_guard(self._guard.wait(patience))
                 self._reader.join(2)
-                code = 128 - code if 128 < code < 256 else code  # how the guard spells a signal
                 raise EngineError(
                     children.describe_exit("llama-server", code, list(self._last_words))
                 )

@@ -1,0 +1,282 @@
+"""An external build sizes the plan itself. The pinned llama-server stands for the user's."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from layerdeck.base.errors import CancelledError
+from layerdeck.base.units import GIB, MIB
+from layerdeck.engine import own_sizing
+from layerdeck.engine.build import BUILT_IN
+from layerdeck.engine.builds.find import open_build
+from layerdeck.formats.llamacpp.fit_log import FitLog, Row, Stage
+from layerdeck.formats.llamacpp.load_log import LoadLog
+from layerdeck.hardware.buffers import Owner
+from layerdeck.memory.figures import Certainty, Verdict
+from layerdeck.memory.last_word import settle
+from layerdeck.model.shards import open_file
+from layerdeck.model.tiny import write_tiny_model
+from support.builds import newer_build, scripted_build, with_unknown_architecture
+from support.cardless import load
+from support.planning import planned
+
+HOST_ONLY = "CPU=64G"
+BEGINS = "I common_params_fit_impl: getting device memory data for initial parameters:"
+
+
+@pytest.fixture(scope="module")
+def pinned(programs):
+    return open_build(programs)
+
+
+def settled(sizer, build, plan):
+    ours = sizer.for_build(build).best_effort(plan)
+    return ours, settle(ours)
+
+
+def really_loaded(build, plan):
+    log = LoadLog()
+    runner = build.runner(plan, log.feed)
+    try:
+        runner.load()
+    finally:
+        runner.close()
+    return log.buffers(plan.machine)
+
+
+def on(device, part, buffers):
+    return sum(getattr(buffer, part) for buffer in buffers if buffer.device == device)
+
+
+def is_gone(pid_file):
+    """A process that was killed may take a moment to end, and may have nobody to reap it."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(int(pid_file.read_text()))
+        for _ in range(200):
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return True
+            time.sleep(0.05)
+        return False
+    return True
+
+
+def test_the_built_in_build_leaves_the_figures_as_they_are(sizer, tiny):
+    figures = sizer.best_effort(planned(tiny, HOST_ONLY))
+    assert settle(figures) is figures
+
+
+def test_a_build_that_agrees_keeps_our_exact_buffers_for_a_model_without_a_file(sizer, pinned):
+    ours, theirs = settled(sizer, pinned, planned("Qwen3-30B", HOST_ONLY))
+    assert (theirs.sized_by, theirs.verdict) == (pinned, Verdict.FITS)
+    assert [replace(b, compute=0) for b in theirs.buffers] == [
+        replace(b, compute=0) for b in ours.buffers
+    ]
+    assert theirs.usage["CPU"].compute == pytest.approx(ours.usage["CPU"].compute, abs=MIB)
+
+
+def test_the_build_overrules_our_guess_about_it(sizer, older_server):
+    """It looks like one that reserves all logits, but is the pinned server, which doesn't."""
+    plan = planned("gpt-oss-20b", HOST_ONLY, "-ub 2048")
+    ours, theirs = settled(sizer, open_build(older_server), plan)
+    right = sizer.confirm(plan).usage["CPU"].used
+    assert ours.usage["CPU"].used > right + GIB
+    assert theirs.usage["CPU"].used == pytest.approx(right, abs=MIB)
+
+
+def test_weights_that_the_build_does_not_repack_are_counted_once(sizer, programs, tmp_path):
+    build = scripted_build(programs, tmp_path, 'exec "$real" "$@" --no-repack')
+    ours, theirs = settled(sizer, build, planned("Qwen3-30B", HOST_ONLY))
+    assert theirs.usage["CPU"].mapped == theirs.usage["CPU"].weights
+    assert theirs.usage["CPU"].weights == pytest.approx(ours.usage["CPU"].weights, abs=MIB)
+
+
+def test_companions_keep_our_figures_and_their_refusal(sizer, pinned, tiny):
+    ours = sizer.for_build(pinned).best_effort(planned(tiny, HOST_ONLY, f"-md {tiny.path}"))
+    assert any(buffer.owner is Owner.DRAFT for buffer in ours.buffers)
+    theirs = settle(replace(ours, problem="The projector can't be loaded.", refused=True))
+    assert (theirs.sized_by, theirs.verdict) == (pinned, Verdict.REFUSED)
+    assert theirs.companions == ours.companions
+    assert theirs.usage["CPU"].used == pytest.approx(ours.usage["CPU"].used, abs=MIB)
+
+
+def test_a_newer_build_makes_an_unknown_architecture_usable(
+    sizer, programs, tiny, tiny_path, tmp_path
+):
+    model = open_file(with_unknown_architecture(tiny_path, tmp_path / "m"))
+    build = newer_build(programs, tmp_path, tiny_path)
+    ours, theirs = settled(sizer, build, planned(model, HOST_ONLY))
+    assert ours.verdict is Verdict.REFUSED
+    assert (theirs.verdict, theirs.certainty) == (Verdict.FITS, Certainty.CONFIRMED)
+    right = sizer.confirm(planned(tiny, HOST_ONLY)).usage["CPU"].used
+    assert right - MIB // 100 <= theirs.usage["CPU"].used <= right + 3 * MIB
+
+    _, with_projector = settled(sizer, build, planned(model, HOST_ONLY, "--mmproj p.gguf"))
+    assert (with_projector.sized_by, with_projector.verdict) == (build, Verdict.UNKNOWN)
+
+
+def test_our_refusal_is_unknown_where_the_build_cannot_be_asked(sizer, pinned, tiny_path, tmp_path):
+    model = open_file(with_unknown_architecture(tiny_path, tmp_path / "new.gguf"))
+    ours, theirs = settled(sizer, pinned, planned(model, "CUDA7=24G"))
+    assert (ours.verdict, theirs.verdict) == (Verdict.REFUSED, Verdict.UNKNOWN)
+    assert "no CUDA7" in theirs.caveats[-1]
+
+
+def test_a_file_that_only_the_build_refuses_is_refused(sizer, pinned, tmp_path):
+    write_tiny_model(tmp_path / "m.gguf", texts={"tokenizer.ggml.model": "novel"})
+    ours, theirs = settled(sizer, pinned, planned(open_file(tmp_path / "m.gguf"), HOST_ONLY))
+    assert (ours.verdict, theirs.verdict) == (Verdict.FITS, Verdict.REFUSED)
+    assert "unknown tokenizer: 'novel'" in theirs.problem
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"), [("-ctk q3_9", "q3_9"), ("-fa off -ctv q8_0", "V cache")]
+)
+def test_settings_that_the_build_refuses_are_refused(
+    sizer, programs, tiny, tmp_path, flags, reason
+):
+    build = scripted_build(programs, tmp_path, f'exec "$real" "$@" {flags}')
+    _, theirs = settled(sizer, build, planned(tiny, HOST_ONLY))
+    assert theirs.verdict is Verdict.REFUSED
+    assert reason in theirs.problem
+
+
+def test_a_refused_stand_in_and_a_crash_are_never_green(sizer, programs, tiny, tmp_path):
+    refusing = scripted_build(programs, tmp_path, 'exec "$real" "$@" -fa off -ctv q8_0')
+    assert settled(sizer, refusing, planned("gpt-oss-20b", HOST_ONLY))[1].verdict is Verdict.UNKNOWN
+    (tmp_path / "other").mkdir()
+    crashing = scripted_build(programs, tmp_path / "other", f"echo '{BEGINS}'; kill -SEGV $$")
+    _, theirs = settled(sizer, crashing, planned(tiny, HOST_ONLY))
+    assert theirs.verdict is Verdict.UNKNOWN
+    assert "SIGSEGV" in theirs.unsized[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "help_edit", "why"),
+    [
+        ("echo something new", "", "not in a form"),
+        ("exit 3", "", "exit status 3"),
+        ('exec "$real" "$@" --fit off', "", "not in a form"),
+        ("exit 3", "/--fit/d", "too old"),
+    ],
+)
+def test_a_build_that_cannot_size_leaves_our_figures(
+    sizer, programs, tiny, tmp_path, body, help_edit, why
+):
+    build = scripted_build(programs, tmp_path, body, help_edit)
+    ours, theirs = settled(sizer, build, planned(tiny, HOST_ONLY))
+    assert (theirs.buffers, theirs.sized_by, theirs.verdict) == (
+        ours.buffers,
+        BUILT_IN,
+        Verdict.FITS,
+    )
+    assert why in theirs.caveats[-1]
+
+
+def test_a_build_that_hangs_is_ended(sizer, programs, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(own_sizing, "PATIENCE_SECONDS", 2)
+    build = scripted_build(programs, tmp_path, f"sleep 600 & echo $! > {tmp_path}/pid; wait")
+    _, theirs = settled(sizer, build, planned(tiny, HOST_ONLY))
+    assert theirs.sized_by == BUILT_IN
+    assert "no answer" in theirs.caveats[-1]
+    assert is_gone(tmp_path / "pid")
+
+
+def test_cancelling_ends_the_build(sizer, programs, tiny, tmp_path):
+    pid_file = tmp_path / "pid"
+    body = f"trap '' TERM; echo $$ > {pid_file}.new; mv {pid_file}.new {pid_file}; sleep 600"
+    build = scripted_build(programs, tmp_path, body)
+
+    def check():
+        if pid_file.exists():
+            raise CancelledError("Stopped.")
+
+    with pytest.raises(CancelledError):
+        settle(sizer.for_build(build).best_effort(planned(tiny, HOST_ONLY)), check)
+    assert is_gone(pid_file)
+
+
+def test_the_build_gets_no_risky_flag_and_is_asked_once(sizer, programs, tiny, tmp_path):
+    calls = tmp_path / "calls"
+    build = scripted_build(programs, tmp_path, f'echo "$@" >> {calls}; exec "$real" "$@"')
+    risky = (
+        f"--host 127.0.0.2 --log-file {tmp_path}/log --slot-save-path {tmp_path} --api-key secret "
+        "-hfd some/draft --mmproj-url http://127.0.0.1:9/p --some-future-flag"
+    )
+    plan = planned(tiny, HOST_ONLY, risky)
+    assert settled(sizer, build, plan)[1] == settled(sizer, build, plan)[1]
+    (call,) = calls.read_text().splitlines()
+    assert "--host 127.0.0.1 " in call
+    assert not set(call.split()) & (set(risky.split()) - {"--host"})
+
+
+def test_the_build_is_not_started_for_rpc_devices_or_with_flags_from_a_file(
+    sizer, programs, tiny, tmp_path, monkeypatch
+):
+    build = scripted_build(programs, tmp_path, f"touch {tmp_path}/started")
+    assert "RPC" in settled(sizer, build, planned(tiny, "RPC0=4G"))[1].caveats[-1]
+    (tmp_path / "llama.cpp").mkdir()
+    (tmp_path / "llama.cpp/config.ini").write_text(f"log-file = {tmp_path}/log\n")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    assert "config.ini" in settled(sizer, build, planned(tiny, HOST_ONLY))[1].caveats[-1]
+    assert not (tmp_path / "started").exists()
+
+
+def test_a_table_is_read_only_whole_and_in_the_known_form():
+    table = "I common_memory_breakdown_print: | "
+    lines = [
+        BEGINS,
+        f"{table}memory breakdown [MiB] | total free self model context compute unaccounted |",
+        f"{table}  - Vulkan0 (card (256 bits)) | 2048 = 2048 + ( 604 =  447 + 96 + 61) + -604 |",
+        f"{table}  - Host       |    267 =   255 +   0 +   12      |",
+        f"{table}  - CPU_REPACK |     30 =    30 +   0 +    0      |",
+    ]
+
+    def read(lines):
+        log = FitLog()
+        for line in lines:
+            log.feed(line)
+        return log
+
+    assert not read(lines).finished
+    whole = read([*lines, "I projected memory use"])
+    assert whole.stage is Stage.SIZED
+    assert whole.rows[::2] == [
+        Row("Vulkan0", 447 * MIB, 96 * MIB, 61 * MIB),
+        Row("CPU_REPACK", 30 * MIB, 0, 0),
+    ]
+    assert read([line.replace("[MiB]", "[GiB]") for line in lines]).stage is Stage.UNREADABLE
+    assert read([line.replace("compute", "compute more") for line in lines]).finished
+
+
+def test_build_9222_on_two_vulkan_devices(sizer, vulkan_programs, trained_path):
+    flags = "-ub 1024 --no-warmup"  # Here our own compute figures are 40 and 196 MiB too large.
+    devices = "Vulkan0=4G Vulkan1=4G"
+    plan = planned(open_file(trained_path), devices, flags, GGML_VK_VISIBLE_DEVICES="0,0")
+    build = open_build(vulkan_programs)
+    _, theirs = settled(sizer, build, plan)
+    real = really_loaded(build, plan)
+    for device in plan.devices:
+        for part in ("weights", "context", "compute"):
+            expected = pytest.approx(on(device, part, real), abs=MIB)
+            assert on(device, part, theirs.buffers) == expected
+
+
+@pytest.mark.parametrize("flags", ["-ncmoe 4", "-cmoe --moe-cache-mib 200"])
+def test_the_pinned_build_on_cuda(sizer, pinned, programs, cardless_cuda, trained_path, flags):
+    plan = planned(open_file(trained_path), "CUDA0=24G CUDA1=12G", flags)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GGML_BACKEND_PATH", str(cardless_cuda))
+        patch.setenv("CARDLESS_MIB", "24576,12288")
+        _, theirs = settled(sizer, pinned, plan)
+    assert theirs.sized_by == pinned
+    for card, held in load(plan, programs, cardless_cuda).held.items():
+        assert theirs.usage[card].used == pytest.approx(held, abs=4 * MIB)
+
+
+def test_build_6191_cannot_size(sizer, old_programs, tiny):
+    ours, theirs = settled(sizer, open_build(old_programs), planned(tiny, HOST_ONLY))
+    assert (theirs.buffers, theirs.sized_by) == (ours.buffers, BUILT_IN)
+    assert "too old" in theirs.caveats[-1]

@@ -1,0 +1,35 @@
+"""Simulated builds: the pinned llama-server behind a script that changes what goes in or out."""
+
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from layerdeck.engine.build import Build
+from layerdeck.engine.builds.find import open_build
+
+
+def scripted_build(programs: Path, folder: Path, body: str, help_edit: str = "") -> Build:
+    """`body` is run for all but --help and --version, with the real server in $real."""
+    if sys.platform == "win32":
+        pytest.skip("needs a shell")
+    script = folder / "llama-server"
+    script.write_text(
+        f"#!/bin/sh\nreal={shlex.quote(str(programs / 'llama-server'))}\n"
+        f'case "$1" in --help|--version) "$real" "$1" | sed {shlex.quote(help_edit)}; exit;; esac\n'
+        f"{body}\n"
+    )
+    script.chmod(0o755)
+    return open_build(script)
+
+
+def newer_build(programs: Path, folder: Path, known_file: Path) -> Build:
+    """One that loads any model, because it takes a file of the same shape in its place."""
+    return scripted_build(programs, folder, f'exec "$real" "$@" -m {shlex.quote(str(known_file))}')
+
+
+def with_unknown_architecture(known_file: Path, path: Path) -> Path:
+    """A copy of the tiny model, whose architecture no engine knows."""
+    path.write_bytes(known_file.read_bytes().replace(b"qwen2moe", b"qwen9moe"))
+    return path
