@@ -12,6 +12,7 @@ from layerdeck.base.units import GIB, MIB
 from layerdeck.engine import own_sizing
 from layerdeck.engine.build import BUILT_IN
 from layerdeck.engine.builds.find import open_build
+from layerdeck.engine.process.children import free_port
 from layerdeck.formats.llamacpp.fit_log import FitLog, Row, Stage
 from layerdeck.formats.llamacpp.load_log import LoadLog
 from layerdeck.hardware.buffers import Owner
@@ -200,10 +201,12 @@ def test_cancelling_ends_the_build(sizer, programs, tiny, tmp_path):
 
 def test_the_build_gets_no_risky_flag_and_is_asked_once(sizer, programs, tiny, tmp_path):
     calls = tmp_path / "calls"
-    build = scripted_build(programs, tmp_path, f'echo "$@" >> {calls}; exec "$real" "$@"')
+    # The arguments are only recorded, so that a failure here can't reach any host.
+    harmless = f"-m {tiny.path} -c 4096 --fit on -lv 5 --host 127.0.0.1 --port {free_port()}"
+    build = scripted_build(programs, tmp_path, f'echo "$@" >> {calls}; exec "$real" {harmless}')
     risky = (
-        f"--host 127.0.0.2 --log-file {tmp_path}/log --slot-save-path {tmp_path} --api-key secret "
-        "-hfd some/draft --mmproj-url http://127.0.0.1:9/p --some-future-flag"
+        f"--host elsewhere --log-file {tmp_path}/log --slot-save-path {tmp_path} --api-key secret "
+        "-hfd some/draft --mmproj-url some-url --some-future-flag"
     )
     plan = planned(tiny, HOST_ONLY, risky)
     assert settled(sizer, build, plan)[1] == settled(sizer, build, plan)[1]
@@ -265,13 +268,19 @@ def test_build_9222_on_two_vulkan_devices(sizer, vulkan_programs, trained_path):
 
 
 @pytest.mark.parametrize("flags", ["-ncmoe 4", "-cmoe --moe-cache-mib 200"])
-def test_the_pinned_build_on_cuda(sizer, pinned, programs, cardless_cuda, trained_path, flags):
+def test_the_pinned_build_on_cuda(
+    sizer, pinned, programs, cardless_cuda, trained_path, flags, tmp_path
+):
+    ledger = tmp_path / "ledger"
+    ledger.touch()
     plan = planned(open_file(trained_path), "CUDA0=24G CUDA1=12G", flags)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GGML_BACKEND_PATH", str(cardless_cuda))
         patch.setenv("CARDLESS_MIB", "24576,12288")
+        patch.setenv("CARDLESS_LOG", str(ledger))
         _, theirs = settled(sizer, pinned, plan)
     assert theirs.sized_by == pinned
+    assert all(int(line.split()[1]) < MIB for line in ledger.read_text().splitlines())
     for card, held in load(plan, programs, cardless_cuda).held.items():
         assert theirs.usage[card].used == pytest.approx(held, abs=4 * MIB)
 

@@ -1,5 +1,7 @@
 """Fit corrects itself by the figures of the build that will run the plan."""
 
+from dataclasses import replace
+
 import pytest
 
 from layerdeck.base.errors import RefusedError
@@ -16,10 +18,12 @@ from support.builds import newer_build, scripted_build, with_unknown_architectur
 from support.planning import planned
 
 
-def host_for(sizer, model, flags):
-    """A machine that just holds this plan on the built-in engine."""
-    used = sizer.confirm(planned(model, "CPU=1024G", flags)).usage["CPU"].used
-    return f"CPU={used // MIB + 2}M"
+def just_fitting(sizer, model, flags=""):
+    """A plan on a host that just holds it on the built-in engine."""
+    plan = planned(model, "CPU=1024G", flags)
+    capacity = sizer.confirm(plan).usage["CPU"].used + 2 * MIB
+    host = replace(plan.machine.cpu, capacity=capacity, headroom=0)
+    return replace(plan, machine=plan.machine.with_device(host))
 
 
 def test_on_the_built_in_build_it_is_plain_fit(sizer):
@@ -29,7 +33,7 @@ def test_on_the_built_in_build_it_is_plain_fit(sizer):
 
 def test_fit_gives_way_to_a_build_that_takes_more(sizer, programs, tiny, tmp_path):
     build = scripted_build(programs, tmp_path, 'exec "$real" "$@" -ctk f32 -ctv f32')
-    plan, sizer = planned(tiny, host_for(sizer, tiny, "-c 4096")), sizer.for_build(build)
+    plan, sizer = just_fitting(sizer, tiny), sizer.for_build(build)
     plain = fit(sizer, plan, "context").figures
     assert settle(plain).verdict is Verdict.OVER
     figures = fit_for_build(sizer, plan, "context").figures
@@ -39,7 +43,7 @@ def test_fit_gives_way_to_a_build_that_takes_more(sizer, programs, tiny, tmp_pat
 
 
 def test_fit_uses_the_room_that_a_build_leaves(sizer, older_server):
-    plan = planned("gpt-oss-20b", host_for(sizer, "gpt-oss-20b", "-ub 2048"), "-ub 2048")
+    plan = just_fitting(sizer, "gpt-oss-20b", "-ub 2048")
     sizer = sizer.for_build(open_build(older_server))
     assert not fit(sizer, plan).figures.fits
     fitted = fit_for_build(sizer, plan)

@@ -41,7 +41,8 @@ def _shortfalls(figures: Figures, allow_paging: bool) -> dict[str, int]:
 def _smaller(machine: Machine, corrections: Mapping[str, int]) -> Machine:
     for name, nbytes in corrections.items():
         device = machine[name]
-        machine = machine.with_device(replace(device, capacity=max(device.capacity - nbytes, 0)))
+        capacity = max(device.capacity - nbytes, 0)
+        machine = machine.with_device(replace(device, capacity=capacity, headroom=device.reserve))
     return machine
 
 
