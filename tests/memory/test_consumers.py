@@ -71,9 +71,8 @@ def test_a_draft_model_has_its_own_placement(size, tiny, tiny_path):
     assert {buffer.device for buffer in on_cpu.companions} == {"CPU"}
 
 
-def test_what_is_left_out_is_labelled(size):
+def test_a_missing_draft_is_refused(size):
     assert size("Llama-3.2", "-md missing.gguf").refused
-    assert "approximate" in size("Llama-3.2", "-sm tensor", "CUDA0=8G CUDA1=8G").caveats[0]
 
 
 @pytest.mark.parametrize(("short", "expected"), [(0, 7), (1, 8)])

@@ -8,12 +8,14 @@ from layerdeck.hardware.buffers import Owner
 from layerdeck.memory.figures import Verdict
 from layerdeck.memory.instant import estimate
 from layerdeck.memory.sizer import Sizer
+from layerdeck.model.samples import skeleton
 from layerdeck.model.tiny import write_tiny_model
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.placement import place
 from layerdeck.plan.speculation import MTP
-from support.drafts import write_dflash, write_eagle3
+from support.drafts import with_next_token_block, write_dflash, write_eagle3
 from support.planning import by_name, planned, sample
+from support.skeletons import with_fewer_experts
 
 GLM_EXPERTS = "blk.46.ffn_up_exps.weight"
 GLM_HEAD = "blk.46.nextn.shared_head_head.weight"
@@ -92,10 +94,17 @@ def test_switching_mtp_off_gives_the_first_plan_back(size):
 
 
 def test_dflash_takes_what_the_server_takes(size, dflash):
-    bare, drafting = size("Qwen3.5", "-c 16384"), size("Qwen3.5", f"-c 16384 -md {dflash}")
-    assert drafting.verdict is Verdict.FITS
-    increase = drafting.usage["CUDA0"].used - bare.usage["CUDA0"].used
-    assert increase / MIB == pytest.approx(2467, abs=16)
+    model = with_fewer_experts(skeleton("Qwen3.5"), 16).model()
+    figures = size(model, f"-c 16384 -md {dflash}")
+    assert figures.verdict is Verdict.FITS
+    assert figures.usage["CUDA0"].used / MIB == pytest.approx(7151.9, abs=16)
+
+
+def test_mtp_on_a_recurrent_model_takes_what_the_server_takes(size):
+    model = with_next_token_block(with_fewer_experts(skeleton("Qwen3.5"), 16)).model()
+    figures = size(model, "-c 65536 --spec-type draft-mtp")
+    assert figures.verdict is Verdict.FITS
+    assert figures.usage["CUDA0"].used / MIB == pytest.approx(6790.7, abs=16)
 
 
 def test_eagle3_has_its_weights_its_cache_and_its_sampler(size, eagle3):
@@ -107,16 +116,8 @@ def test_eagle3_has_its_weights_its_cache_and_its_sampler(size, eagle3):
     assert 602 < draft.compute / MIB < 602 + 44 + 16
 
 
-@pytest.mark.parametrize(
-    "flags",
-    [
-        "--spec-type ngram-mod",
-        "--spec-default",
-        "--spec-type ngram-simple --spec-ngram-simple-size-m 64",
-    ],
-)
-def test_n_gram_drafts_need_a_row_of_logits_for_each_token(size, flags):
-    figures = size("Qwen3-30B", f"-c 16384 {flags}")
+def test_n_gram_drafts_need_a_row_of_logits_for_each_token(size):
+    figures = size("Qwen3-30B", "-c 16384 --spec-type ngram-mod")
     assert (figures.verdict, figures.companions) == (Verdict.FITS, ())
     assert figures.usage["CUDA0"].compute / MIB == pytest.approx(183, abs=16)
 
@@ -162,6 +163,8 @@ def test_a_vocabulary_is_compared_token_by_token(size, tiny, tmp_path):
     [
         "-hfd owner/draft",
         "--spec-type draft-of-tomorrow",
+        "--spec-default",
+        "--spec-type ngram-mod --spec-ngram-mod-n-max 512",
         "-dev CUDA0 -devd CUDA0,CUDA1 -md {tiny}",
     ],
 )

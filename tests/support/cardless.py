@@ -3,10 +3,14 @@
 LAYERDECK_TEST_CUDA names that back end's library, which benchmarks/cardless/build.sh makes.
 """
 
+import json
 import subprocess
 import tempfile
 import threading
+import urllib.request
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from layerdeck.base.units import MIB
@@ -30,8 +34,22 @@ def cardless_environment(library: Path, card_mib: list[int]) -> dict[str, str]:
     return child_environment() | {"GGML_BACKEND_PATH": str(library), "CARDLESS_MIB": cards}
 
 
-def load(plan: Plan, programs: Path, library: Path, roomy: bool = True) -> RealLoad:
-    """Start the plan's exported command. Unless `roomy`, each card is as large as planned."""
+def _first_request(plan: Plan, port: int) -> None:
+    prompt = [11 + index % 50 for index in range(plan.settings.micro_batch + 90)]
+    body = {"prompt": prompt, "n_predict": 8, "temperature": 0, "ignore_eos": True}
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    address = f"http://127.0.0.1:{port}/completion"
+    opener.open(address, json.dumps(body).encode(), _PATIENCE_SECONDS).close()
+
+
+def load(
+    plan: Plan, programs: Path, library: Path, roomy: bool = True, ask: bool = False
+) -> RealLoad:
+    """Start the plan's exported command. Unless `roomy`, each card is as large as planned.
+
+    With `ask`, the server first answers a request, which gives a DFlash or EAGLE3 draft's compute
+    buffer its final size.
+    """
     cards = [_ROOMY_MIB if roomy else device.capacity // MIB for device in plan.machine.devices]
     groups = server_arguments(plan).groups
     # Only -dev makes the server load the back end, and -ot can't name a card before that.
@@ -43,12 +61,14 @@ def load(plan: Plan, programs: Path, library: Path, roomy: bool = True) -> RealL
     adapters += settings.control_vectors + settings.scaled_control_vectors
     warm_up = [] if settings.projector or adapters else ["--no-warmup"]
     command = [str(programs / "llama-server"), *words, *warm_up]
-    command += ["--port", str(free_port()), "-lv", "4"]
+    port = free_port()
+    command += ["--port", str(port), "-lv", "4", *(["-ctxcp", "0"] if ask else [])]
+    once_loaded = partial(_first_request, plan, port) if ask else None
     with tempfile.TemporaryDirectory() as folder:
         ledger = Path(folder, "ledger")
         ledger.touch()
         env = cardless_environment(library, cards) | {"CARDLESS_LOG": str(ledger)}
-        loaded, log = _until_listening(command, env, folder)
+        loaded, log = _until_listening(command, env, folder, once_loaded)
         held = dict.fromkeys(plan.machine.names, 0)
         for line in ledger.read_text().splitlines():
             card, size = line.split()
@@ -56,7 +76,9 @@ def load(plan: Plan, programs: Path, library: Path, roomy: bool = True) -> RealL
     return RealLoad(loaded, held, log)
 
 
-def _until_listening(command: list[str], env: dict[str, str], folder: str) -> tuple[bool, str]:
+def _until_listening(
+    command: list[str], env: dict[str, str], folder: str, once_loaded: Callable[[], None] | None
+) -> tuple[bool, str]:
     lines = []
     with subprocess.Popen(
         command,
@@ -73,6 +95,10 @@ def _until_listening(command: list[str], env: dict[str, str], folder: str) -> tu
             for line in server.stdout:
                 lines.append(line)
                 if "model loaded" in line:
+                    if once_loaded:
+                        # A server whose log isn't read stops answering.
+                        threading.Thread(target=lines.extend, args=(server.stdout,)).start()
+                        once_loaded()
                     return True, "".join(lines)
         finally:
             watchdog.cancel()

@@ -10,8 +10,22 @@ from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.tune.fit import goals
 from layerdeck.workflows.assemble import Request, assemble
+from layerdeck.workflows.fitting import fit_for_build
 from layerdeck.workflows.outlook import estimated_speed
 from layerdeck.workflows.rules import pin_typed_rules
+
+
+def _outcome(fitted: goals.Fitted, speed: str) -> Note:
+    if fitted.paged:
+        return Note("warning", " ".join((*fitted.changes, fitted.paging)))
+    if fitted.accepted:
+        return Note("info", " ".join((*fitted.changes, speed)))
+    text = fitted.shortfall
+    if fitted.ways_out:
+        text += f" It would fit with: {'; '.join(label for label, _ in fitted.ways_out)}."
+    if fitted.paging_would_fit:
+        text += " With --allow-paging, what host memory can't hold is read from disk."
+    return Note("error", text)
 
 
 @click.command(
@@ -27,11 +41,22 @@ from layerdeck.workflows.rules import pin_typed_rules
     help="prompt may change the micro-batch, and context the context.",
 )
 @click.option("--unpin", is_flag=True, help="Let Fit move pinned tensors too.")
+@click.option(
+    "--allow-paging",
+    is_flag=True,
+    help="If host memory is too small, keep the devices within budget and read the rest from disk.",
+)
 @fitter_option
 @json_option
 @save_option
 def fit(
-    request: Request, goal: str, unpin: bool, as_fitter: bool, as_json: bool, save: str | None
+    request: Request,
+    goal: str,
+    unpin: bool,
+    allow_paging: bool,
+    as_fitter: bool,
+    as_json: bool,
+    save: str | None,
 ) -> int:
     """Find the fastest placement that fits, around your pins."""
     with Sizer(as_fitter, request.build) as sizer:
@@ -40,23 +65,17 @@ def fit(
         plan = assembled.plan
         if request.typed.overrides:
             plan = pin_typed_rules(plan, assembled.spec.overrides)
-        fitted = goals.fit(sizer, plan, goal, unpin)
+        fitted = fit_for_build(sizer, plan, goal, unpin, allow_paging=allow_paging)
     figures = fitted.figures
     speed = estimated_speed(figures)
-    if figures.fits:
-        notes = [Note("info", " ".join((*fitted.changes, f"About {speed}.")))]
-    else:
-        text = fitted.shortfall
-        if fitted.ways_out:
-            text += f" It would fit with: {'; '.join(label for label, _ in fitted.ways_out)}."
-        notes = [Note("error", text)]
-    if save and figures.fits:
+    notes = [*remarks(assembled), _outcome(fitted, f"About {speed}.")]
+    if save and fitted.accepted:
         save_and_record(figures.plan, save)
     ways_out = [
         {"label": label, "args": plan_arguments(way, request.build.dialect).words}
         for label, way in fitted.ways_out
     ]
-    show(figures, [*remarks(assembled), *notes], as_json, speed=speed._asdict(), ways_out=ways_out)
-    if not figures.fits:
+    show(figures, notes, as_json, speed=speed._asdict(), ways_out=ways_out, paged=fitted.paged)
+    if not fitted.accepted:
         click.echo(f"layerdeck: {fitted.shortfall}", err=True)
-    return 0 if figures.fits else 1
+    return 0 if fitted.accepted else 1

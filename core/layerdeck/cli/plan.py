@@ -4,12 +4,13 @@ from typing import Any
 
 import click
 
-from layerdeck.base.errors import EngineError, InputError
+from layerdeck.base.errors import EngineError, InputError, LayerdeckError
 from layerdeck.cli.options import json_option, remarks, save_option, with_request
 from layerdeck.cli.output import print_figures, print_json
 from layerdeck.cli.report import report
 from layerdeck.library.local.saved_plans import save_and_record
-from layerdeck.memory.figures import Figures
+from layerdeck.memory.figures import Certainty, Figures
+from layerdeck.memory.last_word import settle
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan
@@ -32,14 +33,14 @@ def show(figures: Figures, first: list[Note], as_json: bool, **extra: Any) -> No
         print_figures(figures, notes)
 
 
-def _size(sizer: Sizer, plan: Plan) -> tuple[Figures, InputError | None]:
+def _size(sizer: Sizer, plan: Plan) -> tuple[Figures, LayerdeckError | None]:
     """Settings that the engine refuses are bad input, but the JSON still gives their verdict."""
     try:
-        return sizer.confirm(plan), None
-    except InputError as error:
-        return sizer.unconfirmed(plan, error), error
-    except EngineError as error:
-        return sizer.unconfirmed(plan, error), None
+        return settle(sizer.confirm(plan)), None
+    except (EngineError, InputError) as error:
+        figures = settle(sizer.unconfirmed(plan, error))
+        is_bad_input = isinstance(error, InputError) and figures.certainty is Certainty.INSTANT
+        return figures, error if is_bad_input else None
 
 
 @click.command(

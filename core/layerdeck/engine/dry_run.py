@@ -117,11 +117,8 @@ class DryRunner:
 
     def ask_about(self, job: str, plan: Plan, *arguments: object, as_fitter: bool = False) -> Any:
         """A job whose first argument is the request for a dry run of this plan."""
-        spec, devices = compile_plan(plan), tuple(map(_twin, plan.listed))
         with self._lock:
-            self.worker()  # which makes the folder of the stand-ins
-            request = DryRunRequest(str(self._standin(plan.model)), spec, devices, as_fitter)
-            return self.ask(job, request, *arguments)
+            return self.ask(job, self._request(plan, as_fitter), *arguments)
 
     def close(self) -> None:
         self._closed = True

@@ -46,6 +46,7 @@ class DryRunReport:
     moe_cache: dict[str, int]
     homes: list[str]  # of each stage
     flash_attention: bool
+    logged_compute: dict[str, int] = field(default_factory=dict)  # by llama.cpp's own dry run
 
 
 class SpeculationReport(NamedTuple):

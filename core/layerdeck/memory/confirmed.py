@@ -81,6 +81,7 @@ def figures_from(plan: Plan, report: DryRunReport) -> Figures:
         tuple(layer_context),
         tensor_buffers,
         flash_attention=report.flash_attention,
+        logged_compute=report.logged_compute,
         caveats=tuple(_caveats(plan)),
     )
     return with_split_limits(figures, report)

@@ -70,6 +70,8 @@ class Figures:
     unsized: tuple[str, ...] = ()  # what takes memory and is not counted, each as a sentence
     refused: bool = False  # the engine would not load the plan; `problem` or a note says why
     growth: Growth = field(default_factory=Growth)  # of host memory, outside the buffers
+    # The model's compute by buffer, as llama.cpp's own dry run gives it in the built-in engine.
+    logged_compute: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def companions(self) -> tuple[Buffer, ...]:

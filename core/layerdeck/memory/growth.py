@@ -8,6 +8,7 @@ from layerdeck.base.units import MIB, round_up
 from layerdeck.engine.build import Build
 from layerdeck.engine.messages import DryRunReport
 from layerdeck.plan.plan import Plan
+from layerdeck.plan.speculation import state_snapshots
 
 # llama-server's defaults.
 PROMPT_CACHE_MIB, CHECKPOINTS = 8192, 32
@@ -55,16 +56,19 @@ def _state_bytes(plan: Plan, report: DryRunReport) -> int:
         for name, size in allocation.tensors
         if _RECURRENT_STATE.fullmatch(name)
     )
-    return state // plan.settings.sequences
+    return state // (plan.settings.sequences * (1 + state_snapshots(plan.settings)))
 
 
-def growth_of(plan: Plan, report: DryRunReport, build: Build) -> Growth:
-    """A checkpoint holds what a server can't roll back: recurrent state and sliding windows."""
+def growth_of(plan: Plan, report: DryRunReport | None, build: Build) -> Growth:
+    """A checkpoint holds what a server can't roll back: recurrent state and sliding windows.
+
+    Without a dry run's report, only the prompt cache is known.
+    """
     settings = plan.settings
     mib = PROMPT_CACHE_MIB if settings.prompt_cache_mib is None else settings.prompt_cache_mib
     each_slot = CHECKPOINTS if settings.checkpoints is None else settings.checkpoints
     if not build.dialect.has("--cache-ram"):
         return Growth()  # a build from before the prompt cache
-    checkpoint = _window_bytes(plan, report) + _state_bytes(plan, report)
+    checkpoint = _window_bytes(plan, report) + _state_bytes(plan, report) if report else 0
     count = each_slot * settings.sequences if checkpoint else 0
     return Growth(None if mib < 0 else mib * MIB, checkpoint, count)

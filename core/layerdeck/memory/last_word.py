@@ -6,6 +6,7 @@ from dataclasses import replace
 from layerdeck.base.errors import EngineError, RefusedError
 from layerdeck.engine.own_sizing import DoubtfulError, OwnSizes
 from layerdeck.memory.figures import Certainty, Figures
+from layerdeck.memory.growth import growth_of
 from layerdeck.memory.instant import estimate
 from layerdeck.memory.mapped_span import with_mapped_span
 from layerdeck.memory.own_buffers import own_buffers
@@ -38,6 +39,7 @@ def _without_our_engine(figures: Figures) -> Figures:
         estimate(figures.plan),
         certainty=Certainty.CONFIRMED,
         build=figures.build,
+        growth=growth_of(figures.plan, None, figures.build),
         caveats=(_UNCHECKED,),
         unsized=tuple(_beyond_the_dry_run(figures.plan.settings)),
     )

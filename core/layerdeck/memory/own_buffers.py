@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from layerdeck.base.units import MIB
 from layerdeck.engine.own_sizing import OwnSizes
-from layerdeck.hardware.buffers import MAPPED, PARTS, Buffer, Owner
+from layerdeck.hardware.buffers import MAPPED, PARTS, Buffer, Owner, device_of
 from layerdeck.hardware.machine import CPU
 from layerdeck.memory.figures import Figures, in_device_order
 from layerdeck.memory.instant import real_weights_buffer
@@ -31,11 +31,17 @@ def _unrounded(ours: int, rounded_down: int) -> int:
 def _real_compute(ours: int, total: Buffer, figures: Figures) -> int:
     """llama.cpp's dry run reserves its graph a little differently from a real load.
 
-    Our engine reserves it as a real load does, so ours is the least for a build of its generation.
+    Our engine gives both figures. Where its dry run equals the build's, they make the same graph.
+    Otherwise the build's figure is raised by what our dry run missed.
     """
-    if figures.build.reserves_all_logits:
-        return total.compute
-    return max(ours, total.compute)
+    logged = sum(
+        size
+        for name, size in figures.logged_compute.items()
+        if device_of(name, figures.plan.machine) == total.name
+    )
+    if logged == total.compute:
+        return ours
+    return total.compute + max(ours - logged, 0)
 
 
 def _resized(buffers: list[Buffer], part: str, size: int, first_holder: Buffer) -> list[Buffer]:

@@ -16,18 +16,17 @@ from layerdeck.memory.confirmed import figures_from
 from layerdeck.memory.figures import Figures, in_device_order
 from layerdeck.memory.growth import growth_of
 from layerdeck.memory.instant import estimate
+from layerdeck.memory.mapped_span import with_mapped_span
 from layerdeck.memory.sized import Sized
+from layerdeck.memory.split_modes import with_split_limits
 from layerdeck.plan.plan import Plan
 
 _KEPT = 48
 # Settings that change memory in ways that we don't size, and how to say so.
 _UNSIZED = {
-    "embedding": "Embedding mode needs a larger compute buffer than shown",
-    "reranking": "Embedding mode needs a larger compute buffer than shown",
     "backend_sampling": "Sampling on the device needs a larger compute buffer than shown",
     "metadata_overrides": "--override-kv is not applied to these figures",
     "extra_shards": "Extra --shard files are left out",
-    "context_per_slot": "--kv-unified-per-slot is not applied to these figures",
 }
 
 
@@ -79,7 +78,8 @@ class Sizer:
         report = self.build.dry_run(runner, plan, as_fitter)
         figures = replace(figures_from(plan, report), growth=growth_of(plan, report, self.build))
         unsized = tuple(text for name, text in _UNSIZED.items() if getattr(plan.settings, name))
-        figures = _with(replace(figures, build=self.build), Sized(unsized=unsized))
+        figures = with_mapped_span(replace(figures, build=self.build))
+        figures = _with(figures, Sized(unsized=unsized))
         all_logits = as_fitter or self.build.reserves_all_logits
         has_device_flag = self.build.dialect.has("--mmproj-device")
         companions = {
@@ -96,6 +96,7 @@ class Sizer:
             except EngineError as error:
                 reason = f"The {name} could not be sized: {str(error).rstrip('.')}"
                 figures = _with(figures, Sized(unsized=(reason,)))
+        figures = with_split_limits(figures, report)
         return replace(figures, refused=figures.refused or is_refused(figures))
 
     def confirm(self, plan: Plan) -> Figures:

@@ -14,6 +14,7 @@ from layerdeck.plan.plan import Plan
 from layerdeck.tune.fit.balance import slide
 from layerdeck.tune.fit.changes import describe_changes
 from layerdeck.tune.fit.goals import GOALS, Fitted, fit
+from layerdeck.tune.fit.paging import fits_with_paging, host_excess, load_mode_pages
 from layerdeck.tune.fit.placement import Check
 from layerdeck.tune.fit.ways_out import WayOut
 from layerdeck.tune.speed.estimate import prompt_seconds, token_time
@@ -29,7 +30,7 @@ Size = Callable[[Plan], Figures]
 
 def _shortfalls(figures: Figures, allow_paging: bool) -> dict[str, int]:
     """The bytes that each overflowing device lacks."""
-    pages = allow_paging and "mlock" not in figures.plan.settings.load_mode
+    pages = allow_paging and load_mode_pages(figures.plan)
     lacking = {}
     for name, usage in figures.usage.items():
         pageable = usage.mapped if pages and name == CPU else 0
@@ -62,7 +63,10 @@ def _rank(figures: Figures, goal: str, allow_paging: bool) -> tuple[bool, int, f
 def _with_figures(fitted: Fitted, figures: Figures, allow_paging: bool) -> Fitted:
     """Fit's result under the build's figures, which decide whether it holds."""
     holds = not figures.refused and not _shortfalls(figures, allow_paging)
-    return replace(fitted, figures=figures, ways_out=() if holds else fitted.ways_out)
+    if holds:
+        return Fitted(figures, fitted.changes, paged=host_excess(figures))
+    would_page = not figures.refused and fits_with_paging(figures)
+    return replace(fitted, figures=figures, paged=0, paging_would_fit=would_page)
 
 
 def _real_ways_out(

@@ -6,7 +6,8 @@ from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QMenu
 
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.fit.goals import GOALS, Fitted, fit
+from layerdeck.tune.fit.goals import GOALS, Fitted
+from layerdeck.workflows.fitting import fit_for_build
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.messages import Messages, Offer
@@ -36,11 +37,14 @@ class Fitting(QObject):
             self._messages.clear()
         self.busy_changed.emit(False)
 
-    def fit(self, goal: str = "generation", unpin: bool = False) -> None:
-        search = partial(fit, self._setup.sizer, self._document.plan, goal, unpin)
+    def fit(
+        self, goal: str = "generation", unpin: bool = False, allow_paging: bool = False
+    ) -> None:
+        sizer, plan = self._setup.sizer, self._document.plan
+        search = partial(fit_for_build, sizer, plan, goal, unpin, allow_paging=allow_paging)
         self._messages.clear()
         self.busy_changed.emit(True)
-        self._searching.submit(search, self._show, self._fail)
+        self._searching.submit(search, partial(self._show, goal, unpin), self._fail)
 
     def _fail(self, message: str) -> None:
         self.busy_changed.emit(False)
@@ -49,9 +53,13 @@ class Fitting(QObject):
     def _apply(self, plan: Plan) -> None:
         self._document.edit(plan, "Fit")
 
-    def _show(self, fitted: Fitted) -> None:
+    def _show(self, goal: str, unpin: bool, fitted: Fitted) -> None:
         self.busy_changed.emit(False)
-        if fitted.figures.fits:
+        if fitted.paged:
+            self._apply(fitted.figures.plan)
+            self._messages.say("warning", " ".join((*fitted.changes, fitted.paging)))
+            return
+        if fitted.accepted:
             self._apply(fitted.figures.plan)
             self._messages.say(
                 "good", " ".join(fitted.changes) or "This placement is the best already."
@@ -62,5 +70,7 @@ class Fitting(QObject):
         ]
         if self._document.plan.hand_pins:
             offers.append(Offer("Release the pins", partial(self.fit, unpin=True)))
+        if fitted.paging_would_fit:
+            offers.append(Offer("Read the rest from disk", partial(self.fit, goal, unpin, True)))
         advice = "These would fit:" if fitted.ways_out else "Try a smaller quant, or more memory."
         self._messages.say("error", f"{fitted.shortfall} {advice}", offers)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from layerdeck.base.errors import InputError
 from layerdeck.hardware.machine import Machine
 from layerdeck.memory.figures import Certainty, Figures
 from layerdeck.memory.instant import estimate
+from layerdeck.memory.last_word import settle
 from layerdeck.plan import edits
 from layerdeck.plan.groups import Selection
 from layerdeck.plan.plan import Plan
@@ -41,8 +43,9 @@ class Document(QObject):
         self.figures: Figures
         self._waiting = False
         self._confirming = Latest(tasks)
+        self._asking_build = Latest(tasks)
         self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MS)
-        self._settle.timeout.connect(self.settled)
+        self._settle.timeout.connect(self._stood_still)
         setup.build_changed.connect(self._size_again)
 
     @property
@@ -129,6 +132,7 @@ class Document(QObject):
         self.figures = self.preview(plan)
         self._waiting = True
         self._settle.stop()
+        self._asking_build.cancel()
         if new_model:
             self.selection = Selection()
             self.model_changed.emit()
@@ -141,11 +145,23 @@ class Document(QObject):
             self._confirming.submit(lambda _: sizer.best_effort(plan, known), self._arrived)
 
     def _arrived(self, figures: Figures) -> None:
-        self.figures, self._waiting = replace(figures, plan=self.plan), False
+        self.figures = replace(figures, plan=self.plan)
+        self._waiting = not figures.build.is_built_in
         if self.confirmed:
             self.known = figures
         self.figures_changed.emit()
         self._settle.start()
 
+    def _stood_still(self) -> None:
+        """The user's build takes seconds to answer, so it is asked only about a plan at rest."""
+        if self._waiting:
+            self._asking_build.submit(partial(settle, self.figures), self._build_answered)
+        self.settled.emit()
+
+    def _build_answered(self, figures: Figures) -> None:
+        self.figures, self._waiting = figures, False
+        self.figures_changed.emit()
+
     def close(self) -> None:
+        self._asking_build.cancel()
         self._settle.stop()

@@ -36,6 +36,7 @@ class _ContextSizes(NamedTuple):
     compute: dict[str, int]
     moe_cache: dict[str, int]
     flash_attention: bool
+    logged_compute: dict[str, int]
     exchange: int = 0  # see TensorSplitReport
 
 
@@ -156,13 +157,14 @@ def _sized_context(
         exchange = rehearse(context, devices, outputs)
         prompt = measure.reserve_prompt_graph(context, buffer_types, outputs)
         text = log.text()
-        compute = _logged_compute(text, request) if request.as_fitter else prompt.buffers
+        logged = _logged_compute(text, request)
+        compute = logged if request.as_fitter else prompt.buffers
         if request.spec.split_mode == "tensor":
             staging = meta.staging_buffers(request.devices, dict(request.spec.env))
             compute = dict(Counter(compute) + Counter(staging))
         moe_cache = _logged_sizes(text, "MoE cache size")
         flash_attention = _uses_flash_attention(text)
-        sizes = _ContextSizes(allocations, compute, moe_cache, flash_attention, exchange)
+        sizes = _ContextSizes(allocations, compute, moe_cache, flash_attention, logged, exchange)
         yield sizes, prompt.graph
 
 
@@ -212,6 +214,7 @@ def dry_run(request: DryRunRequest) -> DryRunReport:
         moe_cache=sizes.moe_cache,
         homes=homes,
         flash_attention=sizes.flash_attention,
+        logged_compute=sizes.logged_compute,
     )
     if request.spec.split_mode == "tensor":
         return TensorSplitReport(**vars(report), exchange=sizes.exchange)

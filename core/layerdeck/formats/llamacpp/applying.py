@@ -1,14 +1,16 @@
 """Lays llama-server's flags over a plan."""
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.parse import Flags
 from layerdeck.hardware.machine import Machine
 from layerdeck.model.model import Model
-from layerdeck.plan.compile import compile_plan
+from layerdeck.plan.compile import compile_plan, split_ratio
 from layerdeck.plan.placement import place
 from layerdeck.plan.plan import Plan, pairs
 from layerdeck.plan.resolve import resolve
@@ -68,6 +70,16 @@ def _with_pins_as_before(plan: Plan, base: Plan) -> Plan:
     return replace(plan, pins=pairs(idle | dict(plan.pins)), fitted_pins=fitted)
 
 
+def _tensor_split_remarks(spec: LoadSpec, plan: Plan) -> list[str]:
+    typed, kept = spec.tensor_split[: len(plan.devices)], split_ratio(plan)
+    if plan.split_mode != "tensor" or not any(typed) or not any(kept):
+        return []
+    pairs = zip_longest(typed, kept, fillvalue=0)
+    if all(math.isclose(a / sum(typed), b / sum(kept)) for a, b in pairs):
+        return []
+    return [f"Read -ts as {','.join(map(str, kept))}, the nearest split that a plan keeps."]
+
+
 def apply_flags(
     layers: Iterable[Flags], model: Model, machine: Machine, base: Plan | None = None
 ) -> Applied:
@@ -86,6 +98,7 @@ def apply_flags(
         plan = resolve(spec, model, machine)
         if any(spec.tensor_split[len(plan.devices) :]) and spec.split_mode != "none":
             remarks.append(f"-ts has more shares than the {len(plan.devices)} devices in use.")
+        remarks += _tensor_split_remarks(spec, plan)
     if base:
         plan = replace(plan, held_env=base.held_env)
         given = {key for layer in layers for key in layer.placement}

@@ -7,7 +7,7 @@ from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.arguments import setting_groups
 from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.formats.llamacpp.secrets import masked
-from layerdeck.plan.compile import compile_plan
+from layerdeck.plan.compile import compile_plan, split_ratio
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import DEFAULTS, SettingValue
 
@@ -65,5 +65,5 @@ def split_without_device_list(
         )
     elif idle := [name for name in order if name not in plan.devices]:
         losses.append(f"{target} has no device list, so it opens {', '.join(idle)} too.")
-    shares = dict(zip(plan.devices, plan.shares, strict=True))
+    shares = dict(zip(plan.devices, split_ratio(plan), strict=True))
     return [shares.get(name, 0) for name in order]

@@ -43,13 +43,25 @@ class Fitted:
     @property
     def accepted(self) -> bool:
         """Whether the plan may be applied and saved. Its verdict says whether it is green."""
-        return self.figures.fits or self.paged > 0
+        return not self.figures.refused and (self.figures.fits or self.paged > 0)
+
+    @property
+    def paging(self) -> str:
+        """A sentence that says what will come from disk, or an empty string."""
+        if not self.paged:
+            return ""
+        return (
+            f"{format_size(self.paged)} of the weights don't fit host memory and will be read from "
+            "disk as they are needed, which is much slower."
+        )
 
     @property
     def shortfall(self) -> str:
         """A sentence that says what overflows, or an empty string if the plan is accepted."""
         if self.accepted:
             return ""
+        if self.figures.refused:
+            return self.figures.problem or "The engine refuses the plan that Fit found."
         parts = []
         for name, usage in self.figures.usage.items():
             if usage.overflows:
