@@ -1,4 +1,7 @@
-"""Virtual Vulkan devices against a real load by a llama-server that drives two."""
+"""Figures against a real load by a llama-server that drives two Vulkan devices.
+
+That server is the chosen build, so it sizes each plan. The virtual devices' compute stands beside.
+"""
 
 import subprocess
 import threading
@@ -7,6 +10,7 @@ from pathlib import Path
 from common import print_row, print_table
 from layerdeck.base.errors import EngineError
 from layerdeck.base.units import GIB, MIB
+from layerdeck.engine.builds.find import open_build
 from layerdeck.engine.process.children import child_environment, free_port
 from layerdeck.formats.llamacpp.arguments import server_arguments
 from layerdeck.formats.llamacpp.dialect import dialect_from_help
@@ -14,6 +18,7 @@ from layerdeck.formats.llamacpp.load_log import read_log
 from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.buffers import PARTS, Buffer
 from layerdeck.hardware.machine import Device, described
+from layerdeck.memory.last_word import settle
 from layerdeck.memory.sizer import Sizer
 from layerdeck.model.shards import open_file
 from layerdeck.plan.plan import Plan
@@ -32,7 +37,8 @@ _LOAD_SECONDS = 300
 
 def vulkan_plan(model: Path, flags: str) -> Plan:
     machine = described(Device(name, 8 * GIB) for name in ("Vulkan0", "Vulkan1"))
-    return resolve(parse_flags(flags.split()).over(LoadSpec()), open_file(model), machine)
+    spec = parse_flags(flags.split()).over(LoadSpec(env=(("GGML_VK_VISIBLE_DEVICES", "0,0"),)))
+    return resolve(spec, open_file(model), machine)
 
 
 def real_load(plan: Plan, programs: Path) -> tuple[Buffer, ...]:
@@ -66,7 +72,7 @@ def real_load(plan: Plan, programs: Path) -> tuple[Buffer, ...]:
 
 def compare(plan: Plan, programs: Path, sizer: Sizer) -> dict[str, dict[str, tuple[float, float]]]:
     """Ours and the real size in MiB, for each device and part."""
-    both = sizer.confirm(plan).buffers, real_load(plan, programs)
+    both = settle(sizer.confirm(plan)).buffers, real_load(plan, programs)
 
     def sizes(device: str, part: str) -> tuple[float, float]:
         ours, real = (sum(getattr(b, part) for b in side if b.device == device) for side in both)
@@ -76,13 +82,16 @@ def compare(plan: Plan, programs: Path, sizer: Sizer) -> dict[str, dict[str, tup
 
 
 def report(model: Path, programs: Path) -> bool:
-    print_table(("Flags", "Device", *(f"{part.title()}, ours / real" for part in PARTS)))
+    parts = (f"{part.title()}, ours / real" for part in PARTS)
+    print_table(("Flags", "Device", *parts, "Compute on virtual devices"))
     passed = True
-    with Sizer() as sizer:
+    with Sizer(build=open_build(programs)) as sizer:
         for flags in PLACEMENTS:
-            label = f"`{flags}`"
-            for device, parts in compare(vulkan_plan(model, flags), programs, sizer).items():
-                print_row((label, device, *(f"{a:.2f} / {b:.2f}" for a, b in parts.values())))
+            label, plan = f"`{flags}`", vulkan_plan(model, flags)
+            for device, sizes in compare(plan, programs, sizer).items():
+                virtual = sizer.confirm(plan).usage[device].compute / MIB
+                pairs = (f"{ours:.2f} / {real:.2f}" for ours, real in sizes.values())
+                print_row((label, device, *pairs, f"{virtual:.2f}"))
                 label = ""
-                passed &= all(abs(a - b) <= 1 for a, b in (parts["weights"], parts["context"]))
+                passed &= all(abs(ours - real) <= 1 for ours, real in sizes.values())
     return passed

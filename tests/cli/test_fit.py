@@ -35,3 +35,22 @@ def test_rules_are_pins_and_the_slider_is_not(capsys):
 def test_nothing_fits_is_status_one_with_the_shortfall(capsys):
     report = run(capsys, "fit", "sample:Kimi", *SOURCE[1:], "--", "-c", "4096", status=1)
     assert any("Nothing fits" in note["text"] for note in report["notes"])
+
+
+def test_paging_is_offered_and_taken_only_when_asked_for(capsys, tmp_path):
+    saved = tmp_path / "paged.toml"
+    small = [*SOURCE[:3], "--device", "CPU=3GiB", "--save", str(saved)]
+    refused = run(capsys, "fit", *small, "--", "-c", "8192", status=1)
+    assert any("--allow-paging" in note["text"] for note in refused["notes"])
+    assert (refused["paged"], saved.exists()) == (0, False)
+    paged = run(capsys, "fit", *small, "--allow-paging", "--", "-c", "8192")
+    assert paged["paged"] > 0 and paged["verdict"] == "over" and saved.exists()
+    assert {d["name"]: d["fits"] for d in paged["devices"]} == {"CUDA0": True, "CPU": False}
+    assert any("from disk" in note["text"] for note in paged["notes"])
+
+
+def test_the_chosen_build_sizes_what_plan_and_fit_print(capsys, programs, tiny_path):
+    source = [str(tiny_path), "--server", str(programs), "--device", "CPU=32GiB"]
+    for command in ("plan", "fit"):
+        report = run(capsys, command, *source)
+        assert (report["verdict"], report["sized_by"]) == ("fits", str(programs / "llama-server"))

@@ -38,3 +38,23 @@ def test_each_owner_has_its_slice_and_one_click_limits_the_prompt_cache(app):
     app.press("Limit it to what fits")
     assert app.confirmed().may_grow <= app.document.figures.usage["CPU"].spare
     assert app.space.settings.editors["prompt_cache_mib"].text().isdecimal()
+
+
+def test_nothing_is_green_until_the_chosen_build_has_answered(app, programs, tiny):
+    show(app, tiny, "CPU=32G")
+    header, seen = app.space.header, []
+    app.document.figures_changed.connect(lambda: seen.append((header.basis.text(), is_green(app))))
+    app.window.flows.builds.use(str(programs))
+    app.until(lambda: header.basis.text() == "by your llama-server")
+    assert ("asking your build", False) in seen and ("asking your build", True) not in seen
+    assert header.verdict.text() == "Fits" and is_green(app)
+
+
+def test_fit_offers_to_read_from_disk_what_host_memory_lacks(app):
+    show(app, "gpt-oss-20b", "CUDA0=8G CPU=3G", "-c 8192")
+    app.press("Fit")
+    app.until(lambda: "Nothing fits" in app.message)
+    app.press("Read the rest from disk")
+    app.until(lambda: "will be read from disk" in app.message)
+    usage = app.confirmed().usage
+    assert usage["CUDA0"].fits and usage["CPU"].overflows and not is_green(app)

@@ -35,7 +35,11 @@ def cardless_environment(library: Path, card_mib: list[int]) -> dict[str, str]:
 
 
 def _first_request(plan: Plan, port: int) -> None:
-    prompt = [11 + index % 50 for index in range(plan.settings.micro_batch + 90)]
+    """A prompt of more than one micro-batch, or as long a one as a slot holds."""
+    settings = plan.settings
+    slot_context = plan.context // (1 if settings.unified else settings.sequences)
+    length = min(settings.micro_batch + 90, slot_context - 64)
+    prompt = [11 + index % 50 for index in range(length)]
     body = {"prompt": prompt, "n_predict": 8, "temperature": 0, "ignore_eos": True}
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     address = f"http://127.0.0.1:{port}/completion"

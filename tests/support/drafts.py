@@ -2,6 +2,7 @@
 
 import copy
 from pathlib import Path
+from typing import Any
 
 from layerdeck.model.model import Model
 from layerdeck.model.samples import Skeleton, skeleton
@@ -10,7 +11,7 @@ from support.skeletons import write_sample
 _HEADS, _KV_HEADS, _HEAD_WIDTH, _FEED_FORWARD = 32, 8, 128, 6144
 
 
-def _block(layers: str, width: int, input_width: int) -> list[list]:
+def _block(layers: str, width: int, input_width: int) -> list[list[Any]]:
     shapes = {
         "attn_norm": [width],
         "attn_q": [input_width, _HEADS * _HEAD_WIDTH],
@@ -25,11 +26,13 @@ def _block(layers: str, width: int, input_width: int) -> list[list]:
     return [_row(f"blk.{{i}}.{stem}", shape, layers) for stem, shape in shapes.items()]
 
 
-def _row(name: str, shape: list[int], layers: str = "") -> list:
+def _row(name: str, shape: list[int], layers: str = "") -> list[Any]:
     return [f"{name}.weight", layers, shape, "F32" if len(shape) == 1 else "Q8_0"]
 
 
-def _draft(target: Skeleton, architecture: str, own: dict, tensors: list[list]) -> Skeleton:
+def _draft(
+    target: Skeleton, architecture: str, own: dict[str, Any], tensors: list[list[Any]]
+) -> Skeleton:
     values = {
         "context_length": ["u32", 262144],
         "embedding_length": ["u32", target.model().number("embedding_length")],

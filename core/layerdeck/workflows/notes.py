@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.ambient import ambient_settings
-from layerdeck.formats.llamacpp.arguments import plan_arguments
+from layerdeck.formats.llamacpp.arguments import declines_hub_projector, plan_arguments
 from layerdeck.formats.llamacpp.consent import risk_of, risky_flags
 from layerdeck.memory.checks import notes_for
 from layerdeck.memory.figures import Figures
@@ -39,6 +39,12 @@ def flag_notes(plan: Plan) -> Iterator[Note]:
     for name, *values in risky_flags(plan):
         risk = risk_of((name, *values))
         yield Note("warning", f"{name} {risk}. Exports keep it; a run needs your word.")
+    if declines_hub_projector(plan):
+        text = (
+            "The command has --no-mmproj, as a projector that llama-server fetches by itself is "
+            "not counted. For images, download the projector and add it to the plan."
+        )
+        yield Note("info", text)
     names_given = (group[0] for group in flags.group_flags(plan.passthrough))
     if unknown := [name for name in names_given if flags.is_flag(name) and not flags.find(name)]:
         text = (

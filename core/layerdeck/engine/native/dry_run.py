@@ -103,7 +103,9 @@ def _context(request: DryRunRequest, model: Any, log: Transcript) -> Iterator[An
     parameters.assign(wanted, parameters.context_fields(request.spec.settings))
     if request.as_fitter:
         wanted.n_outputs_max = 0
-    context = llama_cpp.llama_init_from_model(model, wanted)
+    devices = [_virtual(device, request.spec.env) for device in request.devices]
+    with shortcuts.creating_context(request, devices):
+        context = llama_cpp.llama_init_from_model(model, wanted)
     if not context:
         raise InputError(f"llama.cpp refuses these settings: {log.cause('no reason given')}.")
     try:

@@ -20,6 +20,9 @@ from layerdeck.engine.messages import Allocation
 from layerdeck.engine.native import ggml, meta, structs
 from layerdeck.engine.native.virtual import address_of
 
+# Their graph grows with the square of one prompt's length, so the engine also reserves for a
+# micro-batch that a single slot fills.
+_RESERVE_FOR_ONE_PROMPT = (b"kimi-linear", b"minimax-01")
 _allocations: list[Allocation] = []
 _compute: Counter[str] = Counter()
 _groups: list[list[int]] = []  # the addresses of tensors that share a Meta buffer
@@ -160,7 +163,7 @@ def prompt_tokens(context: Any) -> int:
 
 
 def reserve_graph(
-    context: Any, buffer_types: Iterable[int], tokens: int, outputs: int
+    context: Any, buffer_types: Iterable[int], tokens: int, outputs: int, slots: int = 0
 ) -> Reservation:
     """In tensor mode the Meta device passes its whole compute buffer on to each of its cards."""
     reserve = _cpp_function(
@@ -168,10 +171,18 @@ def reserve_graph(
     )
     _compute.clear()
     with _answering("alloc_buffer", _BUFFER_HOOK, buffer_types):
-        graph = reserve(context, tokens, llama_cpp.llama_n_seq_max(context), min(tokens, outputs))
+        sequences = slots or llama_cpp.llama_n_seq_max(context)
+        graph = reserve(context, tokens, sequences, min(tokens, outputs))
         if not graph:
             raise EngineError("llama.cpp could not size its compute buffers.")
     return Reservation(dict(_compute), graph)
+
+
+def _architecture(context: Any) -> bytes:
+    name = ctypes.create_string_buffer(64)
+    model = llama_cpp.llama_get_model(context)
+    llama_cpp.llama_model_meta_val_str(model, b"general.architecture", name, len(name))
+    return name.value
 
 
 def reserve_prompt_graph(context: Any, buffer_types: Iterable[int], outputs: int) -> Reservation:
@@ -180,4 +191,10 @@ def reserve_prompt_graph(context: Any, buffer_types: Iterable[int], outputs: int
     The engine's own dry run forgets which device each layer's first norm was assigned to, so its
     figure can be a few MiB from a real load's.
     """
-    return reserve_graph(context, buffer_types, prompt_tokens(context), outputs)
+    buffer_types, tokens = list(buffer_types), prompt_tokens(context)
+    shared = reserve_graph(context, buffer_types, tokens, outputs)
+    if _architecture(context) not in _RESERVE_FOR_ONE_PROMPT:
+        return shared
+    lone = reserve_graph(context, buffer_types, tokens, outputs, slots=1)
+    larger = Counter(shared.buffers) | Counter(lone.buffers)
+    return Reservation(dict(larger), lone.graph)

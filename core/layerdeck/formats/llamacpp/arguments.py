@@ -142,6 +142,14 @@ def model_group(plan: Plan) -> Group:
     return "-m", plan.model.path
 
 
+def declines_hub_projector(plan: Plan) -> bool:
+    """-hf would also load the repository's projector, whose memory the plan doesn't count."""
+    settings = plan.settings
+    is_fetched = not plan.model.files and plan.model.source.startswith("hf:")
+    has_projector = bool(settings.projector or settings.projector_url)
+    return is_fetched and settings.projector_auto and not has_projector
+
+
 def server_model_groups(plan: Plan) -> list[Group]:
     """llama-server fetches a hub model that is not on this machine by itself."""
     source = plan.model.source
@@ -151,9 +159,7 @@ def server_model_groups(plan: Plan) -> list[Group]:
     groups: list[Group] = [("-hf", source.removeprefix("hf:"))]
     if wanted.lower().endswith(".gguf"):
         groups = [("-hf", repository), ("-hff", wanted)]
-    # -hf also loads the repository's projector, whose memory the plan doesn't count.
-    settings = plan.settings
-    if settings.projector_auto and not settings.projector and not settings.projector_url:
+    if declines_hub_projector(plan):
         groups.append(("--no-mmproj",))
     return groups
 
