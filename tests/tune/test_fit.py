@@ -6,7 +6,7 @@ import pytest
 from layerdeck.base.errors import InputError, RefusedError
 from layerdeck.base.units import GIB, MIB
 from layerdeck.hardware.machine import CPU, Device, Machine
-from layerdeck.model.samples import open_sample
+from layerdeck.model.samples import open_sample, skeleton
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.edits import change_settings, new_plan
 from layerdeck.plan.placement import place
@@ -203,6 +203,11 @@ def test_fit_says_when_it_reorders_or_drops_devices(sizer):
 
 
 def test_a_tied_output_that_no_device_can_run_stays_on_the_cpu(sizer):
-    fitted = fit(sizer, start(TIED, 4096, HTP0=0.4))
+    sample = skeleton(TIED)
+    for row in sample.spec["tensors"]:
+        if row[0] == "token_embd.weight":
+            row[-1] = "IQ4_XS"  # Hexagon has no kernel for it.
+    plan = start(TIED, 4096, HTP0=0.4)
+    fitted = fit(sizer, new_plan(sample.model(), plan.machine, plan.settings))
     assert fitted.figures.fits
     assert place(fitted.figures.plan).output == CPU

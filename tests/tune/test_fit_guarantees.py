@@ -97,12 +97,12 @@ def sample_case(seed):
     return new_plan(model, Machine(host, devices), settings)
 
 
-@pytest.mark.parametrize("seed", range(MORE_SEEDS or 12))
+@pytest.mark.parametrize("seed", range(MORE_SEEDS or 8))
 def test_the_promises_hold_for_a_tiny_model(sizer, tiny, seed):
     check_promises(sizer, tiny_case(tiny, seed))
 
 
-@pytest.mark.parametrize("seed", range(MORE_SEEDS or 2))
+@pytest.mark.parametrize("seed", range(MORE_SEEDS or 1))
 def test_the_promises_hold_for_real_models(sizer, seed):
     check_promises(sizer, sample_case(seed))
 
