@@ -71,6 +71,14 @@ def test_a_prompt_cache_that_is_not_there_is_a_warning_with_a_limit(sizer):
     assert not any("prompt cache" in note.text for note in notes_for(limited))
 
 
+def test_the_prompt_cache_is_named_when_the_model_already_eats_into_the_reserve(sizer):
+    flags = "-c 32768 --n-cpu-moe 32 --no-mmap --cache-ram 16384"
+    figures = sizer.confirm(planned("gpt-oss-120b", "CUDA0=12G CPU=52G", flags))
+    (note,) = [note for note in notes_for(figures) if "prompt cache" in note.text]
+    assert "16.0 GiB" in note.text and "nothing to spare" in note.text
+    assert sizer.confirm(note.fix(figures.plan)).may_grow == 0
+
+
 def test_may_grow_is_outside_used(capsys):
     def host(flags):
         line = f"sample:Llama-3.2 --device CUDA0=8G --device CPU=32G -- -c 4096 {flags}"

@@ -158,7 +158,7 @@ def _loading(figures: Figures) -> Iterator[Note]:
 
 def _limit_growth(figures: Figures, plan: Plan) -> Plan:
     """Checkpoints get up to half of the spare host memory, and the prompt cache the rest."""
-    growth, room = figures.growth, figures.usage[CPU].spare
+    growth, room = figures.growth, max(figures.usage[CPU].spare, 0)
     if growth.checkpoint * growth.checkpoints > room // 2:
         each_round = growth.checkpoint * plan.settings.sequences
         count = room // 2 // each_round
@@ -172,7 +172,10 @@ def _limit_growth(figures: Figures, plan: Plan) -> Plan:
 
 def _growth(figures: Figures) -> Iterator[Note]:
     growth, host = figures.growth, figures.usage[CPU]
-    if not host.fits or (growth.prompt_cache is not None and figures.may_grow <= host.spare):
+    spare = max(host.spare, 0)
+    has_room = growth.prompt_cache is not None and figures.may_grow <= spare
+    # A plan that the host can't even hold has a worse problem, and another note says so.
+    if has_room or host.used > host.device.capacity:
         return
     parts = []
     if growth.prompt_cache is None:
@@ -181,9 +184,10 @@ def _growth(figures: Figures) -> Iterator[Note]:
         parts.append(f"{format_size(growth.prompt_cache)} of prompt cache")
     if growth.checkpoints:
         parts.append(f"{format_size(growth.checkpoint * growth.checkpoints)} of checkpoints")
+    left = f"only {format_size(spare)}" if spare else "nothing"
     text = (
         f"As it is used, llama-server may grow by {' and '.join(parts)}, and host memory has "
-        f"only {format_size(host.spare)} to spare."
+        f"{left} to spare."
     )
     yield Note("warning", text, "Limit it to what fits", partial(_limit_growth, figures))
 
