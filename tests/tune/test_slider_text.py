@@ -3,14 +3,20 @@ from dataclasses import replace
 import pytest
 
 from layerdeck.base.units import GIB, format_size
+from layerdeck.formats.llamacpp.applying import apply_flags
+from layerdeck.formats.llamacpp.arguments import plan_arguments
+from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.machine import CPU, Device, Machine
 from layerdeck.memory.limits import lowest_fitting
 from layerdeck.memory.slider_mark import describe_mark
 from layerdeck.model.samples import open_sample
 from layerdeck.plan.cpu_experts import Reason, cpu_experts, describe_cpu_experts
 from layerdeck.plan.edits import change_settings, new_plan, set_cpu_experts
+from layerdeck.plan.placement import place
 from layerdeck.plan.plan import pairs
 from layerdeck.plan.settings import Settings
+from layerdeck.tune.fit.goals import fit
+from support.planning import planned
 
 
 def on_card(gib=8, host=64):
@@ -36,6 +42,17 @@ def test_experts_that_only_pins_hold_on_the_cpu_are_counted():
     total = format_size(size(plan, range(4, 24)))
     assert describe_cpu_experts(pinned) == f"20 of 24 layers · {total}, all by pins"
     assert describe_cpu_experts(plan) == "0 of 24 layers · 0 B of experts"
+
+
+def test_a_fitted_plan_has_as_many_experts_on_the_cpu_after_its_command_is_imported(sizer):
+    start = planned("Qwen3-235B", "CUDA0=24G CUDA1=12G CPU=192G", "-c 8192")
+    fitted = fit(sizer, start).figures.plan
+    typed = parse_flags(plan_arguments(fitted).words)
+    imported = apply_flags([typed], fitted.model, fitted.machine).plan
+    homes = zip(fitted.model.tensors, place(fitted).devices, strict=True)
+    on_cpu = sum(tensor.nbytes for tensor, device in homes if tensor.is_expert and device == CPU)
+    assert on_cpu > 90 * GIB
+    assert format_size(on_cpu) in describe_cpu_experts(imported)
 
 
 def test_each_expert_is_counted_once_under_its_reason():

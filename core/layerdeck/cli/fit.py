@@ -17,7 +17,7 @@ from layerdeck.workflows.rules import pin_typed_rules
 
 def _outcome(fitted: goals.Fitted, speed: str) -> Note:
     if fitted.paged:
-        return Note("warning", " ".join((*fitted.changes, fitted.paging)))
+        return Note("warning", " ".join((*fitted.changes, fitted.paging, speed)))
     if fitted.accepted:
         return Note("info", " ".join((*fitted.changes, speed)))
     text = fitted.shortfall
@@ -67,7 +67,7 @@ def fit(
             plan = pin_typed_rules(plan, assembled.spec.overrides)
         fitted = fit_for_build(sizer, plan, goal, unpin, allow_paging=allow_paging)
     figures = fitted.figures
-    speed = estimated_speed(figures)
+    speed = estimated_speed(figures, fitted.paged)
     notes = [*remarks(assembled), _outcome(fitted, f"About {speed}.")]
     if save and fitted.accepted:
         save_and_record(figures.plan, save)

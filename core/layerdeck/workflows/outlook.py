@@ -20,9 +20,10 @@ class Outlook(NamedTuple):
     speed: Speed | None  # None where it doesn't fit
 
 
-def estimated_speed(figures: Figures) -> Speed:
+def estimated_speed(figures: Figures, paged: int = 0) -> Speed:
+    """`paged` is the bytes of weights that come from disk."""
     calibration = calibration_for(figures.plan, figures.build.path)
-    return calibration.speed(token_time(figures.plan, figures.layer_context))
+    return calibration.speed(token_time(figures.plan, figures.layer_context, paged))
 
 
 def _where(plan: Plan) -> str:

@@ -48,7 +48,7 @@ class Fitting(QObject):
 
     def _fail(self, message: str) -> None:
         self.busy_changed.emit(False)
-        self._messages.say("error", f"Fit needs the engine's figures. {message}")
+        self._messages.say("error", f"Fit stopped. {message}")
 
     def _apply(self, plan: Plan) -> None:
         self._document.edit(plan, "Fit")

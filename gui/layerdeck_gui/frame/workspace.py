@@ -32,7 +32,8 @@ from layerdeck_gui.tune.benchmarks import BenchmarksTab
 from layerdeck_gui.tune.speed_chart import SpeedChart
 
 _HINT = (
-    "Select a box of cells, a row or some layer numbers, then drag it to a lane. Hatched = pinned."
+    "Select a box of cells, a row or some layer numbers, then drag it to a lane. "
+    "Hatched = your pins, dotted = Fit's."
 )
 
 

@@ -146,7 +146,10 @@ class TensorsTab(QWidget):
             view.update()
             return
         old, new, top = place(before).devices, place(plan).devices, 0
-        repinned = before.pinned.keys() ^ plan.pinned.keys()
+        changed = (set(before.pins) ^ set(plan.pins)) | (
+            set(before.fitted_pins) ^ set(plan.fitted_pins)
+        )
+        repinned = {name for name, _ in changed}
         left = tree.columnViewportPosition(SHARE)
         width = tree.columnWidth(SHARE) + tree.columnWidth(DEVICE)
         while top < view.height() and (index := tree.indexAt(QPoint(0, top))).isValid():
