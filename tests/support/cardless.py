@@ -34,8 +34,8 @@ def cardless_environment(library: Path, card_mib: list[int]) -> dict[str, str]:
     return child_environment() | {"GGML_BACKEND_PATH": str(library), "CARDLESS_MIB": cards}
 
 
-def _first_request(plan: Plan, port: int) -> None:
-    """A prompt of more than one micro-batch, or as long a one as a slot holds."""
+def _answers(plan: Plan, port: int) -> bool:
+    """The prompt is more than one micro-batch, or as long as a slot holds."""
     settings = plan.settings
     slot_context = plan.context // (1 if settings.unified else settings.sequences)
     length = min(settings.micro_batch + 90, slot_context - 64)
@@ -43,7 +43,11 @@ def _first_request(plan: Plan, port: int) -> None:
     body = {"prompt": prompt, "n_predict": 8, "temperature": 0, "ignore_eos": True}
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     address = f"http://127.0.0.1:{port}/completion"
-    opener.open(address, json.dumps(body).encode(), _PATIENCE_SECONDS).close()
+    try:
+        opener.open(address, json.dumps(body).encode(), _PATIENCE_SECONDS).close()
+    except OSError:
+        return False
+    return True
 
 
 def load(
@@ -67,12 +71,12 @@ def load(
     command = [str(programs / "llama-server"), *words, *warm_up]
     port = free_port()
     command += ["--port", str(port), "-lv", "4", *(["-ctxcp", "0"] if ask else [])]
-    once_loaded = partial(_first_request, plan, port) if ask else None
+    answers = partial(_answers, plan, port) if ask else None
     with tempfile.TemporaryDirectory() as folder:
         ledger = Path(folder, "ledger")
         ledger.touch()
         env = cardless_environment(library, cards) | {"CARDLESS_LOG": str(ledger)}
-        loaded, log = _until_listening(command, env, folder, once_loaded)
+        loaded, log = _until_listening(command, env, folder, answers)
         held = dict.fromkeys(plan.machine.names, 0)
         for line in ledger.read_text().splitlines():
             card, size = line.split()
@@ -81,7 +85,7 @@ def load(
 
 
 def _until_listening(
-    command: list[str], env: dict[str, str], folder: str, once_loaded: Callable[[], None] | None
+    command: list[str], env: dict[str, str], folder: str, answers: Callable[[], bool] | None
 ) -> tuple[bool, str]:
     lines = []
     with subprocess.Popen(
@@ -99,11 +103,11 @@ def _until_listening(
             for line in server.stdout:
                 lines.append(line)
                 if "model loaded" in line:
-                    if once_loaded:
-                        # A server whose log isn't read stops answering.
-                        threading.Thread(target=lines.extend, args=(server.stdout,)).start()
-                        once_loaded()
-                    return True, "".join(lines)
+                    if answers is None:
+                        return True, "".join(lines)
+                    # A server whose log isn't read stops answering.
+                    threading.Thread(target=lines.extend, args=(server.stdout,)).start()
+                    return answers(), "".join(lines)
         finally:
             watchdog.cancel()
             server.kill()
