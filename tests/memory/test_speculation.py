@@ -116,6 +116,16 @@ def test_eagle3_has_its_weights_its_cache_and_its_sampler(size, eagle3):
     assert 602 < draft.compute / MIB < 602 + 44 + 16
 
 
+def test_eagle3_takes_host_memory_for_each_token_of_a_micro_batch(size, eagle3):
+    # A real server's own memory peaked at 21,059 MiB on a prompt of 8,128 tokens.
+    flags = f"-ngl 29 -ncmoe 43 -c 8192 -ub 8192 -b 8192 -md {eagle3}"
+    model = with_fewer_experts(skeleton("Qwen3-30B"), 16).model()
+    figures = size(model, flags, "CUDA0=48G CUDA1=48G CUDA2=48G CPU=16G")
+    host = figures.usage["CPU"]
+    assert (host.used - host.mapped) / MIB == pytest.approx(21059, rel=0.01)
+    assert figures.verdict is Verdict.OVER
+
+
 def test_n_gram_drafts_need_a_row_of_logits_for_each_token(size):
     figures = size("Qwen3-30B", "-c 16384 --spec-type ngram-mod")
     assert (figures.verdict, figures.companions) == (Verdict.FITS, ())

@@ -1,11 +1,13 @@
 """Speculation: a draft model, or the model's own next-token layers."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
 from layerdeck.base.errors import InputError, RefusedError
 from layerdeck.engine.dry_run import DryRunner
 from layerdeck.hardware.buffers import Buffer, Owner, device_of
+from layerdeck.hardware.machine import CPU
 from layerdeck.memory.companions.draft_checks import check_draft
 from layerdeck.memory.confirmed import figures_from
 from layerdeck.memory.sized import Sized, owned_by
@@ -69,6 +71,19 @@ def draft_plan(plan: Plan) -> Plan:
     return resolve(spec, _open(main.draft_model), plan.machine)
 
 
+def _encoder_outputs(draft: Plan) -> int:
+    """The host memory that an EAGLE3 draft takes at its first long prompt, which no dry run shows.
+
+    Its encoder asks for an output for each token of a micro-batch. The engine keeps four bytes of
+    each for every logit, sampled logit, probability and candidate, and for the hidden state.
+    """
+    batch, width = min(draft.settings.batch, draft.context), draft.model.number("embedding_length")
+    outputs = (4 * draft.model.vocabulary_size + width) * min(draft.settings.micro_batch, batch)
+    # For a whole batch, the server has three layers' states, a copy of them, and their encoding.
+    states = 7 * width * batch
+    return 4 * (outputs + states)
+
+
 def _coupled_buffers(
     plan: Plan, draft: Plan, dry_runner: DryRunner, as_fitter: bool
 ) -> tuple[Buffer, ...]:
@@ -81,8 +96,11 @@ def _coupled_buffers(
             if not any(name in plan.model.by_name for name, _ in allocation.tensors)
         ]
         report = replace(report, allocations=caches)
+    beside_the_graph = Counter(hidden_states)
+    if speculation.EAGLE3 in speculation.active_types(draft.settings):
+        beside_the_graph[CPU] += _encoder_outputs(draft)
     buffers = {buffer.name: buffer for buffer in figures_from(draft, report).buffers}
-    for name, size in hidden_states.items():
+    for name, size in beside_the_graph.items():
         buffer = buffers.get(name, Buffer(name, device_of(name, plan.machine)))
         buffers[name] = replace(buffer, compute=buffer.compute + size)
     return tuple(buffers.values())
