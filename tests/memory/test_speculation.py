@@ -126,8 +126,16 @@ def test_eagle3_takes_host_memory_for_each_token_of_a_micro_batch(size, eagle3):
     assert figures.verdict is Verdict.OVER
 
 
-def test_n_gram_drafts_need_a_row_of_logits_for_each_token(size):
-    figures = size("Qwen3-30B", "-c 16384 --spec-type ngram-mod")
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--spec-type ngram-mod",
+        "--spec-default",
+        "--spec-type ngram-simple --spec-ngram-simple-size-m 64",
+    ],
+)
+def test_n_gram_drafts_need_a_row_of_logits_for_each_token(size, flags):
+    figures = size("Qwen3-30B", f"-c 16384 {flags}")
     assert (figures.verdict, figures.companions) == (Verdict.FITS, ())
     assert figures.usage["CUDA0"].compute / MIB == pytest.approx(183, abs=16)
 
@@ -173,8 +181,6 @@ def test_a_vocabulary_is_compared_token_by_token(size, tiny, tmp_path):
     [
         "-hfd owner/draft",
         "--spec-type draft-of-tomorrow",
-        "--spec-default",
-        "--spec-type ngram-mod --spec-ngram-mod-n-max 512",
         "-dev CUDA0 -devd CUDA0,CUDA1 -md {tiny}",
     ],
 )

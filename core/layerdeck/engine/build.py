@@ -72,7 +72,8 @@ class Build:
 
     def dry_run(self, dry_runner: DryRunner, plan: Plan, as_fitter: bool = False) -> DryRunReport:
         """What this build would allocate. The built-in engine works that out, by its rules."""
-        return dry_runner.run(plan, as_fitter or self.reserves_all_logits)
+        all_logits = as_fitter or self.reserves_all_logits
+        return dry_runner.run(plan, all_logits, wants_logged_compute=not self.is_built_in)
 
     def size(self, plan: Plan, check: Callable[[], None] = lambda: None) -> OwnSizes:
         """What its llama-server says that it would allocate. `check` may raise to stop it.

@@ -96,10 +96,18 @@ class DryRunner:
         self.worker()  # which makes the folder of the stand-ins
         return DryRunRequest(str(self._standin(plan.model)), spec, devices, as_fitter, shortcuts)
 
-    def run(self, plan: Plan, as_fitter: bool = False, shortcuts: bool = True) -> DryRunReport:
+    def run(
+        self,
+        plan: Plan,
+        as_fitter: bool = False,
+        shortcuts: bool = True,
+        wants_logged_compute: bool = False,
+    ) -> DryRunReport:
         """Without `shortcuts`, the engine gets each pattern exactly as it is exported."""
         with self._lock:
-            report: DryRunReport = self.ask("dry_run", self._request(plan, as_fitter, shortcuts))
+            request = self._request(plan, as_fitter, shortcuts)
+            request = request._replace(wants_logged_compute=wants_logged_compute)
+            report: DryRunReport = self.ask("dry_run", request)
         return report
 
     def run_coupled(self, plan: Plan, draft: Plan, as_fitter: bool = False) -> SpeculationReport:

@@ -30,6 +30,7 @@ class DryRunRequest(NamedTuple):
     devices: tuple[Device, ...]
     as_fitter: bool = False  # size compute as llama-fit-params does, not as llama-server
     shortcuts: bool = True  # Tests turn them off, which must give the same report more slowly.
+    wants_logged_compute: bool = False  # to compare with another build's own dry run
 
 
 class Allocation(NamedTuple):

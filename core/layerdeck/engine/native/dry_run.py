@@ -216,7 +216,7 @@ def dry_run(request: DryRunRequest) -> DryRunReport:
         moe_cache=sizes.moe_cache,
         homes=homes,
         flash_attention=sizes.flash_attention,
-        logged_compute=sizes.logged_compute,
+        logged_compute=sizes.logged_compute if request.wants_logged_compute else {},
     )
     if request.spec.split_mode == "tensor":
         return TensorSplitReport(**vars(report), exchange=sizes.exchange)

@@ -30,9 +30,9 @@ def spell_out_digits(pattern: str) -> str:
 
 @contextmanager
 def creating_context(request: DryRunRequest, devices: Sequence[VirtualDevice]) -> Iterator[None]:
-    """A new context builds several graphs of its own. Only the fitter's figures come from them."""
+    """A new context builds several graphs of its own. Only logged figures come from them."""
     with ExitStack() as stack:
-        if request.shortcuts and not request.as_fitter:
+        if request.shortcuts and not request.as_fitter and not request.wants_logged_compute:
             for device in devices:
                 stack.enter_context(device.fusing_nothing())
         yield
