@@ -10,7 +10,7 @@ import click
 from layerdeck.base.errors import InputError, LayerdeckError
 from layerdeck.base.logs import start_logging
 from layerdeck.base.version import VERSION
-from layerdeck.cli import bench, browse, doctor, download, export, fit, models, plan, run
+from layerdeck.cli import bench, browse, doctor, download, explain, export, fit, models, plan, run
 from layerdeck.cli.output import printable
 
 logger = logging.getLogger(__name__)
@@ -39,6 +39,7 @@ for _command in (
     download.download,
     plan.plan,
     fit.fit,
+    explain.explain,
     export.export,
     run.run,
     bench.bench,
