@@ -46,6 +46,7 @@ class Flags:
     passthrough: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
     repairs: list[str] = field(default_factory=list)
+    entry: str = ""  # the name of the config entry that the text came from
 
     @property
     def overrides(self) -> tuple[Override, ...]:
