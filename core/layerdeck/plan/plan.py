@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from layerdeck.base.errors import InputError
@@ -41,6 +41,8 @@ class Plan:
     env: Pairs = ()
     fitted_pins: Pairs = ()  # those of the pins that Fit made, and so may move again
     held_env: Pairs = ()  # a file's variables that could load code; unused until the user agrees
+    # Its entry in a config of several models. Plans that differ only in name run the same.
+    name: str = field(default="", compare=False)
 
     def __post_init__(self) -> None:
         drafts = speculation.MTP in speculation.active_types(self.settings)
