@@ -13,5 +13,6 @@ from layerdeck.formats.llamacpp.load_log import parse_line
 @click.argument("log", type=click.File("rb"))
 def explain(log: BinaryIO) -> None:
     """Say what a llama-server log shows."""
-    for name, part, size in filter(None, map(parse_line, decode_text(log.read()).splitlines())):
+    lines = decode_text(log.read(), "The log").splitlines()
+    for name, part, size in filter(None, map(parse_line, lines)):
         click.echo(f"{name} {part} {format_size(size)}")
