@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.files import make_folder, write_atomically
+from layerdeck.base.files import MAX_TEXT_BYTES, make_folder, write_atomically
 from layerdeck.base.json_store import Store
 
 
@@ -45,3 +45,21 @@ def test_newer_store_is_left_alone():
     with pytest.raises(InputError, match="newer"):
         Store("example").set("key", 2)
     assert Store("example").get("key", 0) == 1
+
+
+def test_a_large_store_is_not_taken_for_damaged():
+    store = Store("example")
+    store.set("history", "x" * (MAX_TEXT_BYTES + 1))
+    store.set("key", 1)
+    assert (len(store.get("history", "")), store.get("key", 0)) == (MAX_TEXT_BYTES + 1, 1)
+    assert not store.path.with_suffix(".damaged").exists()
+
+
+def test_a_second_damaged_store_leaves_the_first():
+    store = Store("example")
+    make_folder(store.path.parent)
+    for damaged in ("{ first", "{ second"):
+        store.path.write_text(damaged)
+        store.set("key", 1)
+    kept = sorted(store.path.parent.glob("*.damaged*"))
+    assert [path.read_text() for path in kept] == ["{ first", "{ second"]

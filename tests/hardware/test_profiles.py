@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from layerdeck.base.errors import InputError
+from layerdeck.base.files import data_dir
 from layerdeck.base.units import GIB
 from layerdeck.hardware import catalogue, nvml
 from layerdeck.hardware.machine import Device, described, parse_device
@@ -18,10 +19,16 @@ DEVICES = (
 )
 
 
+def saved(machine):
+    assert save_profile(machine) is None
+    [path] = (data_dir() / "profiles").iterdir()
+    return path
+
+
 @pytest.mark.parametrize("name", ["Desk", "2 x 3090 / v1.5", "../büro", ".hidden"])
 def test_a_profile_comes_back_as_saved(name):
     machine = described(DEVICES, name)
-    path = save_profile(machine)
+    path = saved(machine)
     assert profile_names() == [name]
     assert load_profile(name.upper()) == load_profile(str(path)) == machine
     delete_profile(name)
@@ -39,9 +46,16 @@ def test_names_that_differ_in_case_are_one_profile():
 
 
 def test_a_profile_copied_in_by_hand_loads():
-    path = save_profile(described(DEVICES, "Desk"))
+    path = saved(described(DEVICES, "Desk"))
     path.rename(path.with_name("büro, 2.toml"))
     assert load_profile("büro, 2").devices == DEVICES[1:]
+
+
+def test_a_profile_that_was_edited_by_hand_is_backed_up():
+    path = saved(described(DEVICES, "Desk"))
+    path.write_text(edited := path.read_text() + "# the second card is on loan\n")
+    assert save_profile(described(DEVICES[:1], "Desk")).read_text() == edited
+    assert profile_names() == ["Desk"]
 
 
 def test_a_profile_needs_a_name():

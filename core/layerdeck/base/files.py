@@ -1,6 +1,7 @@
 """Where Layerdeck keeps things, and how it reads and writes text without losing any."""
 
 import hashlib
+import itertools
 import json
 import logging
 import os
@@ -19,6 +20,7 @@ from layerdeck.base.errors import InputError, os_reason
 from layerdeck.base.units import MIB
 
 MAX_TEXT_BYTES = 16 * MIB
+LOCK_SECONDS = 10
 
 # Beautiful Soup warns of lost characters whenever a text is empty, and loses none on our input.
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
@@ -42,6 +44,10 @@ def decode_text(data: bytes, origin: str) -> str:
         raise InputError(
             f"{origin} is over {MAX_TEXT_BYTES // MIB} MiB, too large for a text file."
         )
+    return decode_any_length(data, origin)
+
+
+def decode_any_length(data: bytes, origin: str) -> str:
     from bs4 import UnicodeDammit  # slow to import, and many commands read no text
 
     # The first candidate that fits is taken, and Latin-1 fits anything. That keeps statistical
@@ -55,11 +61,11 @@ def decode_text(data: bytes, origin: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_bytes(path: Path) -> bytes:
-    """Read a text file's bytes, stopping just past the size that decode_text refuses."""
+def read_bytes(path: Path, whole: bool = False) -> bytes:
+    """Read a text file's bytes, whole or to just past the size that decode_text refuses."""
     try:
         with path.open("rb") as file:
-            return file.read(MAX_TEXT_BYTES + 1)
+            return file.read(-1 if whole else MAX_TEXT_BYTES + 1)
     except OSError as error:
         raise InputError(f"Can't read {path}: {os_reason(error)}.") from None
 
@@ -86,9 +92,28 @@ def _replace(draft: Path, target: Path) -> None:
     draft.replace(target)
 
 
-def write_atomically(path: Path, content: str | bytes, private: bool = False) -> None:
+def unused_path(path: Path) -> Path:
+    """The path itself if nothing is there, or else with the first number that is free."""
+    numbered = (path.with_name(f"{path.name}{number or ''}") for number in itertools.count())
+    return next(free for free in numbered if not os.path.lexists(free))
+
+
+def _copy_access(original: Path, draft: Path, private: bool) -> None:
+    """Give a draft the owner, mode and access lists of the file that it stands for."""
+    if sys.platform != "win32":
+        status = original.stat()
+        with suppress(OSError):  # only root may give a file away, and some drives have no owners
+            os.chown(draft, status.st_uid, status.st_gid)
+    if not private:
+        shutil.copystat(original, draft)
+
+
+def write_atomically(
+    path: Path, content: str | bytes, private: bool = False, like: Path | None = None
+) -> None:
     """Replace a file in one step, so that a crash or a full disk leaves the old one whole.
 
+    It keeps its owner and mode, or takes those of `like`.
     A private file is readable by its owner alone, from before its first byte is written.
     """
     data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
@@ -98,12 +123,14 @@ def write_atomically(path: Path, content: str | bytes, private: bool = False) ->
         if path.exists() and not path.is_file():  # a terminal or a pipe can't be replaced
             path.write_bytes(data)
             return
-        with open(draft, "xb", opener=partial(os.open, mode=0o600 if private else 0o666)) as file:
+        original = like or target
+        mode = 0o600 if private or original.exists() else 0o666
+        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
+            if original.exists():
+                _copy_access(original, draft, private)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        if target.exists() and not private:
-            shutil.copymode(target, draft)
         _replace(draft, target)
     except OSError as error:
         with suppress(OSError):
@@ -125,7 +152,7 @@ def locked(path: Path) -> Iterator[None]:
     from filelock import FileLock  # slow to import, and most commands store nothing
 
     make_folder(path.parent)
-    lock = FileLock(f"{path}.lock", timeout=10)
+    lock = FileLock(f"{path}.lock", timeout=LOCK_SECONDS)
     try:
         lock.acquire()
     except OSError as error:

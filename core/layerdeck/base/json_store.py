@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.files import data_dir, locked, read_text, write_atomically
+from layerdeck.base.files import (
+    data_dir,
+    decode_any_length,
+    locked,
+    read_bytes,
+    unused_path,
+    write_atomically,
+)
 
 
 class Store:
@@ -19,13 +26,14 @@ class Store:
         return data_dir() / f"{self._name}.json"
 
     def _load(self) -> dict[str, Any] | None:
-        """None if the file is damaged."""
+        """None if the file is damaged. One that is large, or can't be read just now, is not."""
         if not self.path.exists():
             return {}
         from layerdeck.base.store_schema import ENVELOPE  # slow to import
 
+        data = read_bytes(self.path, whole=True)
         try:
-            content: dict[str, Any] = json.loads(read_text(self.path))
+            content: dict[str, Any] = json.loads(decode_any_length(data, self.path.name))
             ENVELOPE.validate_python(content)
         except (ValueError, RecursionError):
             return None
@@ -33,7 +41,10 @@ class Store:
 
     def get(self, key: str, default: Any) -> Any:
         """The stored value, if it has the type of the default."""
-        value = (self._load() or {}).get(key)
+        try:
+            value = (self._load() or {}).get(key)
+        except InputError:
+            return default
         return value if isinstance(value, type(default)) else default
 
     @contextmanager
@@ -42,7 +53,8 @@ class Store:
         with locked(self.path):
             content = self._load()
             if content is None:
-                write_atomically(self.path.with_suffix(".damaged"), self.path.read_bytes())
+                aside = unused_path(self.path.with_suffix(".damaged"))
+                write_atomically(aside, read_bytes(self.path, whole=True), like=self.path)
                 content = {}
             if content.setdefault("version", self._version) > self._version:
                 raise InputError(f"{self.path} is from a newer Layerdeck, so it was left alone.")

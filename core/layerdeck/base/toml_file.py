@@ -1,5 +1,6 @@
 """Reading and writing the versioned TOML files that people edit by hand."""
 
+import os
 import re
 import tomllib
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.files import read_text
+from layerdeck.base.files import MAX_TEXT_BYTES, decode_text, read_bytes
 from layerdeck.base.values import as_count
 
 KeyPath = tuple[str | int, ...]  # such as ("homes", 1, "device")
@@ -98,9 +99,13 @@ def parse_document(text: str, origin: str, kind: str, version: int) -> Document:
 
 def refuse_newer(path: Path, kind: str, version: int) -> None:
     """Call before saving, so that a later release's file is never overwritten."""
+    if not os.path.isfile(path):  # noqa: PTH113
+        return
+    data = read_bytes(path)
+    if len(data) > MAX_TEXT_BYTES:
+        raise InputError(f"{path} is too large to be a {kind}, so it was left alone.")
     try:
-        if path.is_file():
-            parse_document(read_text(path), path.name, kind, version)
+        parse_document(decode_text(data, path.name), path.name, kind, version)
     except NewerFormatError:
         raise
     except InputError:

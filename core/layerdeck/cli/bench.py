@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import click
 
 from layerdeck.base.errors import EngineError
-from layerdeck.cli.options import json_option, remarks, save_option, with_request
+from layerdeck.cli.options import json_option, remarks, with_request
 from layerdeck.cli.output import print_json, print_notes, print_table, progress_bar
-from layerdeck.library.local.saved_plans import save_and_record
+from layerdeck.cli.saving import save_option, save_with_notes
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.tune.bench import records
@@ -117,4 +117,4 @@ def bench(
     if winner is None:
         raise EngineError(f"Nothing could be measured. {results[0].error}")
     if save:
-        save_and_record(benchmark.points[results.index(winner)].plan, save)
+        print_notes(save_with_notes(benchmark.points[results.index(winner)].plan, save), err=True)

@@ -2,10 +2,10 @@
 
 import click
 
-from layerdeck.cli.options import json_option, remarks, save_option, with_request
+from layerdeck.cli.options import json_option, remarks, with_request
 from layerdeck.cli.plan import fitter_option, show
+from layerdeck.cli.saving import save_option, save_with_notes
 from layerdeck.formats.llamacpp.arguments import plan_arguments
-from layerdeck.library.local.saved_plans import save_and_record
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.tune.fit import goals
@@ -70,7 +70,7 @@ def fit(
     speed = estimated_speed(figures, fitted.paged)
     notes = [*remarks(assembled), _outcome(fitted, f"About {speed}.")]
     if save and fitted.accepted:
-        save_and_record(figures.plan, save)
+        notes += save_with_notes(figures.plan, save)
     ways_out = [
         {"label": label, "args": plan_arguments(way, request.build.dialect).words}
         for label, way in fitted.ways_out

@@ -25,9 +25,6 @@ from layerdeck.workflows.importing import pick
 Command = Callable[..., Any]
 FILE_NAME = click.Path(readable=False)  # unchecked, but shells complete it
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON alone.")
-save_option = click.option(
-    "--save", type=FILE_NAME, metavar="PLAN", help="Write the plan to a .toml file."
-)
 _MACHINE_OPTIONS = (
     click.option(
         "--device",

@@ -5,10 +5,10 @@ from typing import Any
 import click
 
 from layerdeck.base.errors import EngineError, InputError, LayerdeckError
-from layerdeck.cli.options import json_option, remarks, save_option, with_request
+from layerdeck.cli.options import json_option, remarks, with_request
 from layerdeck.cli.output import print_figures, print_json
 from layerdeck.cli.report import report
-from layerdeck.library.local.saved_plans import save_and_record
+from layerdeck.cli.saving import save_option, save_with_notes
 from layerdeck.memory.figures import Certainty, Figures
 from layerdeck.memory.last_word import settle
 from layerdeck.memory.notes import Note
@@ -58,8 +58,9 @@ def plan(request: Request, as_fitter: bool, as_json: bool, save: str | None) -> 
         figures, bad_settings = _size(sizer, assembled.plan)
     if bad_settings and not as_json:
         raise bad_settings
+    notes = remarks(assembled)
     if save and not bad_settings:
-        save_and_record(assembled.plan, save)
-    show(figures, remarks(assembled), as_json, speed=estimated_speed(figures)._asdict())
+        notes += save_with_notes(assembled.plan, save)
+    show(figures, notes, as_json, speed=estimated_speed(figures)._asdict())
     if bad_settings:
         raise bad_settings

@@ -4,7 +4,8 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from layerdeck.base.errors import InputError, os_reason
-from layerdeck.base.files import data_dir, make_folder, read_text, write_atomically
+from layerdeck.base.files import data_dir, make_folder, read_text
+from layerdeck.base.outputs import save_output
 from layerdeck.base.toml_file import dump_document, parse_document, refuse_newer
 from layerdeck.hardware.machine import Machine
 from layerdeck.hardware.records import machine_record
@@ -46,16 +47,15 @@ def load_profile(name: str) -> Machine:
     return read_machine(document, validate(document, ProfileFile).machine)
 
 
-def save_profile(machine: Machine) -> Path:
+def save_profile(machine: Machine) -> Path | None:
+    """Returns the backup, if the profile had been edited by hand."""
     if not machine.name.strip() or not machine.name.isprintable():
         raise InputError("A profile needs a name, on one line.")
     path = _path(machine.name)
     make_folder(path.parent)
     refuse_newer(path, "profile", VERSION)
-    write_atomically(
-        path, dump_document({"version": VERSION, "machine": machine_record(as_seen(machine, {}))})
-    )
-    return path
+    record = {"version": VERSION, "machine": machine_record(as_seen(machine, {}))}
+    return save_output(path, dump_document(record), "profile")
 
 
 def delete_profile(name: str) -> None:

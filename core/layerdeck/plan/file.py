@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.files import write_atomically
+from layerdeck.base.outputs import replaceable_content, save_output
 from layerdeck.base.toml_file import Document, dump_document, parse_document, refuse_newer
 from layerdeck.base.units import format_ranges
 from layerdeck.hardware.machine import CPU, Machine
@@ -66,6 +66,7 @@ def _plan_record(plan: Plan) -> dict[str, Any]:
     }
     return {
         "version": VERSION,
+        **({"name": plan.name} if plan.name else {}),
         "model": plan.model.source,
         "layer_count": plan.model.layer_count,
         "cpu_experts": plan.cpu_experts,
@@ -84,10 +85,25 @@ def holds_secret(plan: Plan) -> bool:
     return "api_key" in _settings_record(plan.settings)
 
 
-def save_plan(plan: Plan, path: str | Path) -> None:
-    """Write the plan in one step. A file in a newer format is refused and left as it is."""
-    refuse_newer(Path(path), "plan", VERSION)
-    write_atomically(Path(path), plan_to_text(plan), private=holds_secret(plan))
+def save_plan(plan: Plan, path: str | Path) -> Path | None:
+    """Write the plan in one step, and return the backup if it replaced a file that wasn't ours.
+
+    A binary file or a plan in a newer format is refused and left as it is.
+    """
+    if replaceable_content(Path(path)):
+        refuse_newer(Path(path), "plan", VERSION)
+    return save_output(Path(path), plan_to_text(plan), "plan", private=holds_secret(plan))
+
+
+def named_after(plan: Plan, path: Path) -> Plan:
+    """A plan with no name or alias goes by its file's, unless that says no more than its model's.
+
+    The name is never stored, so that a copy of the file is a plan of its own.
+    """
+    says_nothing = ("plan", plan.model.name.lower(), Path(plan.model.path).stem.lower())
+    if plan.name or plan.settings.alias or path.stem.lower() in says_nothing:
+        return plan
+    return replace(plan, name=path.stem)
 
 
 def _read_pins(tables: "list[PinTable]") -> dict[str, str]:
@@ -141,6 +157,7 @@ def plan_from_text(
     layer_count = model.layer_count if stored.layer_count is None else stored.layer_count
     flags = tuple(stored.flags)
     plan = Plan(model, machine, settings=settings, pipelining=stored.pipelining, passthrough=flags)
+    plan = replace(plan, name=stored.name.strip())
     with document.at("env"):
         plan = replace(plan, env=pairs(stored.env))
     with document.at("split_mode"):

@@ -117,4 +117,5 @@ def with_every_card(plan: Plan) -> Plan:
         passthrough=plan.passthrough,
         env=pairs(env),
         held_env=plan.held_env,
+        name=plan.name,
     )

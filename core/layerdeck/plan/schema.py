@@ -53,6 +53,7 @@ class _SharedKeys(Table):
 
 
 class PlanFile(_SharedKeys):
+    name: Annotated[str, BeforeValidator(str)] = ""
     homes: Tables[HomeTable] = Field(default_factory=list)
 
 

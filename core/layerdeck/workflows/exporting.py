@@ -1,28 +1,47 @@
 """A plan as another runner takes it, with all that the user should know first."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from layerdeck.base.outputs import backup_sentence
 from layerdeck.base.units import format_size
 from layerdeck.engine.build import Build
 from layerdeck.engine.dry_run import DryRunner
-from layerdeck.formats.targets.registry import FORMATS, export_for_file
+from layerdeck.formats.targets.registry import FORMATS, export_for_file, save_export
 from layerdeck.formats.targets.results import Exported
 from layerdeck.memory.figures import Verdict
 from layerdeck.memory.sizer import Sizer
+from layerdeck.plan.file import named_after
 from layerdeck.plan.plan import Plan
 from layerdeck.workflows.builds import differences
 from layerdeck.workflows.notes import flag_notes
 
 
-def export_plan(plan: Plan, target: str, build: Build, path: Path | None = None) -> Exported:
-    """With a path, the text is what that file will hold once the plan is added to it."""
-    if path:
-        exported = export_for_file(plan, target, build.dialect, path)
-    else:
-        exported = FORMATS[target].write(plan, build.dialect)
+def with_entry_name(plan: Plan, name: str = "", file: Path | None = None) -> Plan:
+    """The plan under the name that the user gave, or else its own, or else that of its file."""
+    if name.strip():
+        return replace(plan, name=name.strip())
+    return named_after(plan, file) if file else plan
+
+
+def _with_warnings(plan: Plan, exported: Exported) -> Exported:
     warnings = [plan.model.obstacle] if plan.model.obstacle else []
     warnings += [note.text for note in flag_notes(plan)]
-    return Exported(exported.text, [*warnings, *exported.losses])
+    return replace(exported, losses=[*warnings, *exported.losses])
+
+
+def export_plan(plan: Plan, target: str, build: Build, path: Path | None = None) -> Exported:
+    """With a path, the text is what that file would hold once the plan is added to it."""
+    if path:
+        return _with_warnings(plan, export_for_file(plan, target, build.dialect, path))
+    return _with_warnings(plan, FORMATS[target].write(plan, build.dialect))
+
+
+def export_to_file(plan: Plan, target: str, build: Build, path: Path) -> tuple[list[str], str]:
+    """Write the file. Returns the warnings, and the sentences that say what became of it."""
+    exported, backup = save_export(plan, target, build.dialect, path)
+    outcome = (exported.summary, backup_sentence(backup) if backup else "")
+    return _with_warnings(plan, exported).losses, " ".join(filter(None, outcome))
 
 
 def memory_warning(plan: Plan, target: str, build: Build, dry_runner: DryRunner) -> str:

@@ -17,7 +17,7 @@ from PySide6.QtWidgets import QFileDialog, QLabel, QMenu, QMessageBox, QToolTip,
 import pyqtgraph as pg  # after PySide6, or it may pick another binding
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.files import write_atomically
+from layerdeck.base.outputs import backup_sentence, save_output
 from layerdeck.base.units import GIB
 from layerdeck_gui.common.theme import Theme, small_font
 from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, holding, row, tip
@@ -184,21 +184,24 @@ class Chart(QWidget):
         points = [(s.name, x, y) for s in self.series for x, y in zip(s.xs, s.ys, strict=True)]
         return [("series", self.x_label, unit), *points]
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path) -> Path | None:
+        """Returns the backup, if one was made."""
         if path.suffix.lower() == ".csv":
             text = io.StringIO()
             csv.writer(text).writerows([_cell(value) for value in line] for line in self.rows())
-            write_atomically(path, text.getvalue())
-        else:
-            image = QBuffer()
-            self.grab().save(image, "PNG")
-            write_atomically(path, bytes(image.data().data()))
+            return save_output(path, text.getvalue(), "chart")
+        image = QBuffer()
+        self.grab().save(image, "PNG")
+        return save_output(path, bytes(image.data().data()), "chart")
 
     def _ask_and_save(self, suffix: str) -> None:
         suggested = f"{self.title.text().lower().replace(' ', '-')}.{suffix}"
         name, _ = QFileDialog.getSaveFileName(self, "Save chart", suggested, f"*.{suffix}")
+        if not name:
+            return
+        path = Path(name if name.lower().endswith(suffix) else f"{name}.{suffix}")
         try:
-            if name:
-                self.save(Path(name if name.lower().endswith(suffix) else f"{name}.{suffix}"))
+            if backup := self.save(path):
+                QMessageBox.information(self, "Layerdeck", tip(backup_sentence(backup)))
         except InputError as error:
             QMessageBox.warning(self, "Layerdeck", tip(str(error)))

@@ -7,6 +7,7 @@ from PySide6.QtWidgets import (
     QApplication,
     QComboBox,
     QFileDialog,
+    QLineEdit,
     QListWidget,
     QPlainTextEdit,
     QWidget,
@@ -16,13 +17,20 @@ from layerdeck.base.errors import InputError
 from layerdeck.engine import PINNED_VERSION
 from layerdeck.engine.build import Build
 from layerdeck.engine.builds.find import known_paths, open_build, remember
-from layerdeck.formats.targets.registry import FORMATS, save_export
+from layerdeck.formats.targets.entries import entry_name
+from layerdeck.formats.targets.registry import FORMATS
 from layerdeck.formats.targets.results import Exported
-from layerdeck.workflows.exporting import export_plan, memory_warning
+from layerdeck.plan.plan import Plan
+from layerdeck.workflows.exporting import (
+    export_plan,
+    export_to_file,
+    memory_warning,
+    with_entry_name,
+)
 from layerdeck.workflows.sharing import for_sharing
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.theme import fixed_font
-from layerdeck_gui.common.widgets import Button, Label, column, named, row
+from layerdeck_gui.common.widgets import Button, Label, column, holding, named, row
 from layerdeck_gui.dialogs.base import Dialog
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.messages import Messages
@@ -51,6 +59,11 @@ class ExportDialog(Dialog):
         self.build.addItem(f"Current llama.cpp (as in llama-cpp-python {PINNED_VERSION})", "")
         for path in dict.fromkeys(filter(None, (setup.build.path, *known_paths()))):
             self.build.addItem(path, path)
+        self.entry = named(QLineEdit(), "Entry name")
+        self.entry.setPlaceholderText(entry_name(self._plan))
+        self.entry.setToolTip("An entry of this name is updated. Another name adds one.")
+        self.entry.textChanged.connect(self._show_text)
+        self._entry_row = holding(row(Label("Entry"), (self.entry, 1)))
         self.preview = named(QPlainTextEdit(readOnly=True), "Preview")
         self.preview.setFont(fixed_font())
         self.losses = Label(tone="warning", wrap=True)
@@ -62,7 +75,7 @@ class ExportDialog(Dialog):
         builds = row(
             Label("Flags for"), (self.build, 1), Button("Other build…", self._choose_build)
         )
-        right = column(builds, (self.preview, 1), self.losses, self.memory)
+        right = column(builds, self._entry_row, (self.preview, 1), self.losses, self.memory)
         self.lay_out(
             (row(self.formats, (right, 1), spacing=10), 1), buttons=(self.copy, self.share)
         )
@@ -77,6 +90,10 @@ class ExportDialog(Dialog):
     @property
     def target(self) -> str:
         return list(FORMATS)[self.formats.currentRow()]
+
+    @property
+    def _plan(self) -> Plan:
+        return with_entry_name(self._document.plan, self.entry.text(), self._document.path)
 
     def _choose_build(self) -> None:
         if name := QFileDialog.getOpenFileName(self, "Choose your llama-server")[0]:
@@ -114,14 +131,18 @@ class ExportDialog(Dialog):
         self.confirm.setText("Save anyway" if self._pending else "Save…")
 
     def _show(self) -> None:
-        self._pending = None
+        self._entry_row.setVisible(FORMATS[self.target].merge is not None)
         self._show_memory("")
         size = partial(
             memory_warning, self._document.plan, self.target, self._build, self._dry_runner
         )
         self._sizing.submit(lambda _: size(), self._show_memory)
+        self._show_text()
+
+    def _show_text(self) -> None:
+        self._pending = None
         try:
-            self._present(export_plan(self._document.plan, self.target, self._build))
+            self._present(export_plan(self._plan, self.target, self._build))
         except InputError as error:
             self._refuse(str(error))
 
@@ -147,12 +168,11 @@ class ExportDialog(Dialog):
         if not name:
             return False
         path = Path(name)
-        exported = export_plan(self._document.plan, self.target, self._build, path)
+        exported = export_plan(self._plan, self.target, self._build, path)
         if not set(exported.losses) <= set(self._exported.losses):
             self._pending = path
             self._present(exported)
             return False
-        backup = save_export(exported, self.target, path)
-        kept = f" The file as it was is in {backup.name}." if backup else ""
-        self._messages.say("good", f"Saved {path}.{kept}")
+        _, outcome = export_to_file(self._plan, self.target, self._build, path)
+        self._messages.say("good", f"Saved {path}. {outcome}".strip())
         return True

@@ -12,6 +12,7 @@ from PySide6.QtWidgets import (
 )
 
 from layerdeck.base.errors import InputError
+from layerdeck.base.outputs import backup_sentence
 from layerdeck.base.units import exact_size, parse_size
 from layerdeck.base.values import as_number
 from layerdeck.hardware.machine import CPU, Device, Machine, Origin, described
@@ -113,8 +114,9 @@ class MachineDialog(Dialog):
             del self._devices[position]
 
     def _save(self) -> None:
-        save_profile(self.machine())
-        self.problem.say(f"Saved the profile {self.machine().name}.", "good")
+        backup = save_profile(self.machine())
+        kept = f" {backup_sentence(backup)}" if backup else ""
+        self.problem.say(f"Saved the profile {self.machine().name}.{kept}", "good")
 
     def _delete(self) -> None:
         name = self.name.text().strip()

@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QFileDialog, QWidget
 from layerdeck.base.errors import InputError
 from layerdeck.base.files import stamp
 from layerdeck.base.json_store import preferences
+from layerdeck.base.outputs import backup_sentence
 from layerdeck.engine.build import BUILT_IN
 from layerdeck.hardware.machine import Machine
 from layerdeck.library.local.saved_plans import record_plan
@@ -173,7 +174,7 @@ class Files(QObject):
             self.ask_and_save()
             return
         try:
-            save_plan(document.plan, path)
+            backup = save_plan(document.plan, path)
         except InputError as error:
             self._messages.say("error", str(error))
             return
@@ -182,6 +183,8 @@ class Files(QObject):
         self._record(document.plan, path)
         self._keep_unsaved()
         self.saved.emit()
+        if backup:
+            self._messages.say("info", f"Saved {path}. {backup_sentence(backup)}")
 
     def ask_and_save(self) -> None:
         name = Path(self._document.plan.model.path).stem

@@ -13,6 +13,7 @@ from layerdeck.formats.commands.wrappers import in_container
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.arguments import further_groups, plan_arguments, server_model_groups
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
+from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.formats.llamacpp.parse import Flags
 from layerdeck.formats.shells import split_posix
 from layerdeck.formats.targets import yaml_text
@@ -25,7 +26,7 @@ from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import LOOPBACK
 
 _IMAGE = "ghcr.io/ggml-org/llama.cpp:server"
-_PORT = "8080"  # where the image's health check looks
+PORT = "8080"  # where the image's health check looks
 _EVERY_INTERFACE = "0.0.0.0"  # the container's own; the host publishes it on the plan's address
 _NVIDIA = {"driver": "nvidia", "count": "all", "capabilities": ["gpu"]}
 _ACCESS: dict[backends.Backend, tuple[str, dict[str, object]]] = {
@@ -36,18 +37,19 @@ _ACCESS: dict[backends.Backend, tuple[str, dict[str, object]]] = {
     backends.MUSA: ("-musa", {"runtime": "mthreads"}),
     backends.OPENVINO: ("-openvino", {"devices": ["/dev/dri", "/dev/accel"]}),
 }
-_FOLDERS = {"-m": "/models", "--mmproj": "/projector", "-md": "/draft"}
+IMAGES = {_IMAGE, *(_IMAGE + suffix for suffix, _ in _ACCESS.values())}
+FOLDERS = {"-m": "/models", "--mmproj": "/projector", "-md": "/draft"}
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf", re.S)
 _VARIABLE = re.compile(r"\$(?:\$|\{(\w+)(?:(:?[-?+])([^{}]*))?\}|(\w+))")
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     if "\0" in text:
         raise InputError("An argument can't hold a NUL character.")
     return text.replace("$", "$$")
 
 
-def _mounts(path: str, folder: str) -> dict[str, str]:
+def mounts(path: str, folder: str) -> dict[str, str]:
     """Host files by container path. A folder would expose its neighbours, and break links."""
     kind = PureWindowsPath if PureWindowsPath(path).drive else PurePath
     paths = [path if kind(path).root else str(Path(path).absolute())]
@@ -71,51 +73,75 @@ def _image_and_access(plan: Plan, losses: list[str]) -> dict[str, object]:
     return {"image": _IMAGE + suffix, **access}
 
 
-def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
-    arguments, spec = plan_arguments(plan, dialect), compile_plan(plan)
-    losses, host = arguments.losses, plan.settings.host
-    port = flags.flag_value(arguments.words, "--port") or _PORT
+def command_groups(plan: Plan, dialect: Dialect, losses: list[str]) -> list[Group]:
+    """The plan's flags with the host's paths, and without its address."""
+    arguments, further = plan_arguments(plan, dialect), further_groups(plan, dialect)
+    losses += arguments.losses
+    groups = [*server_model_groups(plan), *arguments.groups]
+    groups = [group for group in groups if group[0] not in ("--host", "--port")]
+    for group in groups:
+        if group[0] not in FOLDERS and group in further and any(map(os.path.exists, group[1:])):
+            losses.append(f"The file of {group[0]} is not mounted in the container.")
+    return groups
+
+
+def bind_volumes(files: Mapping[str, str]) -> list[dict[str, object]]:
+    return [
+        {
+            "type": "bind",
+            "source": literal(source),
+            "target": literal(target),
+            "read_only": True,
+            "bind": {"create_host_path": False},
+        }
+        for target, source in files.items()
+    ]
+
+
+def service_of(
+    plan: Plan, dialect: Dialect, usual_port: str = PORT
+) -> tuple[dict[str, object], list[str]]:
+    """The service, and what it can't express. `usual_port` serves where the plan names none."""
+    spec, host = compile_plan(plan), plan.settings.host
+    port = flags.flag_value(plan_arguments(plan, dialect).words, "--port") or usual_port
     if not re.fullmatch(r"[0-9]{1,5}", port):
         raise InputError(f"--port takes a number, not {port!r}.")
-    further = further_groups(plan, dialect)
-    mounts: dict[str, str] = {}
+    losses: list[str] = []
+    mounted: dict[str, str] = {}
     command: list[str] = []
-    for flag, *values in (*server_model_groups(plan), *arguments.groups):
-        if flag in _FOLDERS:
-            files = _mounts(values[0], _FOLDERS[flag])
-            mounts |= files
+    for flag, *values in command_groups(plan, dialect, losses):
+        if flag in FOLDERS:
+            files = mounts(values[0], FOLDERS[flag])
+            mounted |= files
             command += [flag, next(iter(files))]
-        elif flag not in ("--host", "--port"):
+        else:
             command += [flag, *values]
-            if (flag, *values) in further and any(map(os.path.exists, values)):
-                losses.append(f"The file of {flag} is not mounted in the container.")
     service = _image_and_access(plan, losses)
     if any(re.match(r"127\.|localhost:|\[::1\]", endpoint) for endpoint in spec.rpc):
         service["network_mode"] = "host"  # or else the RPC servers are out of reach
         command += ["--host", host, "--port", port]
     else:
-        service["ports"] = [f"{host}:{port}:{_PORT}"]
-        command += ["--host", _EVERY_INTERFACE, "--port", _PORT]
+        service["ports"] = [f"{host}:{port}:{PORT}"]
+        command += ["--host", _EVERY_INTERFACE, "--port", PORT]
     if "mlock" in plan.settings.load_mode:
         service["ulimits"] = {"memlock": -1}
     if spec.env:
-        service["environment"] = {name: _literal(value) for name, value in spec.env}
-    service["volumes"] = [
-        {
-            "type": "bind",
-            "source": _literal(source),
-            "target": _literal(target),
-            "read_only": True,
-            "bind": {"create_host_path": False},
-        }
-        for target, source in mounts.items()
-    ]
-    service["command"] = [_literal(word) for word in command]
-    name = re.sub(r"[^a-z0-9]+", "-", entry_name(plan).lower()).strip("-") or "llama"
-    return Exported(yaml_text.dump({"services": {name: service}}), losses)
+        service["environment"] = {name: literal(value) for name, value in spec.env}
+    service["volumes"] = bind_volumes(mounted)
+    service["command"] = [literal(word) for word in command]
+    return service, losses
 
 
-def _interpolate(value: Any, repairs: list[str]) -> Any:
+def service_name(plan: Plan) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", entry_name(plan).lower()).strip("-") or "llama"
+
+
+def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
+    service, losses = service_of(plan, dialect)
+    return Exported(yaml_text.dump({"services": {service_name(plan): service}}), losses)
+
+
+def interpolate(value: Any, repairs: list[str]) -> Any:
     """Compose's variables, read as if none were set."""
 
     def substitute(match: re.Match[str]) -> str:
@@ -130,13 +156,13 @@ def _interpolate(value: Any, repairs: list[str]) -> Any:
         return match[0]
 
     if isinstance(value, dict):
-        return {key: _interpolate(item, repairs) for key, item in value.items()}
+        return {key: interpolate(item, repairs) for key, item in value.items()}
     if isinstance(value, list):
-        return [_interpolate(item, repairs) for item in value]
+        return [interpolate(item, repairs) for item in value]
     return _VARIABLE.sub(substitute, value) if isinstance(value, str) else value
 
 
-def _words(value: object, what: str) -> list[str]:
+def words_of(value: object, what: str) -> list[str]:
     if isinstance(value, str):
         try:
             return shlex.split(re.sub(r"(?<=\s)\\\s", " ", value))
@@ -149,7 +175,7 @@ def _words(value: object, what: str) -> list[str]:
 
 
 def _command(service: Mapping[str, Any], repairs: list[str]) -> list[str]:
-    words = [word for key in ("entrypoint", "command") for word in _words(service.get(key), key)]
+    words = [word for key in ("entrypoint", "command") for word in words_of(service.get(key), key)]
     if len(words) > 2 and re.fullmatch(r"(.*/)?(ba)?sh -l?e?c", " ".join(words[:2])):
         return split_posix(words[2], repairs)
     if words[:1] in (["--server"], ["-s"]) and ":full" in str(service.get("image")):
@@ -157,13 +183,18 @@ def _command(service: Mapping[str, Any], repairs: list[str]) -> list[str]:
     return words if words and not flags.is_flag(words[0]) else ["llama-server", *words]
 
 
-def _host_path(path: str, volumes: object, repairs: list[str]) -> str:
+def sources_by_target(volumes: object) -> dict[str, str]:
     sources = {}
     for volume in as_list(volumes, "volumes"):
         if isinstance(volume, dict):
             sources[str(volume.get("target")).rstrip("/")] = str(volume.get("source"))
         elif short := re.fullmatch(r"((?:[A-Za-z]:)?[^:]+):(/[^:]*)(:[\w,]+)?", str(volume)):
             sources[short[2].rstrip("/")] = short[1]
+    return sources
+
+
+def _host_path(path: str, volumes: object, repairs: list[str]) -> str:
+    sources = sources_by_target(volumes)
     target = max((t for t in sources if f"{path}/".startswith(f"{t}/")), key=len, default=None)
     if target is None:
         return path
@@ -176,12 +207,12 @@ def _host_path(path: str, volumes: object, repairs: list[str]) -> str:
     return source.rstrip("/") + path[len(target) :]
 
 
-def _cards(service: Mapping[str, Any]) -> list[str]:
+def reserved_cards(service: Mapping[str, Any]) -> list[str]:
     """The cards that a service reserves by their numbers or by a count; none for all."""
-    reservations = service["deploy"]
+    reservations = service.get("deploy")
     for key in ("resources", "reservations", "devices"):
         reservations = as_mapping(reservations, key).get(key)
-    requests = service["gpus"] if isinstance(service["gpus"], list) else reservations
+    requests = service["gpus"] if isinstance(service.get("gpus"), list) else reservations
     cards: list[str] = []
     for request in as_list(requests, "devices"):
         request = as_mapping(request, "A device")
@@ -191,16 +222,16 @@ def _cards(service: Mapping[str, Any]) -> list[str]:
     return cards
 
 
-def _read_service(written: Mapping[str, Any]) -> Flags:
+def read_service(written: Mapping[str, Any]) -> Flags:
     repairs: list[str] = []
     used = ("image", "entrypoint", "command", "environment", "volumes", "deploy", "gpus")
-    service = _interpolate({key: written.get(key) for key in used}, repairs)
+    service = interpolate({key: written.get(key) for key in used}, repairs)
     words = _command(service, repairs)
     env = as_variables(service["environment"], "environment")
     published = as_list(written.get("ports"), "ports")
     if published and all(LOOPBACK in str(port) for port in published):
         words = [LOOPBACK if word == _EVERY_INTERFACE else word for word in words]
-    result = read_command(words, in_container(env, _cards(service)))
+    result = read_command(words, in_container(env, reserved_cards(service)))
     result.forget("port")  # the container's port means nothing outside
     result.model = _host_path(result.model, service["volumes"], repairs)
     for setting in result.settings.keys() & {"projector", "draft_model"}:
@@ -211,7 +242,7 @@ def _read_service(written: Mapping[str, Any]) -> Flags:
     return result
 
 
-def _runs_llama(service: object) -> bool:
+def runs_llama(service: object) -> bool:
     if not isinstance(service, dict):
         return False
     said = str([service.get(key) for key in ("image", "entrypoint", "command", "environment")])
@@ -231,7 +262,8 @@ def read(text: str) -> list[Candidate] | None:
     services = as_mapping(
         config.get("services", {"llama": config} if alone else config), "services"
     )
-    names = [name for name, service in services.items() if _runs_llama(service)]
+    names = [name for name, service in services.items() if runs_llama(service)]
     if not names and "services" not in config:
         return None
-    return candidates(names, lambda name: _read_service(services[name]))
+    made_up = names if alone else ()
+    return candidates(names, lambda name: read_service(services[name]), made_up)

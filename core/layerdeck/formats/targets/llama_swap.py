@@ -6,15 +6,20 @@ from typing import Any
 
 from layerdeck.base.errors import InputError
 from layerdeck.formats.commands.invocation import read_command
+from layerdeck.formats.commands.wrappers import unwrap
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.arguments import server_arguments
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
+from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.formats.llamacpp.parse import Flags
 from layerdeck.formats.shells.cmd import split_windows
 from layerdeck.formats.targets import yaml_text
-from layerdeck.formats.targets.entries import candidates, entry_name
+from layerdeck.formats.targets.command_edit import CommandText
+from layerdeck.formats.targets.entries import candidates, editing, entry_name, what_happened
 from layerdeck.formats.targets.results import Candidate, Exported
-from layerdeck.formats.targets.yaml_text import as_mapping, as_variables
+from layerdeck.formats.targets.revision import MODEL, Revision
+from layerdeck.formats.targets.yaml_edit import after_comments, update_entry
+from layerdeck.formats.targets.yaml_text import as_list, as_mapping, as_variables, revised_variables
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import LOOPBACK
@@ -42,26 +47,31 @@ def _quote(word: str, windows: bool) -> str:
     return '"' + word.replace('"', '\\"') + '"'
 
 
+def _groups(plan: Plan, dialect: Dialect) -> tuple[list[Group], list[str]]:
+    arguments = server_arguments(plan, dialect)
+    groups = [group for group in arguments.groups if group[0] != "--port"]
+    if groups != arguments.groups:
+        arguments.losses.append("llama-swap picks the port, so --port was left out.")
+    return groups, arguments.losses
+
+
+def _holdable(env: Mapping[str, str], losses: list[str]) -> dict[str, str]:
+    unfit = [name for name, value in env.items() if _MACRO.search(value) or name != name.upper()]
+    losses += [f"llama-swap's env can't hold {name} as it is." for name in unfit]
+    return {name: value for name, value in env.items() if name not in unfit}
+
+
 def _entry(plan: Plan, dialect: Dialect) -> tuple[dict[str, object], list[str]]:
-    arguments, program = server_arguments(plan, dialect), dialect.program("llama-server")
+    (groups, losses), program = _groups(plan, dialect), dialect.program("llama-server")
     windows = any(_WINDOWS.match(path) for path in (plan.model.path, program))
-    lines = [_quote(program, windows)]
-    for group in arguments.groups:
-        if group[0] == "--port":
-            arguments.losses.append("llama-swap picks the port, so --port was left out.")
-        else:
-            lines.append(" ".join(_quote(word, windows) for word in group))
+    lines = [" ".join(_quote(word, windows) for word in group) for group in ((program,), *groups)]
     entry: dict[str, object] = {
         "cmd": "\n".join((*lines, f"--port {_PORT}\n")),
         "proxy": f"http://{LOOPBACK}:{_PORT}",
     }
-    variables = []
-    for name, value in compile_plan(plan).env:
-        if _MACRO.search(value) or name != name.upper():
-            arguments.losses.append(f"llama-swap's env can't hold {name} as it is.")
-        else:
-            variables.append(f"{name}={value}")
-    return entry | ({"env": variables} if variables else {}), arguments.losses
+    if env := _holdable(dict(compile_plan(plan).env), losses):
+        entry["env"] = [f"{name}={value}" for name, value in env.items()]
+    return entry, losses
 
 
 def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
@@ -73,44 +83,6 @@ def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
     # A large model takes longer to load than the default two minutes.
     config = {"healthCheckTimeout": 600, "models": {entry_name(plan): entry}}
     return Exported(head + yaml_text.dump(config), losses)
-
-
-def _others(text: str, name: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    config = as_mapping(yaml_text.load(text), "A llama-swap config")
-    models = as_mapping(config.pop("models", None), "models")
-    return config, {key: entry for key, entry in models.items() if key != name}
-
-
-def merge(existing: str, plan: Plan, dialect: Dialect = CURRENT) -> Exported:
-    """Set this model's command. Its aliases, ttl and the like stay, as does all the rest."""
-    text = existing.removeprefix("\ufeff").replace("\r\n", "\n")
-    config = yaml_text.load(text)
-    if config is None:
-        fresh = write(plan, dialect)
-        return Exported(f"{text.rstrip()}\n{fresh.text}".lstrip(), fresh.losses)
-    if not isinstance(config, dict) or not config.keys() & {"models", "macros", "startPort"}:
-        raise InputError("The file is not a llama-swap config: it has no models.")
-    name, (entry, losses) = entry_name(plan), _entry(plan, dialect)
-    old = as_mapping(as_mapping(config.get("models"), "models").get(name), name)
-    if macros := sorted(set(_MACRO.findall(str(old.get("cmd")))) - {"PORT"}):
-        losses.append(f"The new command of {name} no longer uses the macros {', '.join(macros)}.")
-    if lost := as_variables(old.get("env"), "env").keys() - dict(compile_plan(plan).env).keys():
-        losses.append(f"{name} no longer sets {', '.join(sorted(lost))}, which the plan lacks.")
-    # What belonged to the old command would act on the new one.
-    stale = {key: empty for key, empty in (("env", list[str]()), ("cmdStop", "")) if old.get(key)}
-    merged = text if text.endswith("\n") else f"{text}\n"
-    try:
-        for key, value in {**stale, **entry}.items():
-            merged = yaml_text.put(merged, ("models", name, key), value)
-        intact = _others(merged, name) == _others(text, name)
-    except InputError:
-        intact = False
-    if not intact:
-        raise InputError(
-            f"{name} can't be set without altering other entries, since the file shares it "
-            "through YAML anchors or is in {…} style; save to a new file."
-        )
-    return Exported(merged.replace("\n", "\r\n") if "\r\n" in existing else merged, losses)
 
 
 class _Macros:
@@ -154,12 +126,12 @@ def _split_posix(command: str, repairs: list[str]) -> list[str]:
     return words
 
 
-def _split(command: str, repairs: list[str]) -> list[str]:
+def _split(command: str, repairs: list[str], windows: bool) -> list[str]:
     lines = [line for line in command.split("\n") if not line.strip().startswith("#")]
     command = "\n".join(
         f"{line.strip()[:-1]} " if line.strip().endswith("\\") else line for line in lines
     )
-    return split_windows(command) if _WINDOWS.search(command) else _split_posix(command, repairs)
+    return split_windows(command) if windows else _split_posix(command, repairs)
 
 
 def _without_own_port(words: list[str]) -> list[str]:
@@ -173,16 +145,24 @@ def _without_own_port(words: list[str]) -> list[str]:
     return kept
 
 
+def _macros_of(name: str, config: Mapping[str, Any]) -> dict[str, Any]:
+    own = as_mapping(config["models"][name].get("macros"), "macros")
+    return as_mapping(config.get("macros"), "macros") | own | {"MODEL_ID": name}
+
+
+def _without_comments(command: str) -> str:
+    return re.sub(r"(?m)^[ \t]*#.*", "", command)
+
+
 def _read_model(name: str, config: Mapping[str, Any], expander: _Macros) -> Flags:
     entry = as_mapping(config["models"][name], "A model")
     if not isinstance(entry.get("cmd"), str):
         raise InputError("It has no cmd.")
-    macros = as_mapping(config.get("macros"), "macros") | as_mapping(entry.get("macros"), "macros")
-    macros["MODEL_ID"] = name
+    macros = _macros_of(name, config)
     unset: set[str] = set()
     repairs: list[str] = []
-    command = re.sub(r"(?m)^[ \t]*#.*", "", entry["cmd"])
-    words = _split(expander.expand(command, macros, unset), repairs)
+    command = _without_comments(expander.expand(_without_comments(entry["cmd"]), macros, unset))
+    words = _split(command, repairs, bool(_WINDOWS.search(command)))
     env = {
         variable: expander.expand(value, macros, unset)
         for variable, value in as_variables(entry.get("env"), "env").items()
@@ -201,10 +181,90 @@ def read(text: str) -> list[Candidate] | None:
     if not yaml_text.has_key(text, "cmd"):
         return None
     config = as_mapping(yaml_text.load(text.removeprefix("\ufeff")), "A llama-swap config")
+    made_up = ["model"] if "cmd" in config else []
     if "models" not in config:  # people post one entry, or the inside of one
         entries = {"model": config} if "cmd" in config else config
         models = {k: v for k, v in entries.items() if isinstance(v, dict) and "cmd" in v}
         config = {"macros": config.get("macros"), "models": models}
     expander = _Macros()
     names = as_mapping(config["models"], "models")
-    return candidates(names, lambda name: _read_model(name, config, expander))
+    return candidates(names, lambda name: _read_model(name, config, expander), made_up)
+
+
+def _in_container(groups: list[Group], mounts: Mapping[str, str]) -> list[Group]:
+    """The flags with the paths that a `docker run` in the command gives the host's files."""
+
+    def inside(word: str) -> str:
+        for target, source in mounts.items():
+            if f"{word}/".startswith(f"{source}/"):
+                return target + word.removeprefix(source)
+        return word
+
+    return [tuple(map(inside, group)) for group in groups]
+
+
+def _changes(
+    name: str, config: Mapping[str, Any], plan: Plan, dialect: Dialect
+) -> tuple[dict[str, object], list[str]]:
+    """What an existing entry gets. Its program, port and proxy stay, as does its address."""
+    old, macros, expander = config["models"][name], _macros_of(name, config), _Macros()
+    groups, losses = _groups(plan, dialect)
+    revision = Revision(name, plan, _read_model(name, config, _Macros()), losses)
+    whole = expander.expand(_without_comments(old["cmd"]), macros, set())
+    windows = bool(_WINDOWS.search(whole) or _WINDOWS.match(plan.model.path))
+
+    def words_of(text: str) -> list[str]:
+        if text.startswith("#"):  # in the middle of a line, it starts no comment
+            return [text]
+        return _split(expander.expand(text, macros, set()), [], windows)
+
+    def quote(word: str) -> str:
+        """A macro that llama-swap fills in at the start stays one, if the entry had it so."""
+        is_late = any(macro[0] in whole for macro in _MACRO.finditer(word))
+        return word if is_late and not re.search(r"""[\s"'\\]""", word) else _quote(word, windows)
+
+    groups = [group for group in groups if group != ("--host", LOOPBACK)]
+    call = unwrap(_split(whole, [], windows), {})
+    groups = _in_container(groups, call.mounts)
+    command = CommandText(old["cmd"], words_of, quote, windows)
+    changes: dict[str, object] = {"cmd": command.edit(groups, revision)}
+    added, dropped = revision.variables(as_variables(old.get("env"), "env"))
+    # The entry's env neither overrules what the command itself sets, nor reaches a container.
+    beyond_env = [variable for variable in added if call.mounts or variable in call.env]
+    if fixed := beyond_env + revision.variables(call.env)[1]:
+        raise InputError(f"its cmd decides {', '.join(fixed)}, and differs from the plan.")
+    model = ("-m", plan.model.path)
+    if call.mounts and model in groups and MODEL not in revision.settled_files:
+        losses.append(f"{plan.model.path} is not mounted in the container of {name}.")
+    if added or dropped:
+        changes["env"] = revised_variables(old.get("env"), _holdable(added, losses), dropped)
+    if dialect.path and dialect.program("llama-server") not in whole:
+        losses.append(f"{name} keeps its own program, but the flags are those of {dialect.path}.")
+    return changes, losses
+
+
+def _owner(name: str, models: Mapping[str, Any]) -> str:
+    """The entry that answers to a name. A second one of that name would take its requests."""
+    if name not in models:
+        for owner, entry in models.items():
+            if isinstance(entry, dict) and name in as_list(entry.get("aliases"), "aliases"):
+                return owner
+    return name
+
+
+def merge(existing: str, plan: Plan, dialect: Dialect = CURRENT) -> Exported:
+    config = yaml_text.load(existing)
+    if config is None:
+        fresh = write(plan, dialect)
+        return Exported(after_comments(existing, fresh.text), fresh.losses)
+    if not isinstance(config, dict) or not config.keys() & {"models", "macros", "startPort"}:
+        raise InputError("The file is not a llama-swap config: it has no models.")
+    models = as_mapping(config.get("models"), "models")
+    name = _owner(entry_name(plan, models), models)
+    if as_mapping(models.get(name), name).get("cmd"):
+        with editing(name):
+            changes, losses = _changes(name, config, plan, dialect)
+    else:
+        changes, losses = _entry(plan, dialect)
+    text = update_entry(existing, "models", name, changes)
+    return Exported(text, losses, what_happened(name, name in models))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from layerdeck.base.errors import InputError
+from layerdeck.base.exact_text import line_end, lines_with_ends, with_last_line_ended
 from layerdeck.formats.commands.invocation import read_command
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.arguments import plan_arguments, server_model_groups
@@ -11,10 +12,11 @@ from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.llamacpp.parse import Flags, parse_flags
 from layerdeck.formats.llamacpp.secrets import HIDDEN, is_secret
 from layerdeck.formats.targets import preset_keys
-from layerdeck.formats.targets.entries import candidates, entry_name
+from layerdeck.formats.targets.entries import candidates, editing, entry_name, what_happened
 from layerdeck.formats.targets.losses import variables_to_set
 from layerdeck.formats.targets.preset_keys import option_of
 from layerdeck.formats.targets.results import Candidate, Exported
+from layerdeck.formats.targets.revision import Revision, family_of, is_decided_by_plan, meaning
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import LOOPBACK
 from layerdeck.plan.spec import join_rules
@@ -41,6 +43,8 @@ def _section(plan: Plan, dialect: Dialect) -> tuple[Section, list[str]]:
         key = name.lstrip("-").replace("_", "-")
         if name in _RULE_FLAGS:
             rule_words += [flag, *values]
+        elif name == "--alias" and values == [entry_name(plan)]:
+            pass  # the router serves a section under its name
         elif name in _SET_BY_ROUTER:
             losses.append(f"{flag} was left out: it belongs on the router's own command line.")
         elif len(values) > 1 or key in section or not re.fullmatch(r"[A-Za-z][\w.-]*", key, re.A):
@@ -161,35 +165,72 @@ def read(text: str) -> list[Candidate] | None:
         del sections[_UNNAMED]
         repairs.append("Keys above the first section apply to no model; [*] would share them.")
     sections = sections or {_SHARED: {}}
-    return candidates(sections, lambda name: _read_section(shared, sections[name], repairs[:20]))
+    return candidates(
+        sections,
+        lambda name: _read_section(shared, sections[name], repairs[:20]),
+        made_up=(_SHARED, _UNNAMED),
+    )
+
+
+def _revised(old: Section, section: Section, revision: Revision) -> tuple[Section, set[str]]:
+    """The lines that a section gains, and the keys that it loses."""
+
+    def family(key: str) -> str:
+        return family_of(option_of(key))
+
+    def said(keys: Section, name: str) -> list[tuple[str, ...]]:
+        own = [(key, value) for key, value in keys.items() if family(key) == name]
+        return [meaning(preset_keys.words_of(*pair) or pair) for pair in own]
+
+    planned = {family(key) for key in section}
+    staying = revision.settled_files | {n for n in planned if said(old, n) == said(section, n)}
+    gone = [
+        key
+        for key in old
+        if family(key) not in staying
+        and (family(key) in planned or is_decided_by_plan(option_of(key)))
+    ]
+    revision.report_dropped(key for key in gone if family(key) not in planned)
+    return {key: value for key, value in section.items() if family(key) not in staying}, set(gone)
+
+
+def _edit_section(text: str, name: str, added: Section, gone: set[str]) -> str:
+    """Of sections with one name, the router reads the last, so that one is edited."""
+    lines, end = lines_with_ends(with_last_line_ended(text)), line_end(text)
+    matches = (_HEADER.fullmatch(line.strip()) for line in lines)
+    headers = {number: match[1].strip() for number, match in enumerate(matches) if match}
+    first = max(number for number, title in headers.items() if title == name)
+    stop = min((number for number in headers if number > first), default=len(lines))
+    last = max(number for number in range(first, stop) if _is_content(lines[number]))
+    kept = []
+    for line in lines[first : last + 1]:
+        pair = _PAIR.fullmatch(line.strip())
+        if not pair or preset_keys.respelled(pair[1]) not in gone:
+            kept.append(line)
+        elif comment := pair[3]:
+            kept.append(comment + end)
+    new = [line + end for line in _lines(name, added)[1:]]
+    return "".join((*lines[:first], *kept, *new, *lines[last + 1 :]))
 
 
 def merge(existing: str, plan: Plan, dialect: Dialect = CURRENT) -> Exported:
-    """Add or replace this model's section. Every other line stays, as do its own comments."""
     try:
         sections = _parse(existing, [])
     except InputError as error:
         raise InputError(f"The file is not a router preset. {error}") from None
     if any(sections.values()) and not _is_preset(existing):
         raise InputError("The file is not a router preset: none of its keys is llama-server's.")
-    name, (section, losses) = entry_name(plan), _section(plan, dialect)
-    own = _options(section)
-    shared = [key for key in sections.get(_SHARED, ()) if option_of(key) not in own]
-    if altering := [key for key in shared if preset_keys.alters_plan(key)]:
+    shared = sections.pop(_SHARED, {})
+    name = entry_name(plan, sections.keys() - {_UNNAMED})
+    section, losses = _section(plan, dialect)
+    unplanned = [key for key in shared if option_of(key) not in _options(section)]
+    if altering := [key for key in unplanned if preset_keys.alters_plan(key)]:
         losses.append(f"The file's [*] also sets {', '.join(altering)}, which may alter the plan.")
-    if lost := [key for key in sections.get(name, ()) if option_of(key) not in own]:
-        losses.append(f"[{name}] no longer sets {', '.join(lost)}.")
-    lines: list[str] = []
-    pending, inside = _lines(name, section), False
-    for line in _split_lines(existing.rstrip()) if existing.strip() else ():
-        if header := _HEADER.fullmatch(line.strip()):
-            inside = header[1].strip() == name
-        if not inside or not _is_content(line):
-            lines.append(line)
-            continue
-        if comment := re.search(r"[;#].*", line):
-            lines.append(comment[0])
-        lines += pending
-        pending = []
-    lines += ["", *pending] if lines and pending else pending
-    return Exported(("\r\n" if "\r\n" in existing else "\n").join((*lines, "")), losses)
+    if name in sections:
+        with editing(name):
+            revision = Revision(name, plan, _read_section(shared, sections[name], []), losses)
+        text = _edit_section(existing, name, *_revised(sections[name], section, revision))
+    else:
+        lines = ["", *_lines(name, section)] if existing.strip() else _lines(name, section)
+        text = with_last_line_ended(existing) + "".join(line + line_end(existing) for line in lines)
+    return Exported(text, losses, what_happened(name, name in sections))

@@ -1,15 +1,16 @@
 """Every format that a plan can be written in, and saving one without losing what was there."""
 
-import itertools
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from layerdeck.base.files import read_bytes, read_text, write_atomically
+from layerdeck.base.exact_text import ExactText
+from layerdeck.base.outputs import change_output, replaceable_content, save_output
 from layerdeck.formats.llamacpp.dialect import Dialect
 from layerdeck.formats.targets import (
     compose,
+    compose_merge,
     ik,
     koboldcpp,
     llama_bench,
@@ -37,7 +38,7 @@ FORMATS = {
     "cmd": Format("llama-server, Windows .bat", "run.bat", shell.to_cmd),
     "llama-swap": Format("llama-swap", "config.yaml", llama_swap.write, llama_swap.merge),
     "preset": Format("Router preset", "presets.ini", preset.write, preset.merge),
-    "compose": Format("Docker Compose", "compose.yaml", compose.write),
+    "compose": Format("Docker Compose", "compose.yaml", compose.write, compose_merge.merge),
     "llama-bench": Format("llama-bench", "bench.sh", llama_bench.write, reserves_all_logits=True),
     "koboldcpp": Format("KoboldCpp", "model.kcpps", koboldcpp.write, reserves_all_logits=True),
     "ik": Format("ik_llama.cpp", "run-ik.sh", ik.write, reserves_all_logits=True),
@@ -49,33 +50,46 @@ FORMATS = {
 }
 
 
-def _adds_to(target: str, path: Path) -> bool:
-    return FORMATS[target].merge is not None and path.is_file() and path.stat().st_size > 0
+class Saved(NamedTuple):
+    exported: Exported
+    backup: Path | None
+
+
+def _onto(old: ExactText, plan: Plan, target: str, dialect: Dialect) -> Exported:
+    chosen = FORMATS[target]
+    if chosen.merge and old.text:
+        return chosen.merge(old.text, plan, dialect)
+    return chosen.write(plan, dialect)
 
 
 def export_for_file(plan: Plan, target: str, dialect: Dialect, path: Path) -> Exported:
-    """What the file will hold: an existing llama-swap or preset file keeps its other entries."""
-    merge = FORMATS[target].merge
-    if merge and _adds_to(target, path):
-        return merge(read_text(path), plan, dialect)
-    return FORMATS[target].write(plan, dialect)
+    """What the file would hold: an existing config of many models keeps its other entries."""
+    return _onto(ExactText.of(replaceable_content(path)), plan, target, dialect)
 
 
-def save_export(exported: Exported, target: str, path: Path) -> Path | None:
-    """Write the file. Returns the backup, if it added to an existing one."""
-    backup = None
-    if _adds_to(target, path):
-        names = (f"{path.name}.bak{n or ''}" for n in itertools.count())
-        backup = next(path.with_name(name) for name in names if not path.with_name(name).exists())
-        write_atomically(backup, read_bytes(path))
-        with suppress(OSError):
-            backup.chmod(path.stat().st_mode)  # it may hold keys
+def _save_into_config(plan: Plan, target: str, dialect: Dialect, path: Path) -> Saved:
+    exported = Exported("")
+
+    def merged(data: bytes) -> bytes:
+        nonlocal exported
+        old = ExactText.of(data)
+        exported = _onto(old, plan, target, dialect)
+        return old.encode(exported.text)
+
+    backup = change_output(path, merged)
+    return Saved(exported, backup)
+
+
+def save_export(plan: Plan, target: str, dialect: Dialect, path: Path) -> Saved:
+    if FORMATS[target].merge:
+        return _save_into_config(plan, target, dialect, path)
+    exported = FORMATS[target].write(plan, dialect)
     # Windows PowerShell reads a file without a byte-order mark in the local code page.
     text = exported.text
     if target == "powershell" and not text.isascii() and not text.startswith("\ufeff"):
         text = f"\ufeff{text}"
-    write_atomically(path, text)
+    backup = save_output(path, text, target)
     if FORMATS[target].file_name.endswith(".sh") and path.is_file():
         with suppress(OSError):
             path.chmod(path.stat().st_mode | 0o100)
-    return backup
+    return Saved(exported, backup)

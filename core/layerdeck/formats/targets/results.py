@@ -9,6 +9,7 @@ from layerdeck.formats.llamacpp.parse import Flags
 class Exported:
     text: str
     losses: list[str] = field(default_factory=list)  # what the target can't express
+    summary: str = ""  # which entry of an existing config was added or updated
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
-"""YAML as configs use it. Scalars stay text, and edits leave the rest of a file as it was."""
+"""YAML as configs use it. Scalars stay text."""
 
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping
 from typing import Any
 
 from layerdeck.base.errors import InputError
@@ -11,16 +11,29 @@ MAX_TEXT = 1 << 20
 _MAX_VALUES = 100_000
 _MAX_DEPTH = 40
 _MAX_EXPANDED = 16 * MAX_TEXT
+UNREAD = "\ufffd"  # stands for a byte that is not UTF-8
 
 
-def _compose(text: str) -> Any:
+class _Bare(str):
+    """A number or a switch that was written without quotes, and is written back so."""
+
+    def typed(self) -> object:
+        if self.lower() in ("true", "false"):
+            return self.lower() == "true"
+        if re.fullmatch(r"-?[0-9]{1,9}\.[0-9]{1,9}", self):
+            return float(self)
+        return int(self) if re.fullmatch(r"0|-?[1-9][0-9]{0,18}", self) else str(self)
+
+
+def compose(text: str) -> Any:
+    """The tree of nodes, each of which knows its place in the text."""
     from ruamel.yaml import YAML  # slow to import, and rarely needed
     from ruamel.yaml import error as errors
 
     if len(text) > MAX_TEXT:
         raise InputError("The YAML is over 1 MiB, too large for a config.")
     try:
-        return YAML(typ="safe", pure=True).compose(text)
+        return YAML(typ="safe", pure=True).compose(re.sub("[\udc80-\udcff]", UNREAD, text))
     except RecursionError:
         raise InputError("The YAML is nested too deeply.") from None
     except (errors.YAMLError, ValueError, AssertionError) as error:
@@ -42,6 +55,8 @@ class _Expansion:
         self._characters += len(node.value)
         if self._values > _MAX_VALUES or self._characters > _MAX_EXPANDED or depth > _MAX_DEPTH:
             raise InputError("The YAML's aliases or nesting make it too large to read.")
+        if node.tag.endswith((":int", ":float", ":bool")) and node.id == "scalar":
+            return _Bare(node.value)
         if node.id == "scalar":
             return None if node.tag.endswith(":null") else node.value
         if node.id == "sequence":
@@ -55,7 +70,7 @@ class _Expansion:
 
 def load(text: str) -> Any:
     """Dicts, lists, text and None. Tags are never acted on."""
-    root = _compose(text)
+    root = compose(text)
     return None if root is None else _Expansion().plain(root)
 
 
@@ -84,6 +99,17 @@ def as_variables(value: object, what: str) -> dict[str, str]:
     return {name: text for name, equals, text in items if equals}
 
 
+def revised_variables(
+    written: object, values: Mapping[str, str], dropped: Container[str]
+) -> dict[str, Any] | list[Any]:
+    """Variables in the form that they were written in, with some set and some taken out."""
+    if isinstance(written, dict):
+        return {name: text for name, text in written.items() if name not in dropped} | dict(values)
+    named = ((str(item).partition("=")[0], item) for item in as_list(written, "The variables"))
+    kept = [item for name, item in named if name not in dropped and name not in values]
+    return kept + [f"{name}={value}" for name, value in values.items()]
+
+
 def dump(value: Mapping[str, object]) -> str:
     from ruamel.yaml import YAML, scalarstring
 
@@ -92,6 +118,8 @@ def dump(value: Mapping[str, object]) -> str:
             return {key: styled(inner) for key, inner in item.items()}
         if isinstance(item, list):
             return [styled(inner) for inner in item]
+        if isinstance(item, _Bare):
+            return item.typed()
         if not isinstance(item, str):
             return item
         if item.endswith("\n") and item.replace("\n", "").isprintable():
@@ -106,47 +134,3 @@ def dump(value: Mapping[str, object]) -> str:
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.dump(styled(value), stream)
     return stream.getvalue()
-
-
-def _span(text: str, key: Any) -> tuple[int, int]:
-    """The lines of a key and its value, without the comments that follow."""
-    lines = text.split("\n")
-    first = text.count("\n", 0, key.start_mark.index)
-    end, column = first + 1, key.start_mark.column
-    for number, line in enumerate(lines[end:], end):
-        content = line.lstrip(" ")
-        if not content.strip() or content.startswith("#"):
-            continue
-        indent = len(line) - len(content)
-        if indent < column or (indent == column and not re.match(r"-(\s|$)", content)):
-            break
-        end = number + 1
-    return first, end
-
-
-def _is_block_under(key: Any, node: Any) -> bool:
-    is_alias = node.start_mark.index < key.start_mark.index
-    return bool(node.id == "mapping" and not node.flow_style and not is_alias)
-
-
-def put(text: str, path: Sequence[str], value: object) -> str:
-    """Set one value in a block mapping. A parent in flow style is replaced as a whole."""
-    node, rest = _compose(text), list(path)
-    if node.flow_style:
-        raise InputError("The file is written in YAML's {…} style, which can't be edited in place.")
-    while True:
-        key, inner = next((pair for pair in node.value if pair[0].value == rest[0]), (None, None))
-        if key is None or len(rest) == 1 or not _is_block_under(key, inner):
-            break
-        node, rest = inner, rest[1:]
-    for name in reversed(rest[1:]):
-        value = {name: value}
-    sibling = key or node.value[-1][0]
-    first, end = _span(text, sibling)
-    margin = " " * sibling.start_mark.column
-    written = [margin + line for line in dump({rest[0]: value}).split("\n")[:-1]]
-    lines = text.split("\n")
-    if key is None:
-        first = end
-    remarks = [margin + line.strip() for line in lines[first:end] if line.strip().startswith("#")]
-    return "\n".join((*lines[:first], *remarks, *written, *lines[end:]))

@@ -20,9 +20,11 @@ def record_plan(plan: Plan, path: str | Path) -> None:
             content["models"] = models | {os.path.realpath(path): plan.model.files[0]}
 
 
-def save_and_record(plan: Plan, path: str | Path) -> None:
-    save_plan(plan, path)
+def save_and_record(plan: Plan, path: str | Path) -> Path | None:
+    """Returns the backup, if one was made."""
+    backup = save_plan(plan, path)
     record_plan(plan, path)
+    return backup
 
 
 def plans_by_model() -> dict[str, list[Path]]:
