@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from layerdeck.base.units import format_ranges, format_size
-from layerdeck.formats.targets.shell import one_line
+from layerdeck.formats.targets.shell import one_line, windows_lines
 from layerdeck.memory.figures import Figures, Usage, Verdict
 from layerdeck.memory.notes import Note
 from layerdeck.memory.verdict import sized_by_sentence, verdict_sentence
@@ -84,7 +84,16 @@ def print_figures(figures: Figures, notes: Iterable[Note]) -> None:
     click.secho(f"\n{printable(verdict_sentence(figures))}", fg=colour, bold=True, nl=False)
     click.echo(f" {printable(sized_by_sentence(figures))}")
     print_notes([*notes, *(Note("info", f"{caveat}.") for caveat in figures.caveats)])
-    click.echo(printable(one_line(plan, figures.build.dialect)))
+    _print_command(figures)
+
+
+def _print_command(figures: Figures) -> None:
+    plan, dialect = figures.plan, figures.build.dialect
+    if sys.platform == "win32":
+        for shells, line in windows_lines(plan, dialect).items():
+            click.echo(f"For {shells}:\n{printable(line)}")
+    else:
+        click.echo(printable(one_line(plan, dialect)))
 
 
 @contextmanager

@@ -7,6 +7,11 @@ from layerdeck.base.errors import InputError
 from layerdeck.formats.shells.reader import CURLY_SINGLE
 
 _BARE = re.compile(r"--?[A-Za-z][\w-]*|[A-Za-z][\w-]*|-?[0-9]+", re.ASCII)
+_BARE_PROGRAM = re.compile(r"[A-Za-z][\w.:\\-]*", re.ASCII)
+# Between double quotes, cmd expands %, and PowerShell a backtick and a $ that starts a name.
+# Each shell treats a quote, an empty word and a final backslash in a way of its own.
+# Nothing in such a line shows its shell, so an import would halve a doubled backslash.
+_READ_DIFFERENTLY = re.compile(r"""[%`"\u201c-\u201e\0-\x1f]|\$[^=|),]|\\(?:\\|\Z)|\A\Z""")
 _LONGEST_CMD_LINE = 8191
 
 Variables = Iterable[tuple[str, str]]
@@ -53,12 +58,17 @@ def _batch_word(word: str) -> str:
     return f'"{escaped}"'
 
 
-def batch_file(env: Variables, program: str, groups: Iterable[Sequence[str]]) -> str:
+def _set_commands(env: Variables) -> list[str]:
     lines = []
     for name, value in env:
         if '"' in value:
             raise InputError(f"A batch file can't set {name} to a value with a double quote.")
         lines.append(f'set "{name}={_batch_text(value)}"')
+    return lines
+
+
+def batch_file(env: Variables, program: str, groups: Iterable[Sequence[str]]) -> str:
+    lines = _set_commands(env)
     parts = [_batch_word(program), *(" ".join(map(_batch_word, group)) for group in groups)]
     lines.append(" ^\r\n  ".join(parts))
     if max(map(len, lines)) > _LONGEST_CMD_LINE:
@@ -68,3 +78,22 @@ def batch_file(env: Variables, program: str, groups: Iterable[Sequence[str]]) ->
         )
     utf8 = [] if all(line.isascii() for line in lines) else ["chcp 65001 >nul"]
     return "\r\n".join(("@echo off", "setlocal DisableDelayedExpansion", *utf8, *lines, ""))
+
+
+def cmd_line(env: Variables, program: str, words: Sequence[str]) -> str | None:
+    """One line to type at cmd's prompt, or None where only a batch file or PowerShell will do."""
+    try:
+        command = " ".join(map(_batch_word, (program, *words)))
+        line = " && ".join((*_set_commands(env), command))
+    except InputError:
+        return None
+    # The prompt, unlike a batch file, has no way to escape a percent sign inside quotes.
+    return None if "%" in line or len(line) > _LONGEST_CMD_LINE else line
+
+
+def line_for_both_shells(program: str, words: Sequence[str]) -> str | None:
+    """One line that cmd and PowerShell both read as these words, if there is such a line."""
+    if not _BARE_PROGRAM.fullmatch(program) or any(map(_READ_DIFFERENTLY.search, words)):
+        return None
+    line = " ".join((program, *map(_batch_word, words)))
+    return line if len(line) <= _LONGEST_CMD_LINE else None

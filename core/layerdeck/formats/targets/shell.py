@@ -58,9 +58,21 @@ def to_cmd(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
     return Exported(text, arguments.losses)
 
 
+def windows_lines(plan: Plan, dialect: Dialect = CURRENT) -> dict[str, str]:
+    """The command under the name of each shell that takes it. Often one line serves both."""
+    program, arguments = dialect.program("llama-server"), server_arguments(plan, dialect)
+    env = compile_plan(plan).env
+    if not env and (line := quoting.line_for_both_shells(program, arguments.words)):
+        return {"PowerShell or cmd": line}
+    lines = {"PowerShell": quoting.powershell_script(env, program, arguments.groups, True)}
+    if line := quoting.cmd_line(env, program, arguments.words):
+        lines["cmd"] = line
+    return lines
+
+
 def one_line(plan: Plan, dialect: Dialect = CURRENT, windows: bool = False) -> str:
-    """For a terminal: bash's, or on Windows PowerShell's."""
-    program, groups = dialect.program("llama-server"), server_arguments(plan, dialect).groups
+    """For a terminal: bash's, or on Windows one that at least PowerShell takes."""
     if windows:
-        return quoting.powershell_script(compile_plan(plan).env, program, groups, True)
-    return posix_command(plan, program, groups, " ")
+        return next(iter(windows_lines(plan, dialect).values()))
+    groups = server_arguments(plan, dialect).groups
+    return posix_command(plan, dialect.program("llama-server"), groups, " ")
