@@ -22,6 +22,7 @@ from layerdeck.plan.remap import with_machine
 from layerdeck.plan.settings import Settings
 from layerdeck.workflows.importing import is_remote, model_or_stand_in, with_named_devices
 from layerdeck.workflows.notes import use_held_variables
+from layerdeck.workflows.server_fit import follow_server_fit
 
 UNKNOWN_RPC_CAPACITY = 8 * GIB
 
@@ -161,5 +162,8 @@ def assemble(request: Request) -> Assembled:
         remarks += changes
     imported = request.imported if request.trust else without_address(request.imported)
     applied = apply_flags((imported, request.typed), model, machine, base)
-    plan = applied.plan
-    return Assembled(plan, applied.spec, remarks + applied.remarks, _agreed(request, plan))
+    remarks += applied.remarks
+    keep_headroom = request.headroom is not None
+    plan = follow_server_fit(applied.plan, (imported, request.typed), keep_headroom, remarks)
+    plan = replace(plan, name=imported.entry or (base.name if base else ""))
+    return Assembled(plan, applied.spec, remarks, _agreed(request, plan))

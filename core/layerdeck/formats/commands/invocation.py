@@ -1,15 +1,27 @@
 """Reads one command, already cut into words, together with its environment."""
 
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 
 from layerdeck.base.errors import InputError
-from layerdeck.formats.commands.wrappers import Invocation, program_name, unwrap
+from layerdeck.formats.commands.wrappers import (
+    Invocation,
+    is_known_program,
+    is_koboldcpp,
+    program_name,
+    unwrap,
+)
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.bench_flags import bench_to_server
 from layerdeck.formats.llamacpp.parse import Flags, parse_flags
-from layerdeck.formats.llamacpp.variables import engine_variables, variable_flags
+from layerdeck.formats.llamacpp.variables import PREFIX, engine_variables, variable_flags
+from layerdeck.formats.programs import bindings, koboldcpp
+from layerdeck.formats.programs.foreign import foreign_title
+from layerdeck.formats.shells import split_posix
 
+_OLD_PROGRAMS = ("main", "server")  # as llama.cpp once named its own
 _IK_ONLY = frozenset(
     """-mla --mla-use -amb --attention-max-batch -fmoe --fused-moe -no-fmoe --no-fused-moe -rtr
     --run-time-repack -ser --smart-expert-reduction -muge -mqkv -ger -no-fa -gfm --fit-margin
@@ -51,14 +63,57 @@ def _as_one_run(arguments: list[str]) -> list[str]:
     return [*others, "-ot", ";".join(rules).replace(",", ";")] if rules else others
 
 
-def read_invocation(call: Invocation) -> Flags:
-    if any("\0" in name + value for name, value in call.env.items()):
-        raise InputError("A variable holds a NUL character.")
+def _read_llama_cpp(call: Invocation) -> Flags:
     forked = _note_fork(call)
     arguments = call.arguments
     if program_name(call.program) == "llama-bench":
         arguments = bench_to_server(_as_one_run(arguments) if forked else arguments, call.repairs)
     result = parse_flags([*variable_flags(call.env, call.repairs), *arguments])
+    if not forked and re.match("llama.(?:server|cli)", program_name(call.program)):
+        result.fit = replace(result.fit, by_default=True)
+    return result
+
+
+def _read_koboldcpp(call: Invocation) -> Flags:
+    # Its Docker image takes the model and the options from these two variables.
+    arguments = split_posix(call.env.pop("KCPP_ARGS", ""), call.repairs)
+    if model := call.env.pop("KCPP_MODEL", ""):
+        arguments += ["--model", model]
+    return koboldcpp.read_command_line([*arguments, *call.arguments])
+
+
+def _read_bindings(call: Invocation) -> Flags:
+    result = bindings.read_server_command(call.arguments, call.env)
+    call.env = {name: value for name, value in call.env.items() if name not in bindings.VARIABLES}
+    return result
+
+
+def _read_as_its_program_would(call: Invocation) -> Flags:
+    """Where the program's name says nothing, a flag that only one program has tells whose it is."""
+    if title := foreign_title(call.program):
+        raise InputError(f"The command is for {title}, whose options Layerdeck doesn't read.")
+    given = {word.partition("=")[0] for word in call.arguments}
+    if is_known_program(call.program):
+        given = set()
+    if is_koboldcpp(call.program) or given & koboldcpp.OWN_FLAGS or "KCPP_ARGS" in call.env:
+        title, result = koboldcpp.TITLE, _read_koboldcpp(call)
+    elif call.program == bindings.SERVER or given & bindings.OWN_FLAGS:
+        title, result = bindings.SERVER, _read_bindings(call)
+    else:
+        name = program_name(call.program)
+        if re.match(r"\w", name) and name not in _OLD_PROGRAMS and not is_known_program(name):
+            call.repairs.append(f"Read the flags of {name} as llama-server's.")
+        return _read_llama_cpp(call)
+    call.repairs.append(f"Read the command with the spellings and defaults of {title}.")
+    if ignored := [name for name in call.env if name.startswith(PREFIX)]:
+        call.repairs.append(f"Left out {', '.join(ignored)}, which {title} doesn't read.")
+    return result
+
+
+def read_invocation(call: Invocation) -> Flags:
+    if any("\0" in name + value for name, value in call.env.items()):
+        raise InputError("A variable holds a NUL character.")
+    result = _read_as_its_program_would(call)
     result.env = engine_variables(call.env, call.repairs)
     result.model = _on_the_host(result.model, call)
     for setting in result.settings.keys() & {"projector", "draft_model"}:

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from layerdeck.formats.llamacpp import flags
+from layerdeck.formats.programs import bindings, koboldcpp
+from layerdeck.formats.programs.foreign import foreign_title
 from layerdeck.hardware import hexagon
 from layerdeck.hardware.visibility import visible_positions
 
@@ -13,6 +15,7 @@ _PROGRAM = re.compile(
     r"(?:ik[_-])?llama[-_](?:server|cli|bench|sweep-bench|batched-bench|perplexity|completion|"
     r"fit-params|mtmd-cli|imatrix|run)(?:[-_.][\w.-]*)?"
 )
+TELLING_SPELLINGS = flags.BASIC_SPELLINGS | koboldcpp.OWN_FLAGS | bindings.OWN_FLAGS
 _SUBCOMMANDS = {"serve": "server", "bench": "bench", "cli": "cli", "fit-params": "fit-params"}
 # Each wrapper's options that take a value, and how many plain arguments precede the program.
 _WRAPPERS = {
@@ -27,6 +30,8 @@ _WRAPPERS = {
     "stdbuf": ("-i -o -e", 0),
     **dict.fromkeys(("nohup", "exec", "time", "setsid", "caffeinate", "call", "wsl"), ("", 0)),
 }
+_PYTHON = re.compile(r"python[0-9.]*w?|py")
+SHELLS = ("sh", "bash", "zsh", "dash", "ash", "powershell", "pwsh", "cmd", "eval")
 _DOCKER_SWITCH = re.compile(
     r"-[ditPq]+|--(?:rm|detach|interactive|tty|privileged|init|read-only|publish-all|replace|"
     r"no-healthcheck|oom-kill-disable|quiet)"
@@ -52,6 +57,22 @@ def program_name(word: str) -> str:
 def is_llama_program(word: str) -> bool:
     name = program_name(word)
     return bool(_PROGRAM.fullmatch(name)) and not name.endswith((".gguf", ".log"))
+
+
+def is_koboldcpp(word: str) -> bool:
+    name = program_name(word)
+    return name.startswith("koboldcpp") and not name.endswith((".gguf", ".log", ".kcpps"))
+
+
+def is_known_program(word: str) -> bool:
+    return is_llama_program(word) or is_koboldcpp(word) or word == bindings.SERVER
+
+
+def _skip_python(words: deque[str]) -> None:
+    """Leave the script or the module as the program."""
+    while words and words[0].startswith("-"):
+        if words.popleft() == "-m":
+            return
 
 
 def _skip_wrapper(name: str, words: deque[str]) -> None:
@@ -114,8 +135,14 @@ def _skip_docker(words: deque[str], result: Invocation) -> None:
         words.appendleft(entrypoint)
     elif words and words[0] in _IMAGE_TOOLS and "full" in image:
         words.appendleft(f"llama-{_IMAGE_TOOLS[words.popleft()]}")
+    elif "llama-cpp-python" in image and not words:
+        words.appendleft(bindings.SERVER)
+    elif is_koboldcpp(image) and (not words or flags.is_flag(words[0])):
+        words.appendleft("koboldcpp")
     elif "llama" in image.lower().replace("ollama", "") and (not words or flags.is_flag(words[0])):
         words.appendleft("llama-server")
+    elif foreign_title(image) and words and flags.is_flag(words[0]):
+        words.appendleft(image)
 
 
 def _skip_snapdragon_runner(words: deque[str], result: Invocation) -> None:
@@ -130,10 +157,10 @@ def _skip_snapdragon_runner(words: deque[str], result: Invocation) -> None:
 def _skip_unknown_wrapper(words: deque[str], result: Invocation) -> None:
     """A llama.cpp program further on counts if its flags follow it."""
     rest = list(words)
-    if flags.BASIC_SPELLINGS.isdisjoint(rest):
+    if TELLING_SPELLINGS.isdisjoint(word.partition("=")[0] for word in rest):
         return
     for index, word in enumerate(rest[:-1]):
-        if is_llama_program(word) and flags.is_flag(rest[index + 1]):
+        if is_known_program(word) and flags.is_flag(rest[index + 1]):
             result.repairs.append(f"Left out what came before {word}.")
             result.program = word
             for _ in range(index + 1):
@@ -155,15 +182,15 @@ def unwrap(argv: Sequence[str], env: Mapping[str, str]) -> Invocation:
         elif name in ("docker", "podman") and words and words[0] in ("run", "create"):
             words.popleft()
             _skip_docker(words, result)
-        elif name in ("python", "python3") and words and program_name(words[0]) == "run.py":
-            continue
+        elif _PYTHON.fullmatch(name):
+            _skip_python(words)
         elif name == "run.py" and "--" in words:
             _skip_snapdragon_runner(words, result)
         elif name == "llama" and words and words[0] in _SUBCOMMANDS:
             result.program = f"llama-{_SUBCOMMANDS[words.popleft()]}"
         else:
             result.program = word
-            if not is_llama_program(word):
+            if not is_known_program(word) and name not in SHELLS:
                 _skip_unknown_wrapper(words, result)
     result.arguments += words
     return result

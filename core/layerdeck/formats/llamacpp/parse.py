@@ -35,6 +35,16 @@ class FlagError(InputError):
         self.reason = reason
 
 
+@dataclass(frozen=True)
+class ServerFit:
+    """What a command says of llama-server's own --fit. None and () stand for nothing said."""
+
+    on: bool | None = None
+    least_context: int | None = None
+    margins_mib: tuple[int, ...] = ()  # one for each device, or one for all
+    by_default: bool = False  # it is a command for a server that fits unless told otherwise
+
+
 @dataclass
 class Flags:
     """What one source of flags says. Whatever it doesn't mention is left as it was."""
@@ -47,6 +57,7 @@ class Flags:
     env: dict[str, str] = field(default_factory=dict)
     repairs: list[str] = field(default_factory=list)
     entry: str = ""  # the name of the config entry that the text came from
+    fit: ServerFit = ServerFit()
 
     @property
     def overrides(self) -> tuple[Override, ...]:
@@ -162,8 +173,13 @@ def _take_value(result: Flags, flag: Flag, value: str) -> None:
         result.model = f"hf:{value}"
     elif flag.long == "--rpc":
         result.rpc += tuple(check_endpoint(part.strip()) for part in value.split(","))
-    elif flag.long == "--fit" and value.lower() not in FALSE_WORDS:
-        result.repairs.append("Ignored --fit: nothing is fitted unasked, so use Fit.")
+    elif flag.long == "--fit":
+        result.fit = replace(result.fit, on=value.lower() not in FALSE_WORDS)
+    elif flag.long == "--fit-ctx":
+        result.fit = replace(result.fit, least_context=as_count(value))
+    elif flag.long == "--fit-target":
+        margins = tuple(as_count(part) for part in re.split(r"[,/]+", value.strip(",/")))
+        result.fit = replace(result.fit, margins_mib=margins)
     elif flag.long == "--defrag-thold":
         result.repairs.append("Dropped --defrag-thold, which llama.cpp has removed.")
     else:

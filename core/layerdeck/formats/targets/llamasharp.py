@@ -6,8 +6,9 @@ from typing import Any
 from layerdeck.base.ggml_types import BY_NAME
 from layerdeck.formats.llamacpp.arguments import further_groups
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
+from layerdeck.formats.programs.keyed import SPLIT_MODES, KeyedReader, load_mode
 from layerdeck.formats.targets import losses as lost
-from layerdeck.formats.targets.keyed import SPLIT_MODES, KeyedReader, json_object, load_mode
+from layerdeck.formats.targets.keyed import json_object, named_by_model
 from layerdeck.formats.targets.results import Candidate, Exported
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
@@ -100,4 +101,4 @@ def read(text: str) -> list[Candidate] | None:
     reader.take("ModelPath", "-m", "")
     _read_placement(reader)
     _read_settings(reader)
-    return [reader.candidate(TITLE)]
+    return [named_by_model(reader.flags, TITLE)]

@@ -12,8 +12,10 @@ from layerdeck.base.ggml_types import BY_NAME
 from layerdeck.base.units import MIB
 from layerdeck.formats.llamacpp.arguments import further_groups
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
+from layerdeck.formats.programs.bindings import read_keywords
+from layerdeck.formats.programs.keyed import SPLIT_MODES, KeyedReader
 from layerdeck.formats.targets import losses as lost
-from layerdeck.formats.targets.keyed import SPLIT_MODES, KeyedReader, load_mode
+from layerdeck.formats.targets.keyed import named_by_model
 from layerdeck.formats.targets.results import Candidate, Exported
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan, check_variable
@@ -91,38 +93,6 @@ def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
     return Exported(text, losses + lost.lost_flags("llama-cpp-python", further_groups(plan)))
 
 
-def _read_arguments(values: dict[str, Any]) -> KeyedReader:
-    """The defaults are llama_cpp.Llama's. The last four arguments are layerdeck.Llama's."""
-    reader = KeyedReader(values)
-    reader.take("model_path", "-m", "")
-    reader.take("n_gpu_layers", "-ngl", 0)
-    reader.take("tensor_split", "-ts", [])
-    reader.take("main_gpu", "-mg", 0)
-    reader.take_split_mode("split_mode")
-    reader.take("n_ctx", "-c", 512)
-    reader.take("n_batch", "-b", 512)
-    reader.take("n_ubatch", "-ub", 512)
-    reader.take("n_threads", "-t", 0)
-    reader.take("n_seq_max", "-np", 1)
-    reader.take("flash_attn", "-fa", False)
-    reader.take_cache_type("type_k", "-ctk")
-    reader.take_cache_type("type_v", "-ctv")
-    reader.take_switch("offload_kqv", "kv_offload", True)
-    reader.take_switch("op_offload", "op_offload", True)
-    reader.take_switch("swa_full", "swa_full", True)
-    mode = load_mode(reader.get("use_mmap", bool, True), reader.get("use_mlock", bool, False))
-    reader.restate("use_mmap", "-lm", mode)
-    rules = values.get("tensor_buft_overrides")
-    pairs = rules.items() if isinstance(rules, dict) else None
-    for pair in reader.get("tensor_buft_overrides", list, []) if pairs is None else pairs:
-        reader.take_rule("tensor_buft_overrides", pair)
-    reader.take("n_cpu_moe", "-ncmoe", 0)
-    reader.take("rpc_servers", "--rpc", "" if isinstance(values.get("rpc_servers"), str) else [])
-    if values.get("devices") is not None:
-        reader.restate("devices", "-dev", reader.get("devices", list, []) or "none")
-    return reader
-
-
 def _read_record(record: object) -> Candidate:
     if not isinstance(record, dict):
         raise InputError(f"{_PLAN_NAME} should be a dictionary of plain values.")
@@ -134,7 +104,7 @@ def _read_record(record: object) -> Candidate:
     }
     for part in ("arguments", "model_params", "context_params"):
         values |= parts.get(part, dict, {})
-    reader = _read_arguments(values)
+    reader = read_keywords(values)
     for key, flag, numbers in (
         ("flash_attn_type", "-fa", _FLASH_ATTENTION),
         ("load_mode", "-lm", _LOAD_MODES),
@@ -149,7 +119,7 @@ def _read_record(record: object) -> Candidate:
     for name, value in parts.get("env", dict, {}).items():
         check_variable(str(name), str(value))
         reader.flags.env[str(name)] = str(value)
-    return reader.candidate(TITLE)
+    return named_by_model(reader.flags, TITLE)
 
 
 def _last_name(node: ast.expr) -> str:
@@ -194,9 +164,10 @@ def _read_call(call: ast.Call, constants: dict[str, ast.expr]) -> Candidate:
             )
         else:
             values |= value if name == "**" and isinstance(value, dict) else {name: value}
-    reader = _read_arguments(values)
+    reader = read_keywords(values)
     reader.flags.repairs += skipped
-    return reader.candidate(f"Llama in line {call.lineno}")
+    reader.report("Llama", reader.unread())
+    return named_by_model(reader.flags, f"Llama in line {call.lineno}")
 
 
 def read(text: str) -> list[Candidate] | None:
