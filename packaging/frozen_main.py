@@ -43,7 +43,7 @@ def main() -> None:
     elif sys.argv[1:2] == [HELPER_SWITCH]:
         run_helper(sys.argv[2:])
     else:
-        importlib.import_module("layerdeck.cli").main()
+        importlib.import_module("layerdeck.__main__").main()
 
 
 if __name__ == "__main__":

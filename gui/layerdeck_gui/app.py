@@ -15,6 +15,7 @@ _SWITCH_SECONDS = 0.0005  # background threads hand the interpreter back well wi
 
 
 def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     parser = argparse.ArgumentParser("layerdeck-gui", description="Open the Layerdeck window.")
     parser.add_argument(
         "source", nargs="?", help="a GGUF file, sample:NAME, hf:OWNER/REPO:QUANT or a plan"
@@ -32,7 +33,6 @@ def main() -> None:
 
     start_logging()
     sys.setswitchinterval(_SWITCH_SECONDS)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
     application = QApplication(sys.argv[:1])
     application.setApplicationName("Layerdeck")
     application.setDesktopFileName("layerdeck")

@@ -205,3 +205,10 @@ def test_a_retyped_preset_is_mended_aloud(lines, repair):
     (clean,) = read_import("[a]\nmodel = a.gguf\nngl = 7\n")
     assert (candidate.flags.model, candidate.flags.placement) == ("a.gguf", clean.flags.placement)
     assert any(repair in text for text in candidate.flags.repairs)
+
+
+def test_format_0_is_a_mistake_and_not_a_newer_format(tmp_path):
+    path = tmp_path / "plan.toml"
+    path.write_text(PLAN.read_text().replace("version = 1", "version = 0"))
+    with pytest.raises(InputError, match=r"line \d+: There is no plan format 0"):
+        load_plan(path)

@@ -1,6 +1,7 @@
 import pytest
 
 from layerdeck.formats.llamacpp.applying import apply_flags
+from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.formats.targets import ik
 from layerdeck.plan.placement import place
 from layerdeck.plan.settings import Settings
@@ -18,8 +19,7 @@ def test_random_plans_round_trip(sizer, tiny):
         found = read_back(plan)
         again = apply_flags([found], tiny, plan.machine).plan
         assert place(again).devices == place(plan).devices
-        # With no block offloaded, an output at home on a device reads like one pinned there.
-        if not ik.write(plan).losses and (sum(plan.shares) > 1 or not plan.devices):
+        if not ik.write(plan).losses and (any(plan.shares) or not plan.devices):
             assert_round_trip(sizer, plan, found)
             exact += 1
     assert exact >= 12
@@ -71,3 +71,31 @@ def test_a_command_is_known_by_its_program_path():
 )
 def test_other_text_is_passed_over(text):
     assert ik.read(text) is None
+
+
+def placed(tiny, arguments):
+    found = exports.only_flags(ik.read(f"ik_llama.cpp/bin/llama-server {arguments}"))
+    return apply_flags([found], tiny, exports.one_gpu_plan(tiny).machine).plan, found.repairs
+
+
+@pytest.mark.parametrize("arguments", ["", "-ngl -1"])
+def test_it_offloads_every_layer_unless_told_otherwise(tiny, arguments):
+    assert set(placed(tiny, arguments)[0].homes) == {"CUDA0"}
+
+
+def test_its_rules_count_for_nothing_without_an_offloaded_layer(tiny):
+    plan, repairs = placed(tiny, "-ngl 0 -ot output=CUDA0,attn=CUDA0")
+    assert set(place(plan).devices) == {"CPU"}
+    assert any("ignores at -ngl 0" in repair for repair in repairs)
+
+
+@pytest.mark.parametrize("layers", ["0", "1"])
+def test_rules_are_never_exported_with_no_offloaded_layer(tiny, layers):
+    given = parse_flags(["-ngl", layers, "-ot", "attn_q=CUDA0"])
+    plan = apply_flags([given], tiny, exports.one_gpu_plan(tiny).machine).plan
+    exported = ik.write(plan)
+    words = exports.words_from_bash(exported.text, "llama-server")
+    assert words[words.index("-ngl") + 1] == "1"
+    assert any("KV cache" in loss for loss in exported.losses)
+    again = apply_flags([read_back(plan)], tiny, plan.machine).plan
+    assert place(again).devices == place(plan).devices

@@ -45,3 +45,13 @@ def test_pick_a_gated_quant_plan_it_download_it_and_run(hub, app, tmp_path):
     app.window.flows.files.save(tmp_path / "plan.toml")
     written = [tmp_path / "plan.toml", *(tmp_path / "layerdeck-home").rglob("*")]
     assert not any(hub.token.encode() in file.read_bytes() for file in written if file.is_file())
+
+
+def test_a_download_that_waits_says_why_and_can_be_stopped(hub, app):
+    hub.storage.failures = [(503, {"Retry_After": 500})]
+    downloading = app.window.flows.downloading
+    downloading.start("hf:o/tiny:Q8_0")
+    app.until(lambda: "Trying again in 500 s" in downloading.label.text())
+    app.press("Stop download")
+    app.press("Resume")
+    app.until(lambda: "is downloaded" in app.message)

@@ -1,12 +1,15 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
-from huggingface_hub import try_to_load_from_cache
+from huggingface_hub import constants, try_to_load_from_cache
 
 from layerdeck.base.errors import CancelledError, InputError
+from layerdeck.base.web import Patience
 from layerdeck.cli import execute
 from layerdeck.library.hub.cache import bytes_present, cache_folder
+from layerdeck.library.hub.client import use_token
 from layerdeck.library.hub.download import download
 from layerdeck.library.hub.names import Address, choose, parse_address
 from layerdeck.library.hub.quants import find_quant, list_quants
@@ -93,7 +96,7 @@ def test_a_cancelled_download_resumes_to_the_same_bytes(hub, tiny_path):
 def test_a_broken_download_carries_on(hub, tiny_path, ignores_ranges):
     hub.breaks_at = 100_000
     with pytest.raises(InputError, match="can't be reached"):
-        download(quant())
+        download(quant(), patience=Patience(pauses=(0,)))
     hub.breaks_at, hub.ignores_ranges = None, ignores_ranges
     assert download(quant()).read_bytes() == tiny_path.read_bytes()
     assert hub.starts[-1] == (0 if ignores_ranges else 100_000)
@@ -162,3 +165,34 @@ def test_damage_and_a_full_disk_are_refused(hub, tiny_path, monkeypatch):
 def test_exports_name_the_model_as_llama_server_takes_it(hub, capsys, source, words):
     assert execute(["export", source, "--device", "CUDA0=8GiB", "--to", "args"]) == 0
     assert json.loads(capsys.readouterr().out)[: len(words)] == words
+
+
+def test_the_command_waits_for_a_busy_hub_and_says_so(hub, tiny_path, capsys):
+    hub.front.failures = [(503, {}), None, (429, {"Retry_After": 1})]
+    assert execute(["download", SOURCE]) == 0
+    out, err = capsys.readouterr()
+    assert Path(out.strip()).read_bytes() == tiny_path.read_bytes()
+    assert "error 503" in err and "limiting" in err and err.count("Trying again in 1 s") == 2
+
+
+def test_opening_outlasts_a_short_fault(hub):
+    hub.storage.failures = [(503, {})]
+    assert open_model(SOURCE).tensors
+
+
+def test_offline_mode_is_not_waited_out(hub, monkeypatch):
+    wanted, waits = quant(), []
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(InputError, match="HF_HUB_OFFLINE"):
+        download(wanted, patience=Patience(on_wait=waits.append))
+    assert not waits
+
+
+def test_only_a_typed_token_is_sent_where_the_user_forbids_implicit_ones(hub, monkeypatch):
+    hub.token = "hf_made_up"
+    monkeypatch.setenv("HF_TOKEN", hub.token)
+    monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+    with pytest.raises(InputError, match="only a typed one"):
+        quant()
+    use_token(hub.token)
+    assert quant().files

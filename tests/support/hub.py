@@ -29,7 +29,9 @@ class _Handler(BaseHTTPRequestHandler):
         hub, path = self.server.hub, unquote(urlsplit(self.path).path)
         token = self.headers.get("Authorization")
         repository, _, rest = path.removeprefix("/api/models")[1:].partition("/resolve/")
-        if self.server is hub.storage:
+        if failure := self.server.failures and self.server.failures.pop(0):
+            self._fail(*failure)
+        elif self.server is hub.storage:
             hub.storage_tokens.add(token)
             with suppress(ConnectionError):
                 self._send_file(hub, hub.repositories[repository][rest.partition("/")[2]])
@@ -44,6 +46,11 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self._reply(200, json.dumps(hub.listing(repository)).encode())
 
+    def _fail(self, status, headers):
+        """Status 0 hangs up without a word."""
+        if status:
+            self._reply(status, b"<html>Sorry</html>", **headers)
+
     def _send_file(self, hub, file):
         size = file.stat().st_size
         start, end = 0, size
@@ -55,6 +62,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self._reply(200, Content_Length=size)
         hub.starts.append(start)
+        hub.ranges.append(self.headers.get("Range"))
         end = min(end, hub.breaks_at or end)
         with file.open("rb") as data:
             data.seek(start)
@@ -73,12 +81,14 @@ class Hub:
         self.flowing = threading.Event()  # Clearing it stalls a file after its next chunk.
         self.flowing.set()
         self.sent, self.starts, self.storage_tokens = 0, [], set()
+        self.ranges = []
         self._counting = threading.Lock()
         self.front, self.storage = self._serve(), self._serve()
 
     def _serve(self):
         server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         server.hub = self
+        server.failures = []  # a status and headers for each next request; None lets one pass
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         return server
 
@@ -114,7 +124,7 @@ def serving(monkeypatch, folder):
     hub = Hub()
     monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.front.server_port}")
     monkeypatch.setenv("HF_HUB_CACHE", str(folder / "hub-cache"))
-    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
+    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_HUB_DISABLE_IMPLICIT_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(folder / "hub-token"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)

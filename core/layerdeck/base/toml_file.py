@@ -89,7 +89,9 @@ def parse_document(text: str, origin: str, kind: str, version: int) -> Document:
         raise InputError(f"{origin} is not valid TOML: {error}.") from None
     if "version" not in map(fold_key, document.values):
         raise InputError(f"{origin} is not a Layerdeck {kind}: it has no version.")
-    if not 1 <= document.version <= version:
+    if document.version < 1:
+        raise document.mistake(("version",), f"There is no {kind} format 0; the first is 1.")
+    if document.version > version:
         raise NewerFormatError(
             f"{origin} has {kind} format {document.version}, and this Layerdeck reads up to "
             f"{version}; a newer Layerdeck is needed to open it."

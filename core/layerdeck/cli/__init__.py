@@ -1,17 +1,18 @@
 """The `layerdeck` command."""
 
 import logging
-import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 import click
 
-from layerdeck.base.errors import InputError, LayerdeckError
+from layerdeck.base.errors import InputError, LayerdeckError, os_reason
 from layerdeck.base.logs import start_logging
 from layerdeck.base.version import VERSION
 from layerdeck.cli import bench, browse, doctor, download, explain, export, fit, models, plan, run
-from layerdeck.cli.output import printable
+from layerdeck.cli.notices import print_notice, printing_run_warnings
+from layerdeck.cli.streams import drop_unwritten, is_output_fault, prepare_streams
 
 logger = logging.getLogger(__name__)
 _EXAMPLES = """\b
@@ -50,7 +51,7 @@ for _command in (
 
 
 def _complain(message: str, status: int) -> int:
-    click.echo(f"layerdeck: {printable(message)}", err=True)
+    print_notice(message)
     return status
 
 
@@ -59,12 +60,14 @@ def execute(arguments: Sequence[str]) -> int:
     words = list(arguments)
     cut = words.index("--") if "--" in words else len(words)
     try:
-        status = layerdeck.main(
-            words[:cut], "layerdeck", standalone_mode=False, obj=words[cut + 1 :]
-        )
+        with printing_run_warnings():
+            status = layerdeck.main(
+                words[:cut], "layerdeck", standalone_mode=False, obj=words[cut + 1 :]
+            )
         sys.stdout.flush()
     except click.exceptions.NoArgsIsHelpError as error:
-        error.show()
+        with suppress(OSError):
+            error.show()
         return 2
     except click.ClickException as error:
         return _complain(" ".join(error.format_message().split()), 2)
@@ -75,17 +78,19 @@ def execute(arguments: Sequence[str]) -> int:
     except click.Abort:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except Exception:
+        return 1  # The reader has had enough, as `head` does, and needs no message.
+    except Exception as error:
+        if isinstance(error, OSError) and is_output_fault(error):
+            return _complain(f"Can't write the output: {os_reason(error)}.", 1)
         logger.exception("A command failed unexpectedly")
         raise
     return status if isinstance(status, int) else 0
 
 
 def main() -> None:
+    prepare_streams()
     start_logging()
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    sys.exit(execute(sys.argv[1:]))
+    try:
+        sys.exit(execute(sys.argv[1:]))
+    finally:
+        drop_unwritten()

@@ -2,6 +2,7 @@
 
 import click
 
+from layerdeck.cli.notices import print_notice
 from layerdeck.cli.output import printable
 from layerdeck.library.hub.names import parse_address
 
@@ -14,10 +15,12 @@ def download(source: str) -> None:
     from rich import progress
     from rich.console import Console
 
+    from layerdeck.base.web import Patience
     from layerdeck.library.hub import quants
     from layerdeck.library.hub.download import download as fetch
 
-    quant = quants.find_quant(parse_address(source))
+    patience = Patience(on_wait=print_notice)
+    quant = quants.find_quant(parse_address(source), patience)
     console = Console(stderr=True)
     with progress.Progress(
         progress.BarColumn(),
@@ -28,5 +31,5 @@ def download(source: str) -> None:
         disable=not console.is_terminal,
     ) as bar:
         task = bar.add_task("", total=quant.size)
-        path = fetch(quant, lambda done: bar.update(task, completed=done))
+        path = fetch(quant, lambda done: bar.update(task, completed=done), patience)
     click.echo(printable(str(path)))

@@ -11,7 +11,7 @@ from layerdeck.hardware import backends, catalogue, hexagon, nvml
 from layerdeck.hardware.machine import Device, Machine, Origin, host
 
 THIS_COMPUTER = "This computer"
-_RPC_SECONDS = 15
+_RPC_SECONDS = 10
 
 
 def engine_info() -> EngineInfo:

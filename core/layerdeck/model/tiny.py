@@ -1,6 +1,7 @@
 """Generates a small MoE with random weights. It loads and runs, and talks nonsense."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from layerdeck.model.gguf import TensorInfo
 from layerdeck.model.writer import encode_model, encode_value
 
 _WIDTH, _HEADS, _KV_HEADS, _EXPERTS, _EXPERT_WIDTH = 256, 4, 2, 8, 256
+_LAYERS = 8
 _UNKNOWN, _NORMAL, _CONTROL, _BYTE = 2, 1, 3, 6
 _TEMPLATE = (
     "{% for message in messages %}{{ message['role'] }}: {{ message['content'] }}\n{% endfor %}"
@@ -91,8 +93,7 @@ def _tensors(layers: int, vocabulary_size: int) -> list[TensorInfo]:
     return tensors
 
 
-def write_tiny_model(path: Path, layers: int = 8, texts: Mapping[str, str] | None = None) -> None:
-    """`texts` adds to its metadata, or replaces some."""
+def _encoded(layers: int = _LAYERS, texts: Mapping[str, str] | None = None) -> bytes:
     random = np.random.default_rng(0)
     vocabulary = _vocabulary()
 
@@ -112,11 +113,23 @@ def write_tiny_model(path: Path, layers: int = 8, texts: Mapping[str, str] | Non
     tensors = _tensors(layers, len(vocabulary))
     metadata = _metadata(layers, vocabulary)
     metadata |= {key: encode_value("str", text) for key, text in (texts or {}).items()}
-    write_atomically(path, encode_model(metadata, tensors, weights))
+    return encode_model(metadata, tensors, weights)
+
+
+def write_tiny_model(
+    path: Path, layers: int = _LAYERS, texts: Mapping[str, str] | None = None
+) -> None:
+    """`texts` adds to its metadata, or replaces some."""
+    write_atomically(path, _encoded(layers, texts))
 
 
 def cached_tiny_model() -> Path:
+    """A copy that differs in any byte is made again, since damaged weights show nowhere else."""
     path = make_folder(cache_dir() / "samples") / "tiny-moe-random-Q8_0.gguf"
-    if not path.exists():
-        write_tiny_model(path)
+    content = _encoded()
+    with suppress(OSError):
+        if path.stat().st_size == len(content) and path.read_bytes() == content:
+            return path
+        path.unlink()  # If it is a link, what it leads to is not ours to replace.
+    write_atomically(path, content)
     return path

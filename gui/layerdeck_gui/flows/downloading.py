@@ -38,6 +38,7 @@ class Downloading(QObject):
         self._setup, self._files, self._tasks = setup, files, tasks
         self.source = ""  # of the download under way
         self._done = self._total = 0
+        self._waiting = ""  # why nothing arrives just now
         self._stop = threading.Event()
         self.label, self._bar = ElidedLabel(), named(QProgressBar(), "Download progress")
         self._bar.setRange(0, _STEPS)
@@ -64,6 +65,7 @@ class Downloading(QObject):
             self._messages.say("warning", f"{self.source} is still downloading; stop it or wait.")
             return
         self.source, self._done, self._total = source, 0, 0
+        self._waiting = ""
         self._stop.clear()
         self._show_progress()
         self._window.statusBar().show()
@@ -74,20 +76,28 @@ class Downloading(QObject):
         self._stop.set()
 
     def _transfer(self) -> None:
+        from layerdeck.base.web import Patience
         from layerdeck.library.hub import download, quants
 
-        quant = quants.find_quant(parse_address(self.source))
+        patience = Patience(on_wait=self._note_wait, check=self._check_stop)
+        quant = quants.find_quant(parse_address(self.source), patience)
         self._total = quant.size
-        download.download(quant, self._note_progress)
+        download.download(quant, self._note_progress, patience)
+
+    def _note_wait(self, text: str) -> None:
+        self._waiting = text
 
     def _note_progress(self, done: int) -> None:
         self._done = done
+        self._check_stop()
+
+    def _check_stop(self) -> None:
         if self._stop.is_set():
             raise CancelledError("Stopped.")
 
     def _show_progress(self) -> None:
         amount = f": {format_size(self._done)} of {format_size(self._total)}" if self._total else ""
-        self.label.setText(f"Downloading {self.source}{amount}")
+        self.label.setText(self._waiting or f"Downloading {self.source}{amount}")
         self._bar.setValue(self._done * _STEPS // max(self._total, 1))
 
     def _arrived(self, _result: None) -> None:

@@ -29,6 +29,7 @@ class Messages(QObject):
     def __init__(self) -> None:
         super().__init__()
         self.current: Message | None = None
+        self._passing: Message | None = None
 
     def say(self, level: Level, text: str, offers: Sequence[Offer] = ()) -> None:
         """An empty text takes the last message away."""
@@ -38,6 +39,14 @@ class Messages(QObject):
 
     def error(self, text: str) -> None:
         self.say("error", text)
+
+    def passing_warning(self, text: str) -> None:
+        """An empty text takes the warning back, unless another message has taken its place."""
+        if text:
+            self.say("warning", text)
+            self._passing = self.current
+        elif self.current is self._passing:
+            self.clear()
 
     def clear(self) -> None:
         self.say("info", "")

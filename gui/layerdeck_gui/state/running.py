@@ -82,6 +82,7 @@ class Running(QObject):
         self.plan, self.buffers, self.history = plan, (), SampleHistory()
         self._stopped = threading.Event()
         current = partial(self._while_current, runner)
+        runner.on_warning = partial(self._tasks.post, current(self._messages.passing_warning))
         self.progressed.emit(0.0)
         self._enter(State.LOADING)
         progress = partial(self._tasks.post, current(self.progressed.emit))
@@ -166,6 +167,7 @@ class Running(QObject):
         if runner is None:
             return
         self._stopped.set()
+        self._messages.passing_warning("")
         self._unloading.append(runner)  # giving back hundreds of GiB takes a while
         self._tasks.run(runner.close, on_end=partial(self._unloading.remove, runner))
         if self.state is State.REPLYING:

@@ -47,6 +47,7 @@ class BenchmarkJob(QObject):
         wait_until_unloaded()
         progress = partial(self._tasks.post, self.progressed.emit)
         warn = partial(self._tasks.post, self._messages.say, "warning")
+        benchmark.on_warning = partial(self._tasks.post, self._messages.passing_warning)
         for result in measure_and_keep(benchmark, progress, warn):
             self._tasks.post(self.measured.emit, result)
 

@@ -3,12 +3,14 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Self
 
 from layerdeck.base.errors import EngineError
 from layerdeck.engine.messages import Message, Reply, Status
 from layerdeck.engine.runners.loopback import LoopbackServers
+from layerdeck.engine.runners.stalls import StallWatch
 from layerdeck.formats.llamacpp.load_log import LoadLog
 from layerdeck.formats.llamacpp.secrets import Censor
 from layerdeck.hardware.buffers import Buffer
@@ -50,15 +52,19 @@ class Runner(ABC):
     """Calls block, so make them off the GUI thread. `interrupt` and `close` work from any."""
 
     address = ""  # of an OpenAI-compatible API, where the runner has one
+    _title = "The engine"  # for messages
 
     def __init__(self, plan: Plan, on_log: Callable[[str], None] = ignore) -> None:
         self.plan = plan
         self.loaded = False
+        # It is called on any thread while the run goes on, and with "" to take a warning back.
+        self.on_warning: Callable[[str], object] = ignore
         self._running = plan  # the same, with the ports that its loopback servers got
         self._on_log = on_log
         self._censor = Censor(plan)
         self._log = LoadLog()
         self._loopback = LoopbackServers()
+        self._stalls = StallWatch(lambda: self.pids, self._warn, self.close)
 
     def __enter__(self) -> Self:
         return self
@@ -69,6 +75,24 @@ class Runner(ABC):
     def _note(self, line: str) -> None:
         self._log.feed(line)
         self._on_log(self._censor(line))
+
+    def _warn(self, text: str) -> None:
+        if text:
+            logger.warning("%s", text)
+            self._on_log(f"Layerdeck: {text}")
+        self.on_warning(text)
+
+    def _watching_for_stalls(self) -> AbstractContextManager[None]:
+        devices = self.plan.listed
+        hosts = dict.fromkeys(d.endpoint for d in devices if d.origin is Origin.REMOTE)
+        hint = ""
+        if hosts:
+            hint = (
+                f"Check the RPC server at {' and '.join(hosts)}; it serves one client at a time. "
+            )
+        # A card or another computer may work on a long prompt while our processes only wait.
+        works_unseen = self.loaded and any(d.origin is not Origin.LOOPBACK for d in devices)
+        return self._stalls.waiting(self._title, hint, may_give_up=not works_unseen)
 
     def load(self, on_progress: Callable[[float], None] = ignore) -> None:
         if obstacle := run_obstacle(self.plan, self.offered_devices()):

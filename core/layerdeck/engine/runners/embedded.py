@@ -23,6 +23,7 @@ class EmbeddedRunner(Runner):
 
     def _call(self, job: str, *arguments: Any, on_news: Callable[[Any], None] = ignore) -> Any:
         def on_event(kind: str, value: Any) -> None:
+            self._stalls.note_news()
             if kind == "log":
                 self._note(value)
             elif kind == "text":
@@ -31,7 +32,8 @@ class EmbeddedRunner(Runner):
             else:
                 on_news(value)
 
-        return self._worker.call(job, *arguments, on_event=on_event)
+        with self._watching_for_stalls():
+            return self._worker.call(job, *arguments, on_event=on_event)
 
     def offered_devices(self) -> Collection[str]:
         return [device.name for device in self._call("engine_info").devices]
@@ -54,6 +56,7 @@ class EmbeddedRunner(Runner):
         return reply
 
     def status(self) -> Status:
+        self._stalls.check()
         if self.loaded:
             self._status = self._worker.call_if_idle("status") or self._status
         return self._status

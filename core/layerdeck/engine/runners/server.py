@@ -19,7 +19,9 @@ from layerdeck.engine.process.programs import list_devices
 from layerdeck.engine.process.watching import status_from_guard
 from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.engine.runners.server_api import ServerApi
+from layerdeck.engine.runners.server_events import Event, Timings
 from layerdeck.formats.llamacpp import flags
+from layerdeck.formats.llamacpp.ambient import ambient_settings, without_config_files
 from layerdeck.formats.llamacpp.arguments import server_arguments
 from layerdeck.formats.llamacpp.consent import for_a_run
 from layerdeck.formats.llamacpp.dialect import Dialect
@@ -30,9 +32,13 @@ from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
 
 logger = logging.getLogger(__name__)
+_POLL_SECONDS = 0.1
+_Ending = Literal["stop", "length", "cancelled"]
 
 
 class ServerRunner(Runner):
+    _title = "llama-server"
+
     def __init__(
         self,
         plan: Plan,
@@ -86,9 +92,13 @@ class ServerRunner(Runner):
         logger.info("Starting %s with %s", dialect.path, masked(arguments.groups))
         return [dialect.path, *arguments.words, *verbosity]
 
-    @staticmethod
-    def _environment(plan: Plan) -> dict[str, str]:
-        env = children.child_environment(dict(compile_plan(plan).env))
+    def _environment(self, plan: Plan) -> dict[str, str]:
+        env = without_config_files(children.child_environment(dict(compile_plan(plan).env)))
+        for source in ambient_settings(env):
+            self._warn(
+                f"{source} can't be hidden from llama-server, so its settings may alter this run "
+                "and the memory that it takes."
+            )
         if plan.settings.api_key:  # on the command line, every user of the computer could read it
             env[flags.BY_SETTING["api_key"].variable] = plan.settings.api_key
         return env
@@ -125,13 +135,38 @@ class ServerRunner(Runner):
             arguments = (self._guard.stdout, on_progress)
             self._reader = threading.Thread(target=self._read_log, args=arguments, daemon=True)
             self._reader.start()
-        while not self._api.is_ready():
-            self._check_alive()
-            time.sleep(0.1)
+        self._await_ready(on_progress)
         self.address = self._api.address
         on_progress(1.0)
 
+    def _follow_load(self, on_progress: Callable[[float], None], over: threading.Event) -> None:
+        while not over.wait(_POLL_SECONDS):
+            try:
+                for fraction in self._api.load_progress():
+                    self._stalls.note_news()
+                    on_progress(fraction)
+            except ConnectionRefusedError:
+                continue  # It isn't listening yet.
+            except (OSError, http.client.HTTPException, EngineError):
+                pass  # Progress is only a courtesy, and a load that fails tells why by itself.
+            return
+
+    def _await_ready(self, on_progress: Callable[[float], None]) -> None:
+        over = threading.Event()
+        follower = threading.Thread(target=self._follow_load, args=(on_progress, over), daemon=True)
+        follower.start()
+        try:
+            with self._watching_for_stalls():
+                while not self._api.is_ready():
+                    self._check_alive()
+                    time.sleep(_POLL_SECONDS)
+        finally:
+            over.set()
+            self._api.hang_up()
+            follower.join(2)
+
     def _check_alive(self, patience: float = 0.0) -> None:
+        self._stalls.check()
         if self._closed:
             raise CancelledError("Stopped.")
         if self._guard and self._reader:
@@ -142,27 +177,32 @@ class ServerRunner(Runner):
                     children.describe_exit("llama-server", code, list(self._last_words))
                 )
 
-    def _events(self, path: str, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    def _events(self, path: str, body: dict[str, Any]) -> Iterator[Event]:
         self._interrupted = False
         try:
-            yield from self._api.events(path, body | {"timings_per_token": True})
-        except (OSError, http.client.HTTPException) as error:
-            if not self._interrupted:
-                self._check_alive(patience=3)
-                raise EngineError(f"The connection to llama-server broke: {error}.") from None
+            for event in self._api.events(path, body | {"timings_per_token": True}):
+                self._stalls.note_news()
+                yield event
+        except (OSError, http.client.HTTPException):
+            return  # `_reply` finds that the last event is missing.
 
-    def _reply(self, text: str, timings: dict[str, Any], ended: Literal["stop", "length"]) -> Reply:
-        if not timings and not self._interrupted:
+    def _reply(self, text: str, timings: Timings | None, ended: _Ending | None) -> Reply:
+        """`ended` is None if the server never said that the reply was complete."""
+        if self._interrupted:
+            ended, timings = "cancelled", timings or Timings()
+        if ended is None:
             self._check_alive(patience=3)
-        tokens = int(timings.get("predicted_n", 0))
-        speed = float(timings.get("predicted_per_second") or 0)
+            raise EngineError("llama-server's reply was cut off before its end.")
+        if timings is None:
+            raise EngineError("llama-server's reply came without timings.")
+        speed = timings.predicted_per_second
         return Reply(
             text,
-            int(timings.get("prompt_n", 0)),
-            float(timings.get("prompt_ms", 0)) / 1000,
-            tokens,
-            (tokens - 1) / speed if speed else 0.0,
-            "cancelled" if self._interrupted else ended,
+            timings.prompt_n,
+            (timings.prompt_ms or 0) / 1000,
+            timings.predicted_n,
+            (timings.predicted_n - 1) / speed if speed else 0.0,
+            ended,
         )
 
     def chat(
@@ -173,20 +213,20 @@ class ServerRunner(Runner):
         on_text: Callable[[str], None] = ignore,
     ) -> Reply:
         body = {"messages": messages, "max_tokens": max_tokens, "temperature": temperature}
-        pieces, timings, finish = [], dict[str, Any](), None
-        for event in self._events("/v1/chat/completions", body):
-            timings = event.get("timings", timings)
-            self._cache_used = sum(
-                timings.get(k, 0) for k in ("cache_n", "prompt_n", "predicted_n")
-            )
-            for choice in event.get("choices", ()):
-                delta, finish = choice.get("delta", {}), choice.get("finish_reason") or finish
-                if piece := delta.get("content") or delta.get("reasoning_content"):
-                    pieces.append(piece)
-                    on_text(piece)
-        if finish is None and not self._interrupted:
-            self._check_alive(patience=3)
-        return self._reply("".join(pieces), timings, "length" if finish == "length" else "stop")
+        pieces, timings = [], None
+        ended: _Ending | None = None
+        with self._watching_for_stalls():
+            for event in self._events("/v1/chat/completions", body):
+                if event.timings:
+                    timings = event.timings
+                    self._cache_used = timings.cache_n + timings.prompt_n + timings.predicted_n
+                for choice in event.choices:
+                    if choice.finish_reason:
+                        ended = "length" if choice.finish_reason == "length" else "stop"
+                    if piece := choice.delta.content or choice.delta.reasoning_content:
+                        pieces.append(piece)
+                        on_text(piece)
+        return self._reply("".join(pieces), timings, ended)
 
     def time(self, prompt_tokens: int, new_tokens: int) -> Reply:
         span = max(self.plan.model.vocabulary_size, 1)
@@ -197,12 +237,12 @@ class ServerRunner(Runner):
             "cache_prompt": False,
             "temperature": 0,
         }
-        timings = [
-            event["timings"] for event in self._events("/completion", body) if "timings" in event
-        ]
-        return self._reply("", timings[-1] if timings else {}, "length")
+        with self._watching_for_stalls():
+            last = [event for event in self._events("/completion", body) if event.stop]
+        return self._reply("", last[0].timings, "length") if last else self._reply("", None, None)
 
     def status(self) -> Status:
+        self._stalls.check()
         if self.loaded:
             self._check_alive()
         return Status(self._cache_used, self.plan.context if self.loaded else 0)

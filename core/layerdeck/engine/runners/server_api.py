@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from typing import Any, Self
 
 from layerdeck.base.errors import EngineError
+from layerdeck.engine.runners.server_events import Event
 from layerdeck.plan.settings import LOOPBACK, Settings
 
 _EVERY_INTERFACE = {"0.0.0.0": LOOPBACK, "::": "::1"}
@@ -43,22 +44,38 @@ class ServerApi:
             except (OSError, http.client.HTTPException):
                 return False
 
-    def events(self, path: str, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        """Post a streaming request, and give each event as it comes."""
+    def events(self, path: str, body: dict[str, Any] | None = None) -> Iterator[Event]:
+        """Give each event of a stream as it comes. With a body, the request is a POST."""
         with closing(http.client.HTTPConnection(self._host, self._port)) as connection:
-            payload = json.dumps(body | {"stream": True})
-            connection.request(
-                "POST", path, payload, {"Content-Type": "application/json", **self._headers}
-            )
+            if body is None:
+                connection.request("GET", path, headers=self._headers)
+            else:
+                headers = {"Content-Type": "application/json", **self._headers}
+                connection.request("POST", path, json.dumps(body | {"stream": True}), headers)
             self._socket = connection.sock
             with connection.getresponse() as response:
+                if response.headers.get_content_type() == "text/html":
+                    raise EngineError(
+                        f"A web page came from {self.address} in place of llama-server's reply "
+                        f"(status {response.status})."
+                    )
                 lines = response if response.status == http.HTTPStatus.OK else [response.read()]
                 for line in lines:
                     text = line.decode(errors="replace").removeprefix("data:").strip()
+                    if text.startswith("error:"):  # as older builds report one in mid-stream
+                        text = f'{{"error": {text.removeprefix("error:")}}}'
                     if text.startswith("{"):
                         yield _checked(text)
                 if response.status != http.HTTPStatus.OK:
                     raise EngineError(f"llama-server answered {response.status} {response.reason}.")
+
+    def load_progress(self) -> Iterator[float]:
+        """The fraction loaded, until the load ends. Builds that print dots refuse the request."""
+        for event in self.events("/models/sse"):
+            if event.data and event.data.progress:
+                yield event.data.progress.fraction
+            elif event.data and event.data.status != "loading":
+                return
 
     def hang_up(self) -> None:
         """The server stops generating when its client goes away."""
@@ -67,7 +84,7 @@ class ServerApi:
                 self._socket.shutdown(socket.SHUT_RDWR)
 
 
-def _checked(text: str) -> dict[str, Any]:
+def _checked(text: str) -> Event:
     try:
         event: dict[str, Any] = json.loads(text)
     except ValueError:
@@ -75,4 +92,7 @@ def _checked(text: str) -> dict[str, Any]:
     if error := event.get("error"):
         reason = error.get("message", error) if isinstance(error, dict) else error
         raise EngineError(f"llama-server refused: {str(reason).rstrip('.')}.")
-    return event
+    try:
+        return Event.model_validate(event)
+    except ValueError:
+        raise EngineError("llama-server's reply is not in a form that Layerdeck knows.") from None

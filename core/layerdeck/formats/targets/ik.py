@@ -31,6 +31,7 @@ TITLE = "ik_llama.cpp"
 _NO_LOAD_MODE = Dialect(flags=frozenset())  # so that it is spelled --no-mmap and --mlock
 _MISSING_SETTINGS = ("lazy_mode", "pinned_host", "moe_cache_mib")
 _OP_OFFLOAD_OFF = ("-op", "-1,0")
+_ALL_LAYERS = 999  # what it takes where -ngl is missing or negative
 # An unknown flag is fatal, so of those that a plan passes through only these go along.
 _SHARED_FLAGS = frozenset(
     """--port -a --alias --api-key --api-key-file --jinja --chat-template --chat-template-file
@@ -65,9 +66,30 @@ def _home_rules(plan: Plan) -> list[Override]:
     ]
 
 
+def _last_block_rules(plan: Plan) -> list[Override]:
+    """Keeps on the CPU what the plan has there of the last block and the output."""
+    last = plan.model.layer_count - 1
+    staying = [
+        tensor
+        for tensor, device in zip(plan.model.tensors, place(plan).devices, strict=True)
+        if device == CPU and (tensor.layer == last or tensor.anchor is Anchor.OUTPUT)
+    ]
+    tied = plan.model.tied_embedding
+    if tied and tied.name not in plan.pinned:
+        staying.append(tied)
+    return [Override(tensors_pattern(plan.model, staying), CPU)] if staying else []
+
+
 def _placement(plan: Plan, losses: list[str]) -> list[tuple[str, ...]]:
     spec = spec_for_old_layer_count(plan, losses)
-    rules = list(spec.overrides)
+    rules, blocks = list(spec.overrides), spec.n_gpu_layers
+    if blocks == 0 and any(rule.buffer != CPU for rule in rules):
+        blocks = 1
+        rules += _last_block_rules(plan)
+        losses.append(
+            f"{TITLE} ignores every rule at -ngl 0, so one layer is offloaded. A rule holds its "
+            "weights on the CPU, but its KV cache goes to a device."
+        )
     if sum(map(bool, plan.shares)) > 1:
         rules += _home_rules(plan)
         losses.append(
@@ -79,7 +101,7 @@ def _placement(plan: Plan, losses: list[str]) -> list[tuple[str, ...]]:
     groups: list[tuple[str, ...]] = [("--rpc", ",".join(spec.rpc))] if spec.rpc else []
     if "-" in devices:
         losses.append(f"{TITLE} refuses a hyphen in -dev; give the RPC server by its IP address.")
-    groups += [("-dev", devices or "none"), ("-ngl", str(spec.n_gpu_layers))]
+    groups += [("-dev", devices or "none"), ("-ngl", str(blocks))]
     if len(plan.shares) > 1 and any(plan.shares):
         groups.append(("-ts", ",".join(map(str, plan.shares))))
     if plan.split_mode != "layer":
@@ -140,16 +162,21 @@ def _mainline_words(words: Sequence[str], repairs: list[str]) -> list[str]:
 
 def _count_the_output(found: Flags) -> None:
     """Its -ngl counts blocks, where llama.cpp's counts the output first."""
-    blocks = found.placement.setdefault("n_gpu_layers", 0)
-    first = found.overrides[0] if found.overrides else None
-    output_placed = first is not None and "output" in first.pattern and first.buffer != CPU
-    if blocks > 0 or (blocks == 0 and output_placed):
+    blocks = found.placement.get("n_gpu_layers", -1)
+    if blocks < 0:
+        found.placement["n_gpu_layers"] = _ALL_LAYERS
+    elif blocks == 0:
+        if any(rule.buffer != CPU for rule in found.overrides):
+            found.repairs.append(f"Dropped the overrides, which {TITLE} ignores at -ngl 0.")
+        found.placement.pop("overrides", None)
+    else:
         found.placement["n_gpu_layers"] = blocks + 1
-    if blocks > 0 and not output_placed:
-        found.repairs.append(
-            f"Read -ngl {blocks} as {blocks} blocks and the output. {TITLE} leaves the output on "
-            "the CPU unless the number is above the model's block count."
-        )
+        first = found.overrides[0] if found.overrides else None
+        if first is None or "output" not in first.pattern or first.buffer == CPU:
+            found.repairs.append(
+                f"Read -ngl {blocks} as {blocks} blocks and the output. {TITLE} leaves the output "
+                "on the CPU unless the number is above the model's block count."
+            )
 
 
 def read(text: str) -> list[Candidate] | None:

@@ -11,23 +11,25 @@ import httpx2
 from huggingface_hub import constants, get_session, get_token
 from huggingface_hub.errors import OfflineModeIsEnabled
 
+from layerdeck.base import web
 from layerdeck.base.errors import InputError
-from layerdeck.base.version import VERSION
+from layerdeck.base.web import Patience, StatusError
 from layerdeck.library.hub.names import is_safe_path
 
-_TIMEOUT_SECONDS = 20
+BRIEF = Patience(pauses=(0.5, 1), longest=3)  # for opening a model, where no wait is shown
+_NO_IMPLICIT_TOKEN = "HF_HUB_DISABLE_IMPLICIT_TOKEN"
 _HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _REFUSALS = {
     401: "{} is private, gated or misspelt, and needs a valid token: set HF_TOKEN or type one in.",
     403: "Your account has no access to {}; accept its terms on its Hugging Face page.",
     404: "{} was not found on the hub.",
-    429: "The hub is limiting your requests for {}; wait a few minutes, or use a token.",
+    429: "The hub is limiting your requests for {}; with a token it allows more.",
 }
 _typed_tokens: dict[str, str] = {}  # They are kept by endpoint, and never written to disk.
 
 
-class UnreachableError(InputError):
-    """The network failed, so the hub gave no answer or only a part of one."""
+class OfflineError(InputError):
+    """The user has forbidden requests to the hub."""
 
 
 class HubFile(NamedTuple):
@@ -51,56 +53,50 @@ def use_token(token: str) -> None:
     _typed_tokens[endpoint()] = token.strip()
 
 
-def _headers(byte_range: str) -> dict[str, str]:
-    headers = {"User-Agent": f"layerdeck/{VERSION}", "Accept-Encoding": "identity"}
-    if byte_range:
-        headers["Range"] = f"bytes={byte_range}"
-    if token := _typed_tokens.get(endpoint()) or get_token():
-        if not re.fullmatch(r"[!-~]+", token):
-            raise InputError("The Hugging Face token has characters that no token has.")
-        # The client drops this header when a redirect leaves the hub, so storage never sees it.
-        headers["Authorization"] = f"Bearer {token}"
-    return headers
+def _withholds_token() -> bool:
+    return os.environ.get(_NO_IMPLICIT_TOKEN, "").upper() in constants.ENV_VARS_TRUE_VALUES
+
+
+def _authorization() -> dict[str, str]:
+    token = _typed_tokens.get(endpoint()) or (None if _withholds_token() else get_token())
+    if not token:
+        return {}
+    if not re.fullmatch(r"[!-~]+", token):
+        raise InputError("The Hugging Face token has characters that no token has.")
+    # The client drops this header when a redirect leaves the hub, so storage never sees it.
+    return {"Authorization": f"Bearer {token}"}
 
 
 @contextmanager
 def request(url: str, subject: str, byte_range: str = "") -> Iterator[httpx2.Response]:
     """A successful response whose body has not been read yet."""
+    if not url.lower().startswith(("http://", "https://")):
+        raise InputError("The hub's address is not an http or https URL; check HF_ENDPOINT.")
     try:
-        with get_session().stream(
-            "GET", url, headers=_headers(byte_range), timeout=_TIMEOUT_SECONDS
-        ) as response:
-            status = response.status_code
-            if status in _REFUSALS:
-                raise InputError(_REFUSALS[status].format(subject))
-            if not response.is_success:
-                raise InputError(f"The hub answered with error {status} for {subject}.")
+        with web.request(url, subject, byte_range, _authorization(), get_session()) as response:
             yield response
     except OfflineModeIsEnabled:
-        raise UnreachableError(f"HF_HUB_OFFLINE is set, and {subject} is not downloaded.") from None
-    except (httpx2.InvalidURL, httpx2.UnsupportedProtocol):
-        raise InputError(
-            "The hub's address is not an http or https URL; check HF_ENDPOINT."
-        ) from None
-    except httpx2.HTTPError:
-        raise UnreachableError(
-            f"The hub can't be reached for {subject}; check that you are online."
-        ) from None
-
-
-def starts_at(response: httpx2.Response, offset: int) -> bool:
-    served = response.headers.get("Content-Range", "")
-    return response.status_code == 206 and served.startswith(f"bytes {offset}-")
+        raise OfflineError(f"HF_HUB_OFFLINE is set, and {subject} is not downloaded.") from None
+    except StatusError as error:
+        if error.status not in _REFUSALS:
+            raise
+        message = _REFUSALS[error.status].format(subject)
+        if error.status == 401 and _withholds_token():
+            message += f" While {_NO_IMPLICIT_TOKEN} is set, only a typed one is sent."
+        raise StatusError(message, error.status, error.retry_after) from None
 
 
 def read_range(file: HubFile, offset: int, length: int) -> bytes:
-    with request(file.url, file.repository, f"{offset}-{offset + length - 1}") as response:
-        if length < file.size and not starts_at(response, offset):
-            raise InputError(
-                f"The server ignores range requests, so {file.path} must be downloaded before "
-                "it can be planned."
-            )
-        return next(response.iter_bytes(length), b"")
+    def read() -> bytes:
+        with request(file.url, file.repository, f"{offset}-{offset + length - 1}") as response:
+            if length < file.size and not web.starts_at(response, offset):
+                raise InputError(
+                    f"The server ignores range requests, so {file.path} must be downloaded "
+                    "before it can be planned."
+                )
+            return next(response.iter_bytes(length), b"")
+
+    return BRIEF.retry(read)
 
 
 def _file(repository: str, commit: str, entry: dict[str, Any]) -> HubFile:
@@ -110,12 +106,17 @@ def _file(repository: str, commit: str, entry: dict[str, Any]) -> HubFile:
     return HubFile(repository, commit, entry["rfilename"], int(entry["size"]), digest)
 
 
-def list_files(repository: str) -> dict[str, HubFile]:
+def list_files(repository: str, patience: Patience = BRIEF) -> dict[str, HubFile]:
     """The GGUF files on the main branch, by path, without any whose name is unsafe."""
+
     # HfApi.model_info would ask the same, but it also calls the hub for a list of AI agents to
     # report on, and would need its own translation of the failures that `request` already explains.
-    with request(f"{endpoint()}/api/models/{repository}?blobs=true", repository) as response:
-        response.read()
+    def ask() -> httpx2.Response:
+        with request(f"{endpoint()}/api/models/{repository}?blobs=true", repository) as response:
+            response.read()
+        return response
+
+    response = patience.retry(ask)
     try:
         listing = response.json()
         return {

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import KIB
+from layerdeck.base.web import Patience, UnreachableError
 from layerdeck.library.hub import names
 from layerdeck.library.hub.cache import downloaded_files
-from layerdeck.library.hub.client import HubFile, UnreachableError, list_files, read_range
+from layerdeck.library.hub.client import BRIEF, HubFile, OfflineError, list_files, read_range
 from layerdeck.library.hub.names import Address
 from layerdeck.model.gguf import ByteSource, Header, read_header
 from layerdeck.model.model import Model
@@ -59,8 +60,8 @@ def list_quants(address: Address) -> Listing:
     return Listing(sorted(quants.values(), key=lambda quant: quant.size), quants.get(meant or ""))
 
 
-def find_quant(address: Address) -> Quant:
-    files = list_files(address.repository)
+def find_quant(address: Address, patience: Patience = BRIEF) -> Quant:
+    files = list_files(address.repository, patience)
     if first := names.choose(list(files), address.wanted):
         return _quant(address.repository, files, first)
     if offered := dict.fromkeys(map(names.quant_of, names.first_shards(files))):
@@ -98,7 +99,7 @@ def open_hub_model(source: str) -> Model:
         return _open_copy(address, here[copy])
     try:
         return open_quant(find_quant(address))
-    except UnreachableError:
+    except (UnreachableError, OfflineError):
         if copy is None:
             raise
         return _open_copy(Address(address.repository, copy), here[copy])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from layerdeck.library.local.places import read_json_object
+from layerdeck.library.local.moved import read_json_object
 
 _DIGEST = re.compile(r"sha256[:-]([0-9a-f]{64})")
 

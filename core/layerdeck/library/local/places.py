@@ -1,38 +1,22 @@
 """The folders that hold models: other apps' stores, and the user's own."""
 
-import json
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.files import read_text
 from layerdeck.base.json_store import preferences
+from layerdeck.library.local import moved
 
 OLLAMA, HUGGING_FACE = "Ollama", "Hugging Face"
 _FOLDERS = "model_folders"
+_SYSTEM_UNITS = Path("/etc/systemd/system")
 
 
 class Place(NamedTuple):
     path: Path
     app: str = ""  # empty for a folder that the user added
-
-
-def read_if_file(path: Path) -> str:
-    """Another app's small file, or nothing. A pipe would block, so it is never opened."""
-    with suppress(OSError, InputError):
-        return read_text(path) if path.is_file() else ""
-    return ""
-
-
-def read_json_object(path: Path) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):
-        if isinstance(content := json.loads(read_if_file(path)), dict):
-            return content
-    return {}
 
 
 def _from_variable(variable: str, *below: str) -> list[Path]:
@@ -41,38 +25,33 @@ def _from_variable(variable: str, *below: str) -> list[Path]:
     return [Path(value, *below).absolute()] if value else []
 
 
-def _lm_studio(home: Path) -> Iterator[Path]:
-    bases = [home / ".cache/lm-studio", home / ".lmstudio"]
-    if pointer := read_if_file(home / ".lmstudio-home-pointer").strip():
-        bases.insert(0, Path(pointer))
-    for base in bases:
-        yield base / "models"
-        moved = read_json_object(base / "settings.json").get("downloadsFolder")
-        if isinstance(moved, str) and "\0" not in moved and Path(moved).is_absolute():
-            yield Path(moved)
+def _ollama(home: Path, data: list[Path]) -> list[Path]:
+    stores = _from_variable("OLLAMA_MODELS")
+    if not stores and sys.platform == "linux":
+        stores += moved.ollama_service_stores(_SYSTEM_UNITS)
+        stores.append(Path("/usr/share/ollama/.ollama/models"))
+    stores += moved.ollama_service_stores(home / ".config/systemd/user")
+    for folder in (*(base / "Ollama" for base in data), home / ".ollama"):
+        stores += moved.ollama_app_store(folder / "db.sqlite")
+    return [*stores, home / ".ollama/models"]
 
 
 def app_places() -> list[Place]:
     """Where other apps keep models, whether or not they are installed."""
     home = Path.home()
     xdg_cache = [*_from_variable("XDG_CACHE_HOME"), home / ".cache"]
-    system_ollama: list[Path] = []
     if sys.platform == "win32":
-        cache, data = (
-            _from_variable("LOCALAPPDATA"),
-            [*_from_variable("APPDATA"), *_from_variable("LOCALAPPDATA")],
-        )
+        cache = _from_variable("LOCALAPPDATA")
+        data = [*_from_variable("APPDATA"), *_from_variable("LOCALAPPDATA")]
     elif sys.platform == "darwin":
         cache, data = [home / "Library/Caches"], [home / "Library/Application Support"]
     else:
-        cache, data = (
-            xdg_cache,
-            [*_from_variable("XDG_DATA_HOME"), home / ".local/share", home / ".config"],
-        )
-        system_ollama = [Path("/usr/share/ollama/.ollama/models")]
+        cache = xdg_cache
+        data = [*_from_variable("XDG_DATA_HOME"), home / ".local/share"]
+        data += [*_from_variable("XDG_CONFIG_HOME"), home / ".config"]
     stores = {
-        "LM Studio": list(_lm_studio(home)),
-        OLLAMA: [*(_from_variable("OLLAMA_MODELS") or system_ollama), home / ".ollama/models"],
+        "LM Studio": list(moved.lm_studio_stores(home)),
+        OLLAMA: _ollama(home, data),
         HUGGING_FACE: [
             *_from_variable("HF_HUB_CACHE"),
             *_from_variable("HUGGINGFACE_HUB_CACHE"),
@@ -80,10 +59,7 @@ def app_places() -> list[Place]:
             *(base / "huggingface/hub" for base in xdg_cache),
         ],
         "llama.cpp": [*_from_variable("LLAMA_CACHE"), *(base / "llama.cpp" for base in cache)],
-        "Jan": [
-            *(base / "Jan/data" / end for base in data for end in ("llamacpp/models", "models")),
-            home / "jan/models",
-        ],
+        "Jan": [*moved.jan_stores(data), home / "jan/models"],
         "GPT4All": [*(base / "nomic.ai/GPT4All" for base in data), home / ".cache/gpt4all"],
     }
     return [Place(path, app) for app, paths in stores.items() for path in dict.fromkeys(paths)]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-from layerdeck.base.errors import CancelledError, InputError, LayerdeckError, os_reason
+from layerdeck.base.errors import CancelledError, EngineError, InputError, LayerdeckError, os_reason
 from layerdeck.engine.messages import Reply
 from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.formats.llamacpp.secrets import without_secrets
@@ -145,6 +145,14 @@ def _rate(speeds: Sequence[float]) -> Rate:
     return Rate(statistics.fmean(speeds), statistics.stdev(speeds) if len(speeds) > 1 else 0.0)
 
 
+def _complete(reply: Reply, tokens: int) -> Reply:
+    if reply.tokens < tokens:
+        raise EngineError(f"The reply ended after {reply.tokens:,} of {tokens:,} tokens.")
+    if not (reply.speed > 0 and reply.prompt_speed > 0):
+        raise EngineError("The reply came without usable timings.")
+    return reply
+
+
 class Benchmark:
     """Loads each point in a runner of its own. `run` blocks; `cancel` works from any thread."""
 
@@ -163,6 +171,7 @@ class Benchmark:
         self._runner: Runner | None = None
         self._lock = threading.Lock()
         self.cancelled = False
+        self.on_warning: Callable[[str], object] = ignore  # as a Runner's
 
     def run(self, on_progress: Callable[[float], None] = ignore) -> Iterator[Result]:
         """Each point's result as it comes. After `cancel` it ends, without the point in hand."""
@@ -225,11 +234,12 @@ class Benchmark:
             if self.cancelled:
                 raise CancelledError("Stopped.")
             runner = self._runner = self._make_runner(plan)
+        runner.on_warning = self.on_warning
         with runner:
             runner.load(lambda fraction: advance(fraction * _LOADING_SHARE))
             # The whole prompt, so that mapped experts are paged in before anything is timed.
             runner.time(work.prompt_tokens, min(work.tokens, _WARM_UP_TOKENS))
             for done in range(1, work.repeats + 1):
                 advance(_LOADING_SHARE + (1 - _LOADING_SHARE) * done / (work.repeats + 1))
-                replies.append(runner.time(work.prompt_tokens, work.tokens))
+                replies.append(_complete(runner.time(work.prompt_tokens, work.tokens), work.tokens))
         return replies
