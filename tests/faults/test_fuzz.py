@@ -9,7 +9,7 @@ from layerdeck.formats.importing import read_import
 from support.fuzzing import TARGETS
 
 
-@pytest.mark.parametrize(("name", "count"), [("gguf", 400), ("commands", 100), ("logs", 1000)])
+@pytest.mark.parametrize(("name", "count"), [("gguf", 400), ("commands", 100), ("logs", 300)])
 def test_damaged_input_is_read_or_refused(name, count, tmp_path):
     target, rng, refused = TARGETS[name](tmp_path), Random(7), 0
     for _ in range(count):

@@ -84,6 +84,16 @@ def load(
     return RealLoad(loaded, held, log)
 
 
+def start(words: list[str], programs: Path, library: Path, card_mib: list[int]) -> tuple[bool, str]:
+    """Whether the server loads with these arguments, and its log."""
+    # Only -dev makes the server load the back end, and a later -dev takes its place.
+    cards = ",".join(f"CUDA{number}" for number in range(len(card_mib)))
+    command = [str(programs / "llama-server"), "-dev", cards, *words]
+    command += ["--no-warmup", "--port", str(free_port())]
+    with tempfile.TemporaryDirectory() as folder:
+        return _until_listening(command, cardless_environment(library, card_mib), folder, None)
+
+
 def _until_listening(
     command: list[str], env: dict[str, str], folder: str, answers: Callable[[], bool] | None
 ) -> tuple[bool, str]:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
-from io import StringIO
+from io import BytesIO, StringIO
 from pathlib import Path
 from random import Random
 from typing import Protocol
@@ -15,7 +15,7 @@ from layerdeck.cli.browse import inspect
 from layerdeck.formats.importing import read_import
 from layerdeck.formats.llamacpp.applying import apply_flags
 from layerdeck.formats.llamacpp.dialect import Dialect
-from layerdeck.formats.llamacpp.load_log import read_log
+from layerdeck.formats.llamacpp.server_log.text import read_log_stream
 from layerdeck.formats.targets.registry import FORMATS
 from layerdeck.hardware.machine import described, parse_device
 from layerdeck.memory.checks import notes_for
@@ -29,6 +29,9 @@ from layerdeck.plan.edits import new_plan, set_cpu_experts
 from layerdeck.plan.file import plan_from_text, plan_to_text
 from layerdeck.plan.groups import lane_groups
 from layerdeck.plan.plan import Plan
+from layerdeck.workflows.assemble import Request
+from layerdeck.workflows.explain.explanation import open_log, read_only
+from layerdeck.workflows.explain.rebuild import rebuild
 from support.mutators import mutate_bytes, mutate_text
 from support.plans import random_plan
 
@@ -71,6 +74,7 @@ POSTED = (
     "    cmd: |\n      ${base} -m a.gguf\n      -ngl 2\n  b: {cmd: *b}\n",
     "version = 1\n[*]\nc = 4096\n[a]\nmodel = a.gguf\nn-cpu-moe = 1 ; few\not = attn=CPU\n",
 )
+_LOGS = Path(__file__).parent.parent / "explain" / "logs"
 LOG = """\
 load_tensors: offloaded 3/3 layers to GPU
 load_tensors:   CPU_Mapped model buffer size =   512.25 MiB
@@ -183,17 +187,34 @@ class Commands:
 
 
 class Logs:
+    """Logs go on to their explanation and their rebuilt plan, but not to the engine."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "small.gguf"
+        self._path.write_bytes(file_bytes(*small_parts()))
+        self._seeds = [LOG, *(path.read_text("utf-8") for path in sorted(_LOGS.glob("*.log")))]
+
     def make(self, rng: Random) -> bytes:
-        data = mutate_text(LOG, [LOG], rng).encode()
+        parts = rng.choices(self._seeds, k=rng.choice((1, 1, 1, 2)))
+        if rng.random() < 0.2:
+            parts.insert(0, rng.choice(POSTED))
+        text = "".join(parts)
+        if rng.random() < 0.3:  # People post a part of a log.
+            text = text[rng.randrange(len(text)) :][: rng.choice((100, 1000, 10_000))]
+        data = mutate_text(text, self._seeds, rng).encode()
         return mutate_bytes(data, rng) if rng.random() < 0.2 else data
 
     def run(self, data: bytes) -> None:
-        for buffer in read_log(decode_text(data, "The log"), MACHINE):
+        log = open_log(read_log_stream(BytesIO(data), "The log"))
+        explanation = read_only(log)
+        assert explanation.notes
+        for buffer in explanation.buffers:
             assert min(buffer.weights, buffer.context, buffer.compute) >= 0
+        _use(rebuild(log, Request(str(self._path)), lambda: MACHINE).plan)
 
 
 TARGETS: dict[str, Callable[[Path], Target]] = {
     "gguf": Headers,
     "commands": Commands,
-    "logs": lambda _: Logs(),
+    "logs": Logs,
 }

@@ -1,19 +1,43 @@
 """The run command."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import click
 
+from layerdeck.base.errors import EngineError
+from layerdeck.cli.explain import show_explanation
 from layerdeck.cli.options import json_option, remarks, with_request
 from layerdeck.cli.output import printable, progress_bar
 from layerdeck.cli.plan import show
+from layerdeck.engine.build import Build
 from layerdeck.engine.runners.base import ignore
 from layerdeck.memory.figures import Certainty, Figures, in_device_order
 from layerdeck.memory.notes import Note
+from layerdeck.memory.sizer import Sizer
+from layerdeck.plan.plan import Plan
 from layerdeck.workflows.assemble import Request, assemble
+from layerdeck.workflows.explain.own_run import RunLog, explain_run
 from layerdeck.workflows.running import unapplied
 
 
 def _stream(piece: str) -> None:
     click.echo(printable(piece, keep="\n\t"), nl=False)
+
+
+@contextmanager
+def _explaining_shortage(plan: Plan, build: Build, as_json: bool) -> Iterator[RunLog]:
+    """If the run fails for lack of memory, its explanation is printed before the error."""
+    run_log = RunLog()
+    try:
+        yield run_log
+    except EngineError:
+        if (log := run_log.out_of_memory()) is None:
+            raise
+        with Sizer(build=build) as sizer:
+            explanation = explain_run(log, plan, sizer)
+        show_explanation(explanation, as_json)
+        raise EngineError(explanation.notes[0].text) from None
 
 
 @click.command(epilog="\b\nExample: layerdeck run sample:tiny --loopback 2 --prompt Hello")
@@ -26,7 +50,10 @@ def run(request: Request, prompt: str, max_tokens: int, as_json: bool) -> None:
     request.runnable_only = True
     assembled = assemble(request)
     plan, build = assembled.plan, request.build
-    with build.runner(plan, agreed=assembled.agreed) as runner:
+    with (
+        _explaining_shortage(plan, build, as_json) as log,
+        build.runner(plan, log.add, assembled.agreed) as runner,
+    ):
         with progress_bar("Loading") as advance:
             runner.load(advance)
         messages = [{"role": "user", "content": prompt}]

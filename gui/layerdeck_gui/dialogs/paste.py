@@ -1,16 +1,14 @@
 """The Import dialog: paste a command, a config or a load log, and see how it was read."""
 
-from dataclasses import replace
-
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QCheckBox, QComboBox, QFileDialog, QPlainTextEdit, QWidget
 
-from layerdeck.base.units import plural
-from layerdeck.workflows.assemble import (
-    Request,
-)
+from layerdeck.plan.plan import Plan
+from layerdeck.tune.fit.placement import Check
+from layerdeck.workflows.assemble import Request
 from layerdeck.workflows.importing import is_remote
 from layerdeck.workflows.pasting import Reading, read_pasted
+from layerdeck_gui.common.long_text import LongTextEdit
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.theme import fixed_font
 from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, named, row
@@ -23,6 +21,8 @@ _TYPING_MS = 250
 
 class PasteDialog(Dialog):
     imported = Signal(object)  # an Assembled
+    rebuilt = Signal(object)  # a Plan that comes of a log
+    remedied = Signal(object)  # the Explanation whose nearest plan was chosen
     log_read = Signal(object)  # its buffers
 
     def __init__(
@@ -32,7 +32,7 @@ class PasteDialog(Dialog):
         self._document, self._setup = document, setup
         self._reading, self._model_source = Reading([]), ""
         self._reader = Latest(tasks)
-        self.text = named(QPlainTextEdit(), "Text to import")
+        self.text = named(LongTextEdit(), "Text to import")
         self.text.setFont(fixed_font())
         self.text.setPlaceholderText(
             "Paste a llama.cpp command or script, a config of any runner, or a load log.\n"
@@ -44,13 +44,16 @@ class PasteDialog(Dialog):
         self.connect_hosts = QCheckBox(
             "Contact the hosts that it names (RPC has no authentication)"
         )
-        self.repairs = named(QPlainTextEdit(readOnly=True), "What was repaired")
+        self.repairs = named(QPlainTextEdit(readOnly=True), "How the text was read")
+        self.compare = Button("Compare", self._compare_only)
+        self.as_logged = Button("Open as it was", self._open_as_logged)
         self.lay_out(
             (self.text, 3),
             self.choice,
             row(Label("Model"), (self.model, 1), Button("Choose…", self._choose_model)),
             self.connect_hosts,
             (self.repairs, 2),
+            buttons=(self.compare, self.as_logged),
         )
         self._timer = QTimer(self, singleShot=True, interval=_TYPING_MS)
         self._timer.timeout.connect(self._submit)
@@ -59,7 +62,7 @@ class PasteDialog(Dialog):
         self.connect_hosts.clicked.connect(self._outdate)
         self.finished.connect(lambda: self._reader.cancel())
         self._show(self._reading)
-        self.text.setPlainText(text)
+        self.text.set_whole_text(text)
         self.resize(820, 560)
 
     def _choose_model(self) -> None:
@@ -72,13 +75,14 @@ class PasteDialog(Dialog):
         self._outdate()
 
     def _outdate(self) -> None:
-        self.confirm.setEnabled(False)
+        for button in (self.confirm, self.compare, self.as_logged):
+            button.setEnabled(False)
         self._reader.cancel()
         self._timer.start()
 
     def _submit(self) -> None:
         plan = self._document.plan if self._document.is_open else None
-        text, choice, setup = self.text.toPlainText(), self.choice.currentIndex(), self._setup
+        text, choice, setup = self.text.whole_text(), self.choice.currentIndex(), self._setup
         request = Request(
             self._model_source,
             build=setup.build,
@@ -87,13 +91,32 @@ class PasteDialog(Dialog):
             open_model=plan.model if plan else None,
         )
 
-        def read(_check: object) -> Reading:
+        sizer, here = setup.sizer, (lambda: plan.machine) if plan else setup.machine
+
+        def read(check: Check) -> Reading:
             if not text.strip():
                 return Reading([])
-            machine = plan.machine if plan else setup.machine()
-            return read_pasted(text, choice, replace(request, machine=machine))
+            return read_pasted(text, choice, request, sizer, here, check)
 
-        self._reader.submit(read, self._show, self.problem.setText)
+        self.repairs.setPlainText("Reading…")
+        self._reader.submit(read, self._show, self._fail)
+
+    def _fail(self, problem: str) -> None:
+        self._show(Reading([], problem=problem))
+
+    @property
+    def _logged_plan(self) -> Plan | None:
+        explanation = self._reading.explanation
+        return explanation.rebuilt.plan if explanation and explanation.rebuilt else None
+
+    @property
+    def _can_compare(self) -> bool:
+        explanation = self._reading.explanation
+        return bool(explanation and explanation.buffers and self._document.is_open)
+
+    @property
+    def _has_remedy(self) -> bool:
+        return bool(self._reading.explanation and self._reading.explanation.changed_plan)
 
     def _show(self, reading: Reading) -> None:
         self._reading, assembled = reading, reading.assembled
@@ -104,18 +127,39 @@ class PasteDialog(Dialog):
         self.choice.setVisible(len(titles) > 1)
         all_flags = [candidate.flags for candidate in reading.candidates]
         self.connect_hosts.setVisible(any(f.rpc or is_remote(f.model) for f in all_flags))
-        self.model.setText(assembled.plan.model.name if assembled else self._model_source)
+        plan = assembled.plan if assembled else self._logged_plan
+        self.model.setText(plan.model.name if plan else self._model_source)
         lines = reading.remarks or (["Nothing needed repair."] if assembled else [])
-        if reading.logged:
-            lines = [f"Found {plural(len(reading.logged), 'buffer')} in a load log.", *lines]
         self.repairs.setPlainText("\n".join(f"• {line}" for line in lines))
         self.problem.setText(reading.problem)
-        self.confirm.setText("Compare" if reading.logged and not assembled else "Import")
-        self.confirm.setEnabled(bool(assembled or reading.logged))
+        self.confirm.setText("Open the nearest plan" if self._has_remedy else "Import")
+        self.confirm.setEnabled(plan is not None)
+        for button, offered in (
+            (self.compare, self._can_compare),
+            (self.as_logged, self._has_remedy),
+        ):
+            button.setVisible(offered)
+            button.setEnabled(offered)
+
+    def _compare(self) -> None:
+        if self._reading.explanation and self._can_compare:
+            self.log_read.emit(self._reading.explanation.buffers)
+
+    def _compare_only(self) -> None:
+        self._compare()
+        self.accept()
+
+    def _open_as_logged(self) -> None:
+        self.rebuilt.emit(self._logged_plan)
+        self._compare_only()
 
     def apply(self) -> bool:
+        if self._has_remedy:
+            self.remedied.emit(self._reading.explanation)
+            return True
         if self._reading.assembled:
             self.imported.emit(self._reading.assembled)
-        if self._reading.logged:
-            self.log_read.emit(self._reading.logged)
+        else:
+            self.rebuilt.emit(self._logged_plan)
+        self._compare()
         return True

@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QMainWindow
 from layerdeck_gui.flows.builds import Builds
 from layerdeck_gui.flows.downloading import Downloading
 from layerdeck_gui.flows.exchange import Exchange
+from layerdeck_gui.flows.failed_runs import FailedRuns
 from layerdeck_gui.flows.files import Files
 from layerdeck_gui.flows.fitting import Fitting
 from layerdeck_gui.flows.launching import Launcher
@@ -20,6 +21,7 @@ class Flows:
         self.builds = Builds(window, document, setup, self.machines, tasks, messages)
         self.files = Files(window, document, setup, self.machines, tasks, messages)
         self.launcher = Launcher(document, setup, running, self.builds, self.files, tasks, messages)
+        self.failed_runs = FailedRuns(document, setup, running, tasks, messages)
         self.downloading = Downloading(window, document, setup, self.files, tasks, messages)
         self.fitting = Fitting(document, setup, tasks, messages)
         self.exchange = Exchange(window, document, setup, self.files, tasks, messages)

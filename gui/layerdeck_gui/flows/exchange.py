@@ -5,10 +5,12 @@ from pathlib import Path
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QApplication, QWidget
 
-from layerdeck.base.files import read_text
 from layerdeck.library.sources import is_plan_file
 from layerdeck.model.shards import looks_like_gguf
+from layerdeck.plan.plan import Plan
 from layerdeck.workflows.assemble import Assembled
+from layerdeck.workflows.explain.explanation import Explanation
+from layerdeck.workflows.pasting import read_dropped
 from layerdeck_gui.common.tasks import Tasks
 from layerdeck_gui.dialogs.export import ExportDialog
 from layerdeck_gui.dialogs.paste import PasteDialog
@@ -44,6 +46,8 @@ class Exchange(QObject):
     def import_text(self, text: str = "") -> None:
         dialog = PasteDialog(self._window, self._document, self._setup, self._tasks, text)
         dialog.imported.connect(self._adopt)
+        dialog.rebuilt.connect(self._take)
+        dialog.remedied.connect(self._take_remedy)
         dialog.log_read.connect(self.log_imported)
         dialog.open()
 
@@ -52,7 +56,7 @@ class Exchange(QObject):
 
         def read() -> str | None:
             path = Path(name)
-            return None if is_plan_file(name) or looks_like_gguf(path) else read_text(path)
+            return None if is_plan_file(name) or looks_like_gguf(path) else read_dropped(path)
 
         def show(text: str | None) -> None:
             if text is None:
@@ -62,10 +66,20 @@ class Exchange(QObject):
 
         self._tasks.run(read, show)
 
-    def _adopt(self, assembled: Assembled) -> None:
-        document, plan, rules = self._document, assembled.plan, assembled.spec.overrides
+    def _take(self, plan: Plan) -> None:
+        document = self._document
         if document.is_open and document.plan.model == plan.model:
             document.edit(plan, "Import")
         else:
             self._files.adopt(plan, [])
-        self.rules_imported.emit(plan, rules)
+
+    def _take_remedy(self, explanation: Explanation) -> None:
+        plan, remedy = explanation.changed_plan, explanation.remedy
+        assert plan and remedy
+        self._take(plan)
+        if self._document.plan == plan:  # It isn't while unsaved work stands in the way.
+            self._messages.say(remedy.level, remedy.text)
+
+    def _adopt(self, assembled: Assembled) -> None:
+        self._take(assembled.plan)
+        self.rules_imported.emit(assembled.plan, assembled.spec.overrides)

@@ -15,6 +15,7 @@ from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.hardware.buffers import Buffer
 from layerdeck.memory.live import Monitor, Sample, SampleHistory
 from layerdeck.plan.plan import Plan
+from layerdeck.workflows.explain.own_run import RunLog
 from layerdeck_gui.common.tasks import Tasks
 from layerdeck_gui.state.messages import Messages
 from layerdeck_gui.state.setup import Setup
@@ -37,6 +38,7 @@ class Running(QObject):
     sampled = Signal()
     wrote = Signal(str)
     replied = Signal(object)  # the Reply, or None if there was none
+    failed = Signal(object, object)  # the Plan and its RunLog
 
     def __init__(self, setup: Setup, tasks: Tasks, messages: Messages) -> None:
         super().__init__()
@@ -50,6 +52,7 @@ class Running(QObject):
         self.buffers: tuple[Buffer, ...] = ()
         self.history = SampleHistory()
         self._lines: deque[str] = deque()
+        self._log = RunLog()
         self._stopped = threading.Event()
 
     def runs(self, plan: Plan) -> bool:
@@ -78,7 +81,13 @@ class Running(QObject):
     def start(self, plan: Plan) -> None:
         wait_until_unloaded = self.unload()
         self.build = self._setup.build
-        runner = self.runner = self.build.runner(plan, self._lines.append, frozenset(self.agreed))
+        log = self._log = RunLog()
+
+        def note(line: str) -> None:
+            log.add(line)
+            self._lines.append(line)
+
+        runner = self.runner = self.build.runner(plan, note, frozenset(self.agreed))
         self.plan, self.buffers, self.history = plan, (), SampleHistory()
         self._stopped = threading.Event()
         current = partial(self._while_current, runner)
@@ -126,6 +135,7 @@ class Running(QObject):
         self.stop()
         self.logged.emit(message)
         self._messages.error(message)
+        self.failed.emit(self.plan, self._log)
 
     def ask(self, messages: list[Message], max_tokens: int, temperature: float) -> None:
         runner = self.runner
