@@ -99,7 +99,7 @@ def judge(case: Case, programs: Path, library: Path) -> tuple[str, str]:
         return last_note, f"it says {ran_out}"
     if "args" not in told:
         return last_note, "no arguments"
-    loaded, log = start([*told["args"], "--fit", "off"], programs, library, case.card_mib)
+    loaded, log = start([*words[:2], *told["args"]], programs, library, case.card_mib)
     return last_note, "" if loaded and "out of memory" not in log else "the arguments don't load"
 
 

@@ -45,8 +45,8 @@ def outcome(target: Target, data: bytes) -> str:
 
 
 def inputs(target: Target, seed: int, minutes: float) -> Iterator[bytes]:
-    rng, end = Random(seed), time.monotonic() + minutes * 60
-    while time.monotonic() < end:
+    rng, end = Random(seed), time.process_time() + minutes * 60
+    while time.process_time() < end:
         yield target.make(rng)
 
 
@@ -54,7 +54,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target", choices=TARGETS)
     parser.add_argument("findings", type=Path, help="the folder for inputs that fail")
-    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--minutes", type=float, default=10, help="of processor time")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--replay", action="store_true", help="run the saved findings instead")
     options = parser.parse_args()

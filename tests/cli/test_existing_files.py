@@ -114,7 +114,8 @@ def test_simultaneous_merges_lose_nothing(tmp_path):
         "print(flush=True); input()\n"
         "for n in range(5):\n"
         "    for file in sys.argv[3:]:\n"
-        "        save_export(replace(plan, name=f'{sys.argv[2]}{n}'), 'preset', CURRENT, Path(file))"
+        "        save_export(replace(plan, name=f'{sys.argv[2]}{n}'), 'preset', CURRENT, "
+        "Path(file))"
     )
     plan, plain, linked = (tmp_path / name for name in ("plan.toml", "plain.ini", "linked.ini"))
     assert execute(["plan", *SOURCE, "--save", str(plan)]) == 0

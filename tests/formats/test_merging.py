@@ -113,7 +113,8 @@ def test_an_updated_entry_loads_as_a_fresh_one_and_keeps_its_own(tiny, config, s
 
 
 def test_a_macro_that_the_plan_can_overrule_stays(plan):
-    text = "macros:\n  base: /opt/llama-server -c 9 -ctk q8_0\nmodels:\n  my_entry:\n    cmd: ${base}\n"
+    text = "macros:\n  base: /opt/llama-server -c 9 -ctk q8_0\n"
+    text += "models:\n  my_entry:\n    cmd: ${base}\n"
     merged = llama_swap.merge(text, plan).text
     assert yaml_text.load(merged)["models"]["my_entry"]["cmd"].startswith("${base}\n")
     assert Settings(**flags_of("llama-swap", merged).settings) == plan.settings

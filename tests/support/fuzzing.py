@@ -69,11 +69,14 @@ POSTED = (
     "Try:\n```sh\n$ docker run --gpus all -v /m:/models -e LLAMA_ARG_CTX_SIZE=8192 "
     "llama.cpp:server-cuda -m /models/a.gguf -cmoe -dev CUDA1,CUDA0\n```\n",
     "llama-bench -m a.gguf -ngl 1,2 -ts 1/1 -ot 'exps=CPU;attn=CUDA0' -p 512 -n 0-128+64 -fa 1\n",
+    "case $1 in\n a) C=1 ;;\n *) [ -f x ] && C=2 ;;\nesac\nsh -c 'llama-server -m a.gguf -c $C'\n",
+    'set C=1\nif "%1"=="s" (\n set C=2\n) else (\n set /p C=\n)\nllama-server.exe -c %C%\n',
     "LLAMA_ARG_MODEL=/m/a.gguf\nLLAMA_ARG_N_GPU_LAYERS=2\nLLAMA_ARG_N_CPU_MOE=1\n",
     "macros:\n  base: &b llama-server --port ${PORT}\nmodels:\n  a:\n    env: [A=1]\n"
     "    cmd: |\n      ${base} -m a.gguf\n      -ngl 2\n  b: {cmd: *b}\n",
     "version = 1\n[*]\nc = 4096\n[a]\nmodel = a.gguf\nn-cpu-moe = 1 ; few\not = attn=CPU\n",
 )
+_LAUNCHERS = Path(__file__).parent.parent / "formats" / "launchers"
 _LOGS = Path(__file__).parent.parent / "explain" / "logs"
 LOG = """\
 load_tensors: offloaded 3/3 layers to GPU
@@ -168,7 +171,8 @@ class Commands:
         self._model = open_file(path)
         plans = [random_plan(self._model, MACHINE, Random(seed)) for seed in range(6)]
         self._seeds = [text for plan in plans for text in _exports(plan)]
-        self._seeds += [*POSTED, *map(plan_to_text, plans)] * 3
+        launchers = [path.read_text("utf-8") for path in sorted(_LAUNCHERS.iterdir())]
+        self._seeds += [*POSTED, *launchers, *map(plan_to_text, plans)] * 3
 
     def make(self, rng: Random) -> bytes:
         return mutate_text(rng.choice(self._seeds), self._seeds, rng).encode()

@@ -20,9 +20,9 @@ class ExactText:
 
     @classmethod
     def of(cls, data: bytes) -> "ExactText":
-        encoding = json.detect_encoding(data)
+        detected = json.detect_encoding(data)
         order = "le" if data.startswith(b"\xff\xfe") else "be"
-        encoding = _WITH_BYTE_ORDER.get(encoding, encoding).format(order)
+        encoding = _WITH_BYTE_ORDER.get(detected, detected).format(order)
         try:
             text = data.decode(encoding, "surrogateescape")
         except UnicodeError:

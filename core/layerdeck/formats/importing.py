@@ -3,12 +3,16 @@
 import json
 import re
 from dataclasses import replace
+from itertools import islice
 
 from layerdeck.base.errors import InputError
 from layerdeck.formats.commands import scripts
 from layerdeck.formats.commands.invocation import read_command
+from layerdeck.formats.commands.lists import embedded_files, listed_commands
+from layerdeck.formats.commands.units import unit_commands
 from layerdeck.formats.llamacpp.load_log import parse_line
 from layerdeck.formats.llamacpp.parse import Flags
+from layerdeck.formats.programs.foreign import foreign_kind
 from layerdeck.formats.shells.guess import readers_for
 from layerdeck.formats.targets import (
     compose,
@@ -66,13 +70,30 @@ def _shell_readings(text: str) -> list[tuple[str, Flags]]:
     return found
 
 
+def _unit(text: str) -> list[Flags]:
+    commands = unit_commands(text)
+    found = scripts.read_commands(commands or ())
+    if commands and not found:
+        raise InputError("The unit doesn't start llama.cpp itself; import the script that it runs.")
+    return found
+
+
+def _embedded_configs(text: str) -> list[Candidate]:
+    return [found for file in islice(embedded_files(text), 20) for found in _config(file) or ()]
+
+
 def _commands(text: str) -> list[Candidate]:
     plain = (
         _json_arguments(text)
         or scripts.read_commands(scripts.router_commands(text))
         or scripts.read_env_file(text)
+        or scripts.read_commands(listed_commands(text))
     )
-    found = _distinct([("", flags) for flags in plain] or _shell_readings(text))
+    return _titled([("", flags) for flags in plain] or _shell_readings(text))
+
+
+def _titled(readings: list[tuple[str, Flags]]) -> list[Candidate]:
+    found = _distinct(readings)
     shells_differ = len({shell for shell, _ in found}) > 1
     candidates = []
     for number, (shell, flags) in enumerate(found, 1):
@@ -98,9 +119,12 @@ def read_import(text: str, origin: str = "The text") -> list[Candidate]:
         raise InputError(f"{origin} is empty.")
     if len(text) > _MOST_CHARACTERS or "\0" in text:
         raise InputError(f"{origin} is too large or not text, so it is no command or config.")
+    if kind := foreign_kind(text):
+        raise InputError(f"{origin} is {kind}, a kind of text that is not imported.")
     for code in _code_of(text):
-        if found := _config(code) or _commands(code):
+        units = _titled([("", flags) for flags in _unit(code)])
+        if found := units or _config(code) or _embedded_configs(code) or _commands(code):
             return found
     if any(map(parse_line, text.splitlines())):
-        raise InputError(f"{origin} is a load log, which holds buffer sizes but no command.")
+        raise InputError(f"{origin} is a load log and no command; `layerdeck explain` reads it.")
     raise InputError(f"{origin} holds no llama.cpp command, flags or config that can be read.")

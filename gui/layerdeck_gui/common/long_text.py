@@ -21,7 +21,8 @@ class LongTextEdit(QPlainTextEdit):
         self._hidden = text if is_long else ""
         self.setReadOnly(is_long)
         if is_long:
-            text = f"[All of the text is read, but only its end is shown.]\n{text[-_MOST_SHOWN // 10 :]}"
+            end = text[-_MOST_SHOWN // 10 :]
+            text = f"[All of the text is read, but only its end is shown.]\n{end}"
         self.setPlainText(text)
 
     def insertFromMimeData(self, source: QMimeData) -> None:

@@ -50,7 +50,7 @@ class ServerApi:
             if body is None:
                 connection.request("GET", path, headers=self._headers)
             else:
-                headers = {"Content-Type": "application/json", **self._headers}
+                headers = {"Content-Type": b"application/json", **self._headers}
                 connection.request("POST", path, json.dumps(body | {"stream": True}), headers)
             self._socket = connection.sock
             with connection.getresponse() as response:

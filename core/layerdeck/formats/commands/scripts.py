@@ -1,22 +1,38 @@
 """Finds the llama.cpp commands in a script, a forum post or a router's log."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from layerdeck.base.errors import InputError
 from layerdeck.formats.commands.invocation import read_invocation
-from layerdeck.formats.commands.wrappers import Invocation, is_llama_program, unwrap
+from layerdeck.formats.commands.wrappers import (
+    TELLING_SPELLINGS,
+    Invocation,
+    is_known_program,
+    is_llama_program,
+    unwrap,
+)
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.flags import Effect, Flag
 from layerdeck.formats.llamacpp.parse import Flags
 from layerdeck.formats.llamacpp.variables import PREFIX
-from layerdeck.formats.shells.reader import PRINTERS, Command, Reader
+from layerdeck.formats.programs import bindings, koboldcpp
+from layerdeck.formats.programs.foreign import foreign_title
+from layerdeck.formats.shells.command import Command
+from layerdeck.formats.shells.reader import PRINTERS, Reader
 from layerdeck.plan.settings import CHOICES, COMMA_LISTS, holds
 
 _MOST_COMMANDS = 200
 _SPAWN = re.compile(r"(\w{1,40}): spawning server instance with args:")
 _TELLING_FLAGS = {"-ngl", "--n-gpu-layers", "--gpu-layers", "--ctx-size", "--n-cpu-moe", "-ncmoe"}
-_TELLING_FLAGS |= {*flags.RULE_FLAGS, "-cmoe", "--cpu-moe"}
+_TELLING_FLAGS |= {
+    *flags.RULE_FLAGS,
+    "-cmoe",
+    "--cpu-moe",
+    *koboldcpp.OWN_FLAGS,
+    *bindings.OWN_FLAGS,
+}
 _PATH_FLAGS = ("--model", "--hf-repo", "--hf-file")
 
 
@@ -38,9 +54,11 @@ def _is_ours(command: Command, call: Invocation) -> bool:
         return False
     if is_llama_program(call.program):
         return bool(call.arguments) or any(name.startswith(PREFIX) for name in call.env)
+    if is_known_program(call.program) or foreign_title(call.program):
+        return bool(call.arguments) or "KCPP_ARGS" in call.env
     words = {word.partition("=")[0] for word in call.arguments}
     if not call.program:
-        return bool(words & flags.BASIC_SPELLINGS)
+        return bool(words & TELLING_SPELLINGS)
     model = flags.flag_value(tuple(call.arguments), "-m", "--model") or ""
     starts_with_flag = bool(call.arguments) and flags.is_flag(call.arguments[0])
     return starts_with_flag and (bool(words & _TELLING_FLAGS) or model.endswith(".gguf"))
@@ -56,18 +74,34 @@ def _must_be_known(flag: Flag) -> bool:
     return not is_text or flag.setting in (*CHOICES, *COMMA_LISTS)
 
 
+def _is_unknown(word: str, command: Command) -> bool:
+    return any(part in word for part in command.unresolved)
+
+
+def _file_name_alone(word: str, computed: Iterable[str]) -> str:
+    """The name of a model file whose folder is computed, or else nothing."""
+    name = re.split(r"[/\\]", word)[-1]
+    rest = word[max(word.rfind(part) + len(part) for part in computed if part in word) :]
+    return name if name.endswith(".gguf") and rest[1:].endswith(name) else ""
+
+
 def _without_unknowns(command: Command, call: Invocation) -> list[str]:
     kept: list[str] = []
     for word in call.arguments:
         before = kept[-1] if kept else ""
         flag = flags.find(before)
         is_value = flag.values > 0 if flag else flags.is_flag(before)
-        if word not in command.unresolved:
+        is_computed = any(part in word for part in command.computed)
+        if not _is_unknown(word, command):
             kept.append(word)
-        elif not is_value:
-            call.repairs.append(f"Left out {word}; the flags that it stood for are missing.")
-        elif flag and _must_be_known(flag):
-            call.repairs.append(f"Left out {kept.pop()} {word}, so its default applies.")
+        elif not is_value or flags.is_flag(word):
+            call.repairs.append(f"Left out {word:.80}; the flags that it stood for are missing.")
+        elif is_computed and (name := _file_name_alone(word, command.computed)):
+            # Without the flag, a plan would be called fitting with a whole file uncounted.
+            call.repairs.append(f"Left out the folder of {name}, which the script computes.")
+            kept.append(name)
+        elif is_computed or (flag and _must_be_known(flag)):
+            call.repairs.append(f"Left out {kept.pop()} {word:.80}, so its default applies.")
         else:
             kept.append(word)
     return kept
@@ -77,14 +111,16 @@ def _read(command: Command, call: Invocation) -> Flags:
     if command.fault:
         raise InputError(command.fault)
     call.repairs[:0] = command.repairs
+    if call.script:
+        command.inherit_unknowns(call.script)
     call.arguments = _without_unknowns(command, call)
-    for name in [name for name, value in call.env.items() if value in command.unresolved]:
+    for name in [name for name, value in call.env.items() if _is_unknown(value, command)]:
         if name != f"{PREFIX}MODEL":
             call.repairs.append(f"Left out {name}={call.env.pop(name)}.")
     return read_invocation(call)
 
 
-def read_commands(commands: Iterator[Command]) -> list[Flags]:
+def read_commands(commands: Iterable[Command]) -> list[Flags]:
     """Those that start llama.cpp. One that can't be read is an error only if all are."""
     found: list[Flags] = []
     errors: list[InputError] = []
@@ -105,10 +141,27 @@ def read_commands(commands: Iterator[Command]) -> list[Flags]:
     return found
 
 
+def _unused_flags(reader: Reader) -> Iterator[tuple[str, Command]]:
+    """The variables that hold flags and were never used, each as the command that it would be."""
+    for name, value in reader.unused_variables.items():
+        reader.current = replace(value, repairs=list(value.repairs))
+        words = value.words
+        if len(words) == 1:
+            words = [field.strip("\"'") for field in reader.split_fields(words[0]) if field]
+        if len(words) > 1 and not TELLING_SPELLINGS.isdisjoint(words):
+            command = replace(reader.current, words=words, env=dict(reader.settings.env))
+            command.repairs += (*reader.settings.repairs, f"Read the flags in {name}.")
+            yield name, command
+
+
 def read_script(reader: Reader) -> list[Flags]:
-    """Its commands, or else its variables alone, as in an env file."""
+    """Its commands, or else its variables alone, as in a fragment or an env file."""
     found = read_commands(reader.commands())
-    variables = reader.settings
+    variables, spare = reader.settings, dict(_unused_flags(reader))
+    for result in found:
+        result.repairs += [f"{name} holds flags that no command uses." for name in spare]
+    if not found and spare:
+        return read_commands(spare.values())
     if found or not variables.env:
         return found
     variables.repairs = [repair for repair in variables.repairs if "not exported" not in repair]

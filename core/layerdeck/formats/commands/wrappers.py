@@ -4,10 +4,15 @@ import re
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
+from layerdeck.base.errors import InputError
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.programs import bindings, koboldcpp
 from layerdeck.formats.programs.foreign import foreign_title
+from layerdeck.formats.shells.cmd import split_windows
+from layerdeck.formats.shells.command import Command
+from layerdeck.formats.shells.posix import PosixReader
 from layerdeck.hardware import hexagon
 from layerdeck.hardware.visibility import visible_positions
 
@@ -31,7 +36,9 @@ _WRAPPERS = {
     **dict.fromkeys(("nohup", "exec", "time", "setsid", "caffeinate", "call", "wsl"), ("", 0)),
 }
 _PYTHON = re.compile(r"python[0-9.]*w?|py")
-SHELLS = ("sh", "bash", "zsh", "dash", "ash", "powershell", "pwsh", "cmd", "eval")
+_POSIX_SHELLS = ("sh", "bash", "zsh", "dash", "ash")
+_WINDOWS_SHELLS = ("powershell", "pwsh", "cmd")
+_SCRIPT_OPTION = re.compile(r"(?i)-[el]{0,2}c|-command|/[ck]")
 _DOCKER_SWITCH = re.compile(
     r"-[ditPq]+|--(?:rm|detach|interactive|tty|privileged|init|read-only|publish-all|replace|"
     r"no-healthcheck|oom-kill-disable|quiet)"
@@ -48,6 +55,7 @@ class Invocation:
     env: dict[str, str] = field(default_factory=dict)
     mounts: dict[str, str] = field(default_factory=dict)  # a container's folder: the host's
     repairs: list[str] = field(default_factory=list)
+    script: Command | None = None  # the command as a shell in between has read it
 
 
 def program_name(word: str) -> str:
@@ -124,6 +132,8 @@ def _skip_docker(words: deque[str], result: Invocation) -> None:
             result.mounts[mount[2].rstrip("/")] = mount[1].rstrip("/")
         elif option == "--gpus":
             cards = _cards_of_docker(value)
+        elif option == "--device" and (card := re.fullmatch(r"nvidia.com/gpu=(\d+)", value)):
+            cards.append(card[1])
         elif option == "--entrypoint":
             entrypoint = value
         elif option == "--env-file":
@@ -168,6 +178,36 @@ def _skip_unknown_wrapper(words: deque[str], result: Invocation) -> None:
             return
 
 
+def _enter_shell(name: str, words: deque[str], result: Invocation) -> None:
+    """Leave the words of the command that a shell is given to run."""
+    while not _SCRIPT_OPTION.fullmatch(words.popleft()):
+        pass
+    if name in _POSIX_SHELLS:
+        reader = PosixReader(words[0] if words else "")
+        for variable, value in result.env.items():
+            reader.assign(variable, [value])
+        commands = [c for c in reader.commands() if not TELLING_SPELLINGS.isdisjoint(c.words)]
+        script = commands[-1] if commands else Command()
+    else:
+        script = Command(split_windows(words[0]) if len(words) == 1 else list(words))
+    if script.fault:
+        raise InputError(script.fault)
+    result.script = script
+    result.env |= script.env
+    result.repairs += (f"Read the command that {name} is given.", *script.repairs)
+    words.clear()
+    words.extend(script.words)
+
+
+def _is_given_a_script(name: str, words: deque[str]) -> bool:
+    is_shell = name in (*_POSIX_SHELLS, *_WINDOWS_SHELLS)
+    return is_shell and any(map(_SCRIPT_OPTION.fullmatch, takewhile(_is_shell_option, words)))
+
+
+def _is_shell_option(word: str) -> bool:
+    return bool(re.fullmatch(r"(?i)-\w+|/\w|bypass|hidden|pipefail", word))
+
+
 def unwrap(argv: Sequence[str], env: Mapping[str, str]) -> Invocation:
     result = Invocation(env=dict(env))
     words = deque(argv)
@@ -182,6 +222,8 @@ def unwrap(argv: Sequence[str], env: Mapping[str, str]) -> Invocation:
         elif name in ("docker", "podman") and words and words[0] in ("run", "create"):
             words.popleft()
             _skip_docker(words, result)
+        elif not result.script and _is_given_a_script(name, words):
+            _enter_shell(name, words, result)
         elif _PYTHON.fullmatch(name):
             _skip_python(words)
         elif name == "run.py" and "--" in words:
@@ -190,7 +232,7 @@ def unwrap(argv: Sequence[str], env: Mapping[str, str]) -> Invocation:
             result.program = f"llama-{_SUBCOMMANDS[words.popleft()]}"
         else:
             result.program = word
-            if not is_known_program(word) and name not in SHELLS:
+            if not is_known_program(word):
                 _skip_unknown_wrapper(words, result)
     result.arguments += words
     return result

@@ -20,7 +20,7 @@ _FILES = {
     "a web page": r"(?i)\A\s*<(?:!doctype html|html)\b",
     "an Ollama Modelfile": r"(?im)^(?:PARAMETER +\w+ |FROM +\S+\.gguf\s*$|TEMPLATE +\"\"\")",
     "an LM Studio preset": r'"llm\.(?:load|prediction)\.',
-    "a Layerdeck plan, to be opened and not imported": r"(?m)^\[\[machine\b",
+    "a Layerdeck plan (open it instead)": r"(?m)^\[\[machine\b",
 }
 
 

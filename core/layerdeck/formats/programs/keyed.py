@@ -21,7 +21,7 @@ def load_mode(mmap: bool, mlock: bool) -> str:
 
 
 class KeyedReader:
-    """Collects Flags. A null counts as absent, a number may be in quotes, and errors name the key."""
+    """Collects Flags. A null is absent, a number may be in quotes, and errors name the key."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.values = values

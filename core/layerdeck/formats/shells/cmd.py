@@ -6,6 +6,12 @@ from layerdeck.formats.shells.arithmetic import calculate
 from layerdeck.formats.shells.reader import Reader
 
 _VARIABLE = re.compile(r"%%|%\*|%~\w*[0-9]|%([A-Za-z_]\w*)%|!([A-Za-z_]\w*)!")
+_DEFAULT = r'(?i)if (?:not defined (\w+)|"%(\w+)%" *== *"") +(?=set )'
+_OPERAND = r'(?:"[^"\n]{0,300}"|[^\s"=]{1,300})'
+_CONDITION = (
+    rf"(?:/i +)?(?:not +)?(?:(?:exist|defined|errorlevel) +{_OPERAND}"
+    rf"|{_OPERAND}(?: *== *| +(?:equ|neq|lss|leq|gtr|geq) +){_OPERAND}) +"
+)
 _ARGUMENT_PIECE = re.compile(r'(?P<backslashes>\\*)(?P<quotes>"+)|\\+|\s+|[^\\"\s]+')
 
 
@@ -47,20 +53,44 @@ class CmdReader(Reader):
     ignores_case = True
     # A pasted fragment with !NAME! comes from a script that switched delayed expansion on.
     _delayed = True
+    _after_label = False
+
+    def _follow_brackets(self) -> None:
+        if self.take(rf"(?i)\) *else +(?:if +{_CONDITION})?\(\s*"):
+            self.next_branch()
+        elif self.take(r"\)[ \t]*"):
+            self.close_block()
+        while found := self.take(rf"(?i)(?:if +{_CONDITION}|(for) [^\n]{{0,300}}? do +)\(\s*"):
+            self.open_block(is_loop=bool(found[1]))
 
     def statement(self) -> list[str]:
         self.take("@")
+        self._follow_brackets()
+        if self.peek(_DEFAULT) or not self.take(rf"(?i)if +{_CONDITION}"):
+            return self._simple_statement()
+        self.open_block()
+        words = self._simple_statement()
+        self.close_block()
+        return words
+
+    def _simple_statement(self) -> list[str]:
+        self._after_label = self._after_label or bool(self.peek(r":\w"))
         if self.take(r"(?i)(?:rem|echo|title)\b[^\n]*|:[^\n]*"):
+            return []
+        if found := self.take(r'(?i)set +/p +"?(\w+) *=[^\n]*'):
+            self.assign(found[1], [self.computed(f"%{found[1]}%", "the script asks for it")])
             return []
         if found := self.take(r"(?i)setlocal\b[^\n]*"):
             self._delayed = "enabledelayed" in found[0].lower()
             return []
-        default = self.take(r'(?i)if (?:not defined (\w+)|"%(\w+)%" *== *"") +(?=set )')
+        default = self.take(_DEFAULT)
         if found := self.take(r'(?i)set +(?P<sum>/a +)?(?P<quote>"?)(?P<name>\w+) *='):
             value = self._value(quoted=bool(found["quote"]))
             if not default or not self.scalar(default[1] or default[2]):
                 if found["sum"]:
                     value = calculate(value, self.scalar) or value
+                if self._after_label and self.lookup(found["name"]) not in (None, [value]):
+                    self.note(f"{found['name']} depends on a goto. Took its last value, {value}.")
                 self.assign(found["name"], [value])
                 self.export(found["name"])
             return []

@@ -14,8 +14,12 @@ from layerdeck.formats.shells.arithmetic import calculate
 from layerdeck.formats.shells.reader import CURLY_DOUBLE, CURLY_SINGLE, Reader
 
 _NAME = r"[A-Za-z_]\w*"
-_KEYWORD = r"(?:(?:then|else|do|if|while|!|\{|\(|[\w-]+ ?\(\) *\{)[ \t]+)+"
-_DECLARATION = r"(export|declare|local|readonly|typeset)((?:[ \t]+-\w+)*)[ \t]+"
+_KEYWORD = r"(?:(if|elif|else|fi|case|esac|for|while|until|done)|then|do|!|\{)(?=[\s;]|\Z)[ \t]*"
+_GROUP_START = r"(?:\(|[\w-]+ ?\(\) *\{)[ \t]+"
+_CASE_LABEL = r"\(?[^\s()=]{1,80}(?: *\| *[^\s()]{1,80}){0,20}\)\s*"
+# The last two are a Dockerfile's.
+_DECLARATION = r"(export|declare|local|readonly|typeset|ARG|ENV)((?:[ \t]+-\w+)*)[ \t]+"
+_TESTS = ("[", "[[", "test", "]", "]]")
 _WORD_END = r"[\s;&|<>]|\Z|\\[^\S\n]*(?:\n|\Z)(?!\w)|\\[ \t]+[#-]"
 _PLAIN = rf"[^\s;&|<>()\\'\"$`{CURLY_DOUBLE}{CURLY_SINGLE}]+"
 _WINDOWS_PATH = r"(?:[A-Za-z]:|\.\.?)\\\w[^\s'\"=]*(?=\s|\Z)"
@@ -27,16 +31,48 @@ _JOINED_LINES = r"\s*echo \"\$\{?(\w+)\}?\"\s*\|\s*grep -v '\^#'\s*\|[\s\\]*sed 
 class PosixReader(Reader):
     continuation = "\\"
     separator = r"&&|\|\||[;|]|&(?!>)"
+    _open_cases = 0
+    _is_conditional = False  # the statement follows a test and its && or ||
+
+    def _follow_keywords(self) -> None:
+        if self._open_cases and self.take(_CASE_LABEL):
+            self.next_branch()
+        while found := self.take(f"{_KEYWORD}|{_GROUP_START}"):
+            match found[1]:
+                case "if":
+                    self.open_block()
+                case "case":
+                    self.open_block()
+                    self._open_cases += 1
+                    self.take(r"[^\n]{0,200}? in\b")
+                case "for" | "while" | "until":
+                    self.open_block(is_loop=True)
+                case "elif" | "else":
+                    self.next_branch()
+                case "fi" | "done" | "esac":
+                    self.close_block()
+                    if found[1] == "esac":
+                        self._open_cases = max(self._open_cases - 1, 0)
 
     def statement(self) -> list[str]:
-        self.take(_KEYWORD)
+        self._follow_keywords()
+        if self._is_conditional:
+            self.open_block()
+        words = self._simple_statement()
+        if self._is_conditional:
+            self.close_block()
+        is_test = bool(words) and (words[0] in _TESTS or words[-1] in _TESTS)
+        self._is_conditional = is_test and bool(self.peek(r"&&|\|\|"))
+        return words
+
+    def _simple_statement(self) -> list[str]:
         declared = self.take(_DECLARATION)
         assigned = self._assignments()
         words = self.words()
         if words and not declared:
             self.current.env = {name: self.scalar(name) for name in assigned}
             return words
-        exports = declared and (declared[1] == "export" or "x" in declared[2])
+        exports = declared and (declared[1] in ("export", "ENV") or "x" in declared[2])
         for name in assigned + words:
             if exports or name in self.settings.env:
                 self.export(name)
@@ -94,8 +130,7 @@ class PosixReader(Reader):
                 quoted = True
             elif self.peek(r"[$`]"):
                 value = self._expansion()
-                whole = not split or value in self.current.unresolved
-                first, *rest = [value] if whole else re.split(r"\s+", value)
+                first, *rest = self.split_fields(value) if split else [value]
                 fields[-1] += first
                 fields += rest
             elif escaped := self.take(r"(?s)\\(?:\r?\n|(.))"):
@@ -141,7 +176,7 @@ class PosixReader(Reader):
         if self.take(r"`#[^`]*`"):
             return ""
         if found := self.take(r"`[^`\n]+`"):
-            return self.unresolved(found[0], "commands are never run")
+            return self.computed(found[0])
         if found := self.take(r"\$\{(\w+)(:?)([-=])"):
             values = self.lookup(found[1])
             with self.nested():
@@ -158,7 +193,7 @@ class PosixReader(Reader):
             return "~" if name == "HOME" else self.unresolved(found[0])
         if self.take(r"\$\{"):
             self.bracketed("{", "}")
-            return self.unresolved(self.text[start : self.position], "this form is not worked out")
+            return self.computed(self.text[start : self.position], "this form is not worked out")
         self.position += 1
         return self.text[start]
 
@@ -168,7 +203,7 @@ class PosixReader(Reader):
         if (joined := re.match(_JOINED_LINES, inner)) and (text := self.scalar(joined[1])):
             return ",".join(line for line in text.splitlines() if line and line[0] != "#")
         why = "it is no plain sum" if inner.startswith("(") else "commands are never run"
-        return self.unresolved(f"$({inner})", why)
+        return self.computed(f"$({inner})", why)
 
 
 class BareReader(PosixReader):

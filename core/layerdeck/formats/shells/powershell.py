@@ -11,6 +11,7 @@ _SINGLE = f"['{CURLY_SINGLE}]"
 _DOUBLE = f'["{CURLY_DOUBLE}]'
 _VARIABLE = r"\$(?:\{([^}\n]{1,100})\}|((?:[Ee][Nn][Vv]:)?\w+))"
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+_BLOCK_START = r"(?i)(if|switch|foreach|for|while)\s*\([^{\n]{0,300}\s*\{\s*"
 _START_SWITCHES = ("-nonewwindow", "-wait", "-passthru")
 
 
@@ -21,7 +22,27 @@ class PowerShellReader(Reader):
     ignores_case = True
     _in_list = False
 
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._braces: list[bool] = []  # for each that is open, whether it is a branch or a loop
+
+    def _follow_braces(self) -> None:
+        """The brace that ended the last statement has been taken as its separator."""
+        last = self.text[max(self.position - 80, 0) : self.position].rstrip(" \t")[-1:]
+        if last == "}" and self._braces and self._braces.pop():
+            if self.take(r"(?i)\s*else(?:if\s*\([^{\n]*)?\s*\{\s*"):
+                self.next_branch()
+                self._braces.append(True)
+            else:
+                self.close_block()
+        elif last == "{":
+            self._braces.append(False)
+        while found := self.take(_BLOCK_START):
+            self.open_block(is_loop=found[1].lower() not in ("if", "switch"))
+            self._braces.append(True)
+
     def statement(self) -> list[str]:
+        self._follow_braces()
         self.take(r"param\s*\(\s*")
         if found := self.take(rf"(?:\[[\w\[\]]{{1,30}}\] *)?{_VARIABLE}[ \t]*(\+?)=[ \t]*"):
             self._assignment(found[1] or found[2], bool(found[3]))
@@ -34,9 +55,14 @@ class PowerShellReader(Reader):
     def _assignment(self, name: str, append: bool) -> None:
         arithmetic = self.peek(r"[$\w]+(?: *[*+/-] *[$\w]+)+")
         number = calculate(arithmetic[0], self.scalar) if arithmetic else None
-        values = self._listed()
+        if self.take(r"@\{"):
+            values = [self.computed(f"@{{{self.bracketed('{', '}')}}}", "tables are not read")]
+        else:
+            values = self._listed()
         if values[:1] == ["Join-Path"]:
             values = ["\\".join(values[1:])]
+        elif values and re.fullmatch(r"if|switch|[A-Z][a-z]+-[A-Z]\w+", values[0]):
+            values = [self.computed(" ".join(values))]
         self.assign(name, [number] if number else values, append)
         if name.lower().startswith("env:"):
             self.assign(name[4:], self.lookup(name) or [])
@@ -91,6 +117,8 @@ class PowerShellReader(Reader):
         if self.take(r"@\(" if before and before[-1] in RULE_FLAGS else r"@?\("):
             values = self._listed(")")
             return ["\\".join(values[1:])] if values[:1] == ["Join-Path"] else values
+        if found := self.take(r"\$\w+(?:\.\w+|\[[^\]\n]{0,80}\])+(?=[\s,;)]|\Z)"):
+            return [self.computed(found[0], "properties and items are not worked out")]
         if found := self.take(r"[$@](\w+)(?=[\s,;)]|\Z)"):
             if (known := self.lookup(found[1])) is not None:
                 return known
@@ -129,7 +157,7 @@ class PowerShellReader(Reader):
             if re.fullmatch(r"\$\w+", inner) and (text := self.scalar(inner[1:])):
                 return text
             number = calculate(inner, self.scalar)
-            return number or self.unresolved(f"$({inner})", "commands are never run")
+            return number or self.computed(f"$({inner})")
         if found := self.take(_VARIABLE):
             values = self.lookup(found[1] or found[2])
             return self.unresolved(found[0]) if values is None else " ".join(values)

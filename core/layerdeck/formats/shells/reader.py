@@ -4,11 +4,12 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
 from layerdeck.base.errors import InputError
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.variables import is_engine_variable
+from layerdeck.formats.shells.branches import Block
+from layerdeck.formats.shells.command import Command
 
 MOST_CHARACTERS = 300_000
 _MOST_EXPANDED = 2_000_000
@@ -35,17 +36,8 @@ _NEEDS_VALUE = {
 PRINTERS = ("echo", "printf", "rem", "title", "write-host", "write-output")
 
 
-@dataclass
-class Command:
-    words: list[str] = field(default_factory=list)
-    env: dict[str, str] = field(default_factory=dict)
-    repairs: list[str] = field(default_factory=list)
-    unresolved: set[str] = field(default_factory=set)  # text that stands for an unknown value
-    fault: str = ""  # why it can't be read, which matters only if it turns out to be llama.cpp's
-
-
 class Reader(ABC):
-    """Cuts a script into commands, in one pass. Branches and loops are read straight through."""
+    """Cuts a script into commands, in one pass."""
 
     continuation: str
     comment = r"#[^\n]*"
@@ -60,6 +52,8 @@ class Reader(ABC):
         self.current = Command()
         self.settings = Command()  # the variables that a program started now would get
         self._variables: dict[str, Command] = {}
+        self._used: set[str] = set()
+        self._blocks: list[Block] = []
         self._expanded = 0
         self._depth = 0
 
@@ -83,7 +77,7 @@ class Reader(ABC):
             if self.current.words:
                 self.current.env = self.settings.env | self.current.env
                 self.current.repairs += self.settings.repairs
-                self.current.unresolved |= self.settings.unresolved
+                self.current.inherit_unknowns(self.settings)
                 self.spend(len(self.current.env) + len(self.current.repairs))
                 yield self.current
             self.take(rf"(?:{self.separator})|\n\s*")
@@ -128,10 +122,36 @@ class Reader(ABC):
             words=values,
             repairs=list(made.repairs),
             unresolved=set(made.unresolved),
+            computed=set(made.computed),
             fault=made.fault,
         )
+        self._used.discard(self._key(name))
         if len(self._variables) > _MOST_VARIABLES:
             raise InputError(f"The text sets more than {_MOST_VARIABLES} variables.")
+
+    @property
+    def unused_variables(self) -> dict[str, Command]:
+        return {name: value for name, value in self._variables.items() if name not in self._used}
+
+    def open_block(self, is_loop: bool = False) -> None:
+        self.spend(len(self._variables) + 1)
+        self._blocks.append(Block(is_loop, dict(self._variables), dict(self.settings.env)))
+
+    def next_branch(self) -> None:
+        """Each branch starts from the variables as they were before the block."""
+        if self._blocks:
+            block = self._blocks[-1]
+            self.spend(len(self._variables))
+            block.end_branch(self._variables, self.settings.env)
+            self._variables, self.settings.env = dict(block.variables), dict(block.env)
+
+    def close_block(self) -> None:
+        self.next_branch()
+        if self._blocks:
+            block = self._blocks.pop()
+            self._variables = block.settled()
+            for name in sorted(block.exported):
+                self.export(name)
 
     def export(self, name: str) -> None:
         if is_engine_variable(self._key(name)) and (values := self.lookup(name)) is not None:
@@ -139,7 +159,7 @@ class Reader(ABC):
             self.settings.repairs = list(
                 dict.fromkeys(self.settings.repairs + self.current.repairs)
             )
-            self.settings.unresolved |= self.current.unresolved
+            self.settings.inherit_unknowns(self.current)
             self.spend(len(self.settings.repairs))
 
     def lookup(self, name: str) -> list[str] | None:
@@ -149,7 +169,8 @@ class Reader(ABC):
         self.spend(sum(len(text) + 1 for text in variable.words + variable.repairs))
         for repair in variable.repairs:
             self.note(repair)
-        self.current.unresolved |= variable.unresolved
+        self.current.inherit_unknowns(variable)
+        self._used.add(self._key(name))
         self.current.fault = self.current.fault or variable.fault
         return list(variable.words)
 
@@ -160,6 +181,22 @@ class Reader(ABC):
         self.current.unresolved.add(source)
         self.note(f"{source[:80]} has no value: {why}.")
         return source
+
+    def computed(self, source: str, why: str = "commands are never run") -> str:
+        self.current.computed.add(source)
+        return self.unresolved(source, why)
+
+    def split_fields(self, value: str) -> list[str]:
+        """Cut an expansion at its spaces, but never inside text that stands for one value."""
+        wholes = sorted((s for s in self.current.unresolved if s in value), key=len, reverse=True)
+        self.spend(len(value) * len(wholes))
+        fields = [""]
+        for piece in re.findall("|".join((*map(re.escape, wholes), r"\s+", r"(?s:.)")), value):
+            if piece.isspace():
+                fields.append("")
+            else:
+                fields[-1] += piece
+        return fields
 
     def unclosed(self, opener: str) -> str:
         """Give up on the rest of the line."""

@@ -49,6 +49,8 @@ class Edited:
 
 def _own_arguments_start(words: list[str]) -> int:
     call = unwrap(words, {})
+    if call.script:
+        raise InputError("it starts its program through a shell.")
     name = program_name(call.program)
     is_other = any(
         _OTHER_RUNNERS.search(program_name(word)) for word in (name, *call.arguments[:2])

@@ -185,6 +185,8 @@ def read(text: str) -> list[Candidate] | None:
     if "models" not in config:  # people post one entry, or the inside of one
         entries = {"model": config} if "cmd" in config else config
         models = {k: v for k, v in entries.items() if isinstance(v, dict) and "cmd" in v}
+        if not models:
+            return None  # Its cmd stands deeper, in a file of another kind.
         config = {"macros": config.get("macros"), "models": models}
     expander = _Macros()
     names = as_mapping(config["models"], "models")

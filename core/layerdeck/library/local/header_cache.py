@@ -11,7 +11,7 @@ from layerdeck.base.files import cache_dir, make_folder, write_atomically
 from layerdeck.base.version import VERSION
 from layerdeck.library.local.entries import Facts, facts_of
 from layerdeck.library.local.finding import Found
-from layerdeck.library.local.places import read_json_object
+from layerdeck.library.local.moved import read_json_object
 from layerdeck.model.gguf import CutShortError
 from layerdeck.model.shards import UnreadableError, open_file
 

@@ -91,9 +91,9 @@ def _with_logged_weights(plan: Plan, start: Start, guessed: list[str]) -> Plan:
             weights[buffer.device] += buffer.weights
     complete = bool(weights)
     shortage = shortage_of(start, plan.machine)
-    if not complete and shortage and shortage.asked and shortage.owner is Owner.MODEL:
-        if shortage.purpose is Purpose.WEIGHTS:
-            weights[shortage.device] = shortage.asked
+    for_weights = shortage and (shortage.owner, shortage.purpose) == (Owner.MODEL, Purpose.WEIGHTS)
+    if not complete and shortage and shortage.asked and for_weights:
+        weights[shortage.device] = shortage.asked
     if not plan.devices:
         return plan
     if matching := matching_placement(plan, weights, complete):
