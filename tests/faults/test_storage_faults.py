@@ -93,9 +93,9 @@ def test_a_read_only_folder_leaves_every_file_whole(saved):
         folder.chmod(0o755)
     if os.getuid() == 0 and "setuid" in output:
         pytest.skip("root can't change its user here")
-    assert [line.lower().endswith("permission denied.") for line in output.splitlines()] == [
-        True
-    ] * 5, output
+    plan, *others = output.splitlines()
+    assert "is read-only" in plan
+    assert [line.lower().endswith("permission denied.") for line in others] == [True] * 4, output
     assert contents(data_dir()) == before
 
 

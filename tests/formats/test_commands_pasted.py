@@ -129,8 +129,8 @@ def test_several_commands_or_readings_are_offered():
 
 def test_nothing_is_run(tmp_path):
     flags = one(f'touch {tmp_path}/a\nllama-server -m "$(touch {tmp_path}/b)/$DIR/a.gguf"')
-    assert flags.model == f"$(touch {tmp_path}/b)/$DIR/a.gguf"
-    assert len(flags.repairs) == 2
+    assert flags.model == "a.gguf"
+    assert len(flags.repairs) == 3
     assert not list(tmp_path.glob("[ab]"))
 
 

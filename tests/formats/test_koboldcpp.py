@@ -42,11 +42,17 @@ def test_a_path_stays_data(tiny_path, tmp_path, name):
     assert read_back(exports.one_gpu_plan(model)).model == model.path
 
 
-def test_rpc_servers_and_npus_are_losses(tiny):
+def test_rpc_servers_are_written_and_npus_are_losses(tiny):
     plan = exports.split_plan(tiny, exports.machine_with("RPC0", "CANN0"))
-    npu, servers = koboldcpp.write(plan).losses
+    exported = koboldcpp.write(plan)
+    (npu,) = exported.losses
     assert "CANN0" in npu
-    assert plan.machine["RPC0"].endpoint in servers
+    assert exports.only_flags(koboldcpp.read(exported.text)).rpc == (plan.machine["RPC0"].endpoint,)
+
+
+def test_newer_keys_and_quoted_numbers_are_read():
+    flags = exports.read_json(koboldcpp, gpulayers="25", parallelrequests=3)
+    assert (flags.placement["n_gpu_layers"], flags.settings["slots"]) == (25, 3)
 
 
 def test_old_keys_are_read():

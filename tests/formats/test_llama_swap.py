@@ -92,7 +92,7 @@ def test_merging_keeps_the_rest(tiny, name):
     plan = plan_at(tiny, "/new.gguf", name)
     merged = llama_swap.merge(EXISTING, plan)
     gone = set(EXISTING.splitlines()) - set(merged.text.splitlines())
-    assert len(gone) == (5 if name == "moe" else 0)
+    assert len(gone) == (3 if name == "moe" else 0)
     assert len(merged.losses) == (2 if name == "moe" else 0)
     assert merged.text.count("#") == EXISTING.count("#")
     assert yaml_text.load(merged.text)["models"]["moe"]["ttl"] == "300"
@@ -116,4 +116,4 @@ def test_merging_refuses_what_it_would_damage(tiny, text):
 
 def test_other_servers_are_left_out():
     text = "a:\n  cmd: llama-server -c 8\nb:\n  cmd: whisper-server -m b.bin --port ${PORT}\n"
-    assert "doesn't run llama-server" in only(text).repairs[-1]
+    assert "whisper.cpp" in only(text).repairs[-1]

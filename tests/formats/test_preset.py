@@ -93,10 +93,11 @@ def test_merging_keeps_the_rest_and_warns_of_shared_keys(tiny):
     plan = plan_at(tiny, "/new.gguf")
     merged = preset.merge(f"{head}[moe]\nm = /old.gguf ; mine\ntemp = 1\n{tail}", plan)
     assert merged.text.startswith(head)
-    assert merged.text.endswith(f"; mine\n{tail}")
+    assert merged.text.endswith(tail)
+    assert "; mine\ntemp = 1\n" in merged.text
     assert [found.flags.model for found in preset.read(merged.text)] == ["/new.gguf", "/o.gguf"]
     assert "sets ncmoe, which" in merged.losses[0]
-    assert "temp" in merged.losses[1]
+    assert "in place of /old.gguf" in merged.losses[1]
     assert preset.merge(merged.text, plan).text == merged.text
     assert preset.merge(head + tail, plan).text.startswith(head + tail)
     with pytest.raises(InputError, match="not a router preset"):

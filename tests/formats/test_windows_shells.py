@@ -93,9 +93,9 @@ def cmd(tmp_path_factory):
 
     def run(text):
         (folder / "seen").unlink(missing_ok=True)
-        (folder / "start.bat").write_bytes(text.encode())
+        (folder / "run.bat").write_bytes(text.encode())
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-        subprocess.run([wine, "cmd", "/c", "start.bat"], cwd=folder, env=env, check=True, **quiet)
+        subprocess.run([wine, "cmd", "/c", "run.bat"], cwd=folder, env=env, check=True, **quiet)
         return (folder / "seen").read_bytes().decode("utf-16-le").split("\0")[:-1]
 
     return run

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from typing import IO, Any, Literal
+from typing import IO, TYPE_CHECKING, Any, Literal
 
 import psutil
 
@@ -19,7 +19,6 @@ from layerdeck.engine.process.programs import list_devices
 from layerdeck.engine.process.watching import status_from_guard
 from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.engine.runners.server_api import ServerApi
-from layerdeck.engine.runners.server_events import Event, Timings
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.ambient import ambient_settings, without_config_files
 from layerdeck.formats.llamacpp.arguments import server_arguments
@@ -30,6 +29,9 @@ from layerdeck.formats.llamacpp.secrets import masked
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
+
+if TYPE_CHECKING:  # slow to import
+    from layerdeck.engine.runners.server_events import Event, Timings
 
 logger = logging.getLogger(__name__)
 _POLL_SECONDS = 0.1
@@ -177,7 +179,7 @@ class ServerRunner(Runner):
                     children.describe_exit("llama-server", code, list(self._last_words))
                 )
 
-    def _events(self, path: str, body: dict[str, Any]) -> Iterator[Event]:
+    def _events(self, path: str, body: dict[str, Any]) -> "Iterator[Event]":
         self._interrupted = False
         try:
             for event in self._api.events(path, body | {"timings_per_token": True}):
@@ -186,10 +188,12 @@ class ServerRunner(Runner):
         except (OSError, http.client.HTTPException):
             return  # `_reply` finds that the last event is missing.
 
-    def _reply(self, text: str, timings: Timings | None, ended: _Ending | None) -> Reply:
+    def _reply(self, text: str, timings: "Timings | None", ended: _Ending | None) -> Reply:
         """`ended` is None if the server never said that the reply was complete."""
         if self._interrupted:
-            ended, timings = "cancelled", timings or Timings()
+            ended = "cancelled"
+            if timings is None:
+                return Reply(text, 0, 0.0, 0, 0.0, ended)
         if ended is None:
             self._check_alive(patience=3)
             raise EngineError("llama-server's reply was cut off before its end.")

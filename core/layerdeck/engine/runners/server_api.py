@@ -5,11 +5,13 @@ import json
 import socket
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from layerdeck.base.errors import EngineError
-from layerdeck.engine.runners.server_events import Event
 from layerdeck.plan.settings import LOOPBACK, Settings
+
+if TYPE_CHECKING:
+    from layerdeck.engine.runners.server_events import Event
 
 _EVERY_INTERFACE = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
@@ -44,7 +46,7 @@ class ServerApi:
             except (OSError, http.client.HTTPException):
                 return False
 
-    def events(self, path: str, body: dict[str, Any] | None = None) -> Iterator[Event]:
+    def events(self, path: str, body: dict[str, Any] | None = None) -> "Iterator[Event]":
         """Give each event of a stream as it comes. With a body, the request is a POST."""
         with closing(http.client.HTTPConnection(self._host, self._port)) as connection:
             if body is None:
@@ -84,7 +86,9 @@ class ServerApi:
                 self._socket.shutdown(socket.SHUT_RDWR)
 
 
-def _checked(text: str) -> Event:
+def _checked(text: str) -> "Event":
+    from layerdeck.engine.runners.server_events import Event  # slow to import
+
     try:
         event: dict[str, Any] = json.loads(text)
     except ValueError:

@@ -8,7 +8,7 @@ from layerdeck.base.errors import InputError
 from layerdeck.formats.shells.command import Command
 from layerdeck.formats.shells.reader import MOST_CHARACTERS
 
-_SIGN = re.compile(r"(?m)^[ \t]*(?:\[(?:Service|Container)\][ \t]*$|ExecStart[ \t]*=)")
+_SIGN = re.compile(r"(?m)^[ \t]*(?:\[(?:Service|Container)\][ \t\r]*$|ExecStart[ \t]*=)")
 _ENTRY = re.compile(r"(?m)^[ \t]*([A-Z]\w{0,40})[ \t]*=(.*)")
 _VARIABLE = re.compile(r"\$\$|\$\{(\w+)\}")
 _SPECIFIER = re.compile(r"%[%A-Za-z]")

@@ -92,9 +92,15 @@ def _overruling_default(family: str, revision: Revision) -> list[Group]:
     return []
 
 
-def edit_command(pieces: Sequence[Piece], groups: Sequence[Group], revision: Revision) -> Edited:
+class _Decision(NamedTuple):
+    gone: set[int]  # positions among the command's words
+    dropped: list[str]  # the flags that go without a replacement
+    added: list[Group]
+
+
+def _decide(olds: Sequence[_OldGroup], groups: Sequence[Group], revision: Revision) -> _Decision:
     """The plan's flags go last, where they overrule those of a macro that can then stay."""
-    olds, settled = _old_groups(pieces), revision.settled_files
+    settled = revision.settled_files
     wanted = {name: new for name, new in by_family(groups).items() if name not in settled}
     gone: set[int] = set()
     dropped: list[str] = []
@@ -113,6 +119,16 @@ def edit_command(pieces: Sequence[Piece], groups: Sequence[Group], revision: Rev
         if not new:
             dropped += [group[0] for group in was]
         gone.update(n for old in own if not (can_overrule and old.is_shared) for n in old.positions)
+    return _Decision(gone, dropped, [group for new in wanted.values() for group in new])
+
+
+def edit_command(pieces: Sequence[Piece], groups: Sequence[Group], revision: Revision) -> Edited:
+    olds = _old_groups(pieces)
+    owners = [number for number, piece in enumerate(pieces) for _ in piece.words]
+    # A macro that loses a flag is spelled out, and then has no reason to keep overruled ones.
+    opened = {owners[position] for position in _decide(olds, groups, revision).gone}
+    olds = [o._replace(is_shared=False) if owners[o.positions[0]] in opened else o for o in olds]
+    gone, dropped, added = _decide(olds, groups, revision)
     revision.report_dropped(dropped)
 
     kept: list[list[str] | None] = []
@@ -126,7 +142,7 @@ def edit_command(pieces: Sequence[Piece], groups: Sequence[Group], revision: Rev
                 f"{revision.name} now spells out {piece.written}, "
                 "less the flags that the plan decides."
             )
-    return Edited(kept, [group for new in wanted.values() for group in new])
+    return Edited(kept, added)
 
 
 @dataclass(frozen=True)

@@ -178,7 +178,8 @@ def _read_model(name: str, config: Mapping[str, Any], expander: _Macros) -> Flag
 
 
 def read(text: str) -> list[Candidate] | None:
-    if not yaml_text.has_key(text, "cmd"):
+    in_braces = yaml_text.has_key(text, "models") and re.search(r"[{,] *cmd: ", text)
+    if not yaml_text.has_key(text, "cmd") and not in_braces:
         return None
     config = as_mapping(yaml_text.load(text.removeprefix("\ufeff")), "A llama-swap config")
     made_up = ["model"] if "cmd" in config else []

@@ -9,6 +9,8 @@ from layerdeck.base.errors import InputError
 from layerdeck.base.exact_text import line_end, lines_with_ends, with_last_line_ended
 from layerdeck.formats.targets.yaml_text import UNREAD, as_mapping, compose, dump, load
 
+_TAG = re.compile(r"[:,\[-] +![\w!]")
+
 
 def _span(text: str, key: Any) -> tuple[int, int]:
     """Where the lines of a key and its value start and end, without the comments that follow."""
@@ -65,8 +67,6 @@ def _put(text: str, path: Sequence[str], value: object) -> str:
         if key is None or len(rest) == 1 or not _is_block_under(key, inner):
             break
         node, rest = inner, rest[1:]
-    if inner and inner.tag.startswith("!"):
-        raise InputError("A tag would be lost.")
     for name in reversed(rest[1:]):
         value = {name: value}
     sibling = key or node.value[-1][0]
@@ -100,7 +100,9 @@ def update_entry(text: str, section: str, name: str, changes: Mapping[str, objec
             edited = text
             for path, value in edits:
                 edited = _put(edited, path, value)
-            if load(edited) == expected and edited.count(UNREAD) <= text.count(UNREAD):
+            keeps_bytes = edited.count(UNREAD) <= text.count(UNREAD)
+            keeps_tags = len(_TAG.findall(edited)) >= len(_TAG.findall(text))
+            if keeps_bytes and keeps_tags and load(edited) == expected:
                 return edited
     raise InputError(
         f"{name} can't be set without altering something else, since the file shares it through "

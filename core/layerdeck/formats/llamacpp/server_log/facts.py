@@ -11,7 +11,7 @@ from layerdeck.plan.settings import parse_setting
 from layerdeck.plan.speculation import MTP
 
 _NUMBER = "[0-9]{1,12}"
-_NAME = r"(?P<name>[A-Za-z][^\s:]{0,30}(?:\[\S{1,80}\])?)"
+_NAME = r"(?P<name>[A-Za-z][A-Za-z0-9-]{0,30}(?:\[\S{1,80}\])?)"
 _USING = re.compile(
     rf"using device {_NAME} \((?P<about>.{{0,200}})\) - (?P<free>{_NUMBER}) MiB free"
 )
