@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -36,6 +37,10 @@ BACKENDS = {
         "",
     ),
 }
+# This stands in a back end's place for the wheel that the engine's makers publish, which has
+# neither RPC nor llama-server.
+PREBUILT = "prebuilt"
+WHEEL_INDEX = "https://abetlen.github.io/llama-cpp-python/whl/"
 # llama-server and llama-fit-params come from the same compile, and go beside the libraries that
 # they load. The server's web page and HTTPS would need downloads and OpenSSL, so they stay out.
 PROGRAMS = (
@@ -44,11 +49,13 @@ PROGRAMS = (
     "-DCMAKE_INSTALL_BINDIR=llama_cpp/lib -DCMAKE_INSTALL_LIBDIR=llama_cpp/lib "
     f"-DCMAKE_INSTALL_RPATH={'@loader_path' if sys.platform == 'darwin' else '$ORIGIN'}"
 )
+NO_AMX = "-DCMAKE_C_FLAGS=-mno-amx-int8 -DCMAKE_CXX_FLAGS=-mno-amx-int8"
 # Packages, spelled for apt-get, dnf, pacman and zypper.
 COMPILER = ("build-essential", "gcc-c++", "base-devel", "gcc-c++")
 FONTS = ("fonts-dejavu-core", "dejavu-sans-fonts", "ttf-dejavu", "dejavu-fonts")
 VENV_MODULE = (f"python3.{sys.version_info.minor}-venv", "python3", "python", "python3")
 FONT_FOLDERS = ("/usr/share/fonts", "/usr/local/share/fonts", "~/.local/share/fonts", "~/.fonts")
+_LOG_LINES_SHOWN = 15
 _COMMANDS = """\
 commands:
   [SOURCE]     open the app, on a model or a plan if one is given
@@ -65,20 +72,46 @@ def say(text: str) -> None:
     print(f"layerdeck: {text}", file=sys.stderr, flush=True)
 
 
+def log_path() -> Path:
+    return user_cache() / "layerdeck" / "setup.log"
+
+
+def _wait_showing_time(process: subprocess.Popen[bytes]) -> int:
+    """On a terminal, a running clock shows that a silent step is still at work."""
+    started = time.monotonic()
+    while True:
+        try:
+            return process.wait(1)
+        except subprocess.TimeoutExpired:
+            if sys.stderr.isatty():
+                minutes, seconds = divmod(int(time.monotonic() - started), 60)
+                print(f"  {minutes}:{seconds:02}", end="\r", file=sys.stderr, flush=True)
+
+
 def succeeds(command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> bool:
-    """Set-up writes to standard error, so that `cli ... --json` prints the JSON alone."""
-    try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=2, env=env, check=False)
-    except OSError:
-        return False
-    return done.returncode == 0
+    """The output goes to the log, which also leaves `cli ... --json` with the JSON alone."""
+    log_path().parent.mkdir(parents=True, exist_ok=True)
+    with log_path().open("ab", buffering=0) as log:
+        log.write(f"\n> {subprocess.list2cmdline(command)}\n".encode(errors="replace"))
+        try:
+            with subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env
+            ) as process:
+                return _wait_showing_time(process) == 0
+        except OSError as error:
+            log.write(f"{error}\n".encode(errors="replace"))
+            return False
 
 
 def require(
     failure: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None
 ) -> None:
-    if not succeeds(command, env):
-        raise SetupError(f"{failure}; the cause is above.")
+    if succeeds(command, env):
+        return
+    log = log_path()
+    lines = log.read_text("utf-8", "replace").splitlines() if log.is_file() else []
+    print(*lines[-_LOG_LINES_SHOWN:], sep="\n", file=sys.stderr)
+    raise SetupError(f"{failure}. The last lines are above, and all of them are in {log}.")
 
 
 def program(name: str, venv: Path | None = None) -> Path:
@@ -113,10 +146,27 @@ def wheel_folder(backend: str) -> Path:
     return user_cache() / "layerdeck" / "wheels" / backend
 
 
+def miscompiles_amx() -> bool:
+    """GCC before 12.4, and 13 before 13.3, drops the set-up of AMX, and every run then crashes."""
+    try:
+        if "amx_int8" not in Path("/proc/cpuinfo").read_text(encoding="utf-8"):
+            return False
+        command = [os.environ.get("CXX") or "c++", "-dumpfullversion"]
+        answer = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    except OSError:
+        return False
+    version = tuple(map(int, re.findall(r"[0-9]+", answer)))
+    return (11,) <= version < (12, 4) or (13,) <= version < (13, 3)
+
+
 def cmake_flags(backend: str) -> str:
+    if backend == PREBUILT:
+        return ""
     flags = f"-DGGML_RPC=ON {BACKENDS[backend][0]}"
     # The portable engine is for the bundle, which holds libraries only.
-    return flags if backend == "portable" else f"{flags} {PROGRAMS}"
+    if backend == "portable":
+        return flags
+    return f"{flags} {PROGRAMS} {NO_AMX}" if miscompiles_amx() else f"{flags} {PROGRAMS}"
 
 
 def flags_record(backend: str) -> Path:
@@ -137,24 +187,44 @@ def build_environment(backend: str) -> dict[str, str]:
     return {**jobs, **os.environ, "CMAKE_ARGS": " ".join(flags).strip()}
 
 
+def _compile(backend: str, folder: str, venv: Path | None) -> None:
+    say(f"Building the engine for {backend}, with RPC. This takes minutes, and happens once.")
+    failure, toolkit = "The engine didn't build", BACKENDS[backend][1]
+    if toolkit and not shutil.which(toolkit):
+        failure += f" ({backend} needs its toolkit, and {toolkit} is not on the PATH)"
+    # pip's own cache ignores CMAKE_ARGS, and would serve a wheel built with other flags.
+    pip(
+        failure,
+        *("wheel", "--no-deps", "--no-cache-dir", "--no-binary", ENGINE),
+        *("--wheel-dir", folder, f"{ENGINE}=={pinned_engine()}"),
+        env=build_environment(backend),
+        venv=venv,
+    )
+
+
+def _download(folder: str, venv: Path | None) -> None:
+    kind = "metal" if sys.platform == "darwin" else "cpu"
+    index = os.environ.get("LAYERDECK_WHEEL_INDEX") or f"{WHEEL_INDEX}{kind}"
+    say("Downloading the ready-made engine")
+    pip(
+        f"No ready-made engine {pinned_engine()} could be had from {index}; check that you are "
+        "online, or install a C++ compiler and start with --backend cpu",
+        *("download", "--no-deps", "--only-binary", ENGINE, "--extra-index-url", index),
+        *("--dest", folder, f"{ENGINE}=={pinned_engine()}"),
+        venv=venv,
+    )
+
+
 def engine_wheel(backend: str, venv: Path | None = None) -> Path:
     if wheel := cached_wheel(backend):
         return wheel
-    folder, toolkit = wheel_folder(backend), BACKENDS[backend][1]
-    say(f"Building the engine for {backend}, with RPC. This takes minutes, and happens once.")
-    failure = "The engine didn't build"
-    if toolkit and not shutil.which(toolkit):
-        failure += f" ({backend} needs its toolkit, and {toolkit} is not on the PATH)"
+    folder = wheel_folder(backend)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        # pip's own cache ignores CMAKE_ARGS, and would serve a wheel built with other flags.
-        pip(
-            failure,
-            *("wheel", "--no-deps", "--no-cache-dir", "--no-binary", ENGINE),
-            *("--wheel-dir", scratch, f"{ENGINE}=={pinned_engine()}"),
-            env=build_environment(backend),
-            venv=venv,
-        )
+        if backend == PREBUILT:
+            _download(scratch, venv)
+        else:
+            _compile(backend, scratch, venv)
         built = next(Path(scratch).glob("*.whl"))
         for outdated in folder.glob("*.whl"):
             outdated.unlink()
@@ -163,8 +233,32 @@ def engine_wheel(backend: str, venv: Path | None = None) -> Path:
     return wheel
 
 
+def _has_visual_studio() -> bool:
+    """Its compiler is on the PATH only in its own prompt, but CMake finds it anywhere."""
+    programs = Path(os.environ.get("PROGRAMFILES(X86)", ""))
+    finder = programs / "Microsoft Visual Studio" / "Installer" / "vswhere.exe"
+    wanted = ["-products", "*", "-requires", "Microsoft.VisualStudio.Component.VC.Tools.x86.x64"]
+    return finder.is_file() and bool(
+        subprocess.run([finder, "-nologo", *wanted], capture_output=True, check=False).stdout
+    )
+
+
 def has_compiler() -> bool:
+    if sys.platform == "darwin":  # Its c++ is always there, and only offers to install the tools.
+        return succeeds(["xcode-select", "--print-path"])
+    if sys.platform == "win32":
+        return bool(shutil.which("cl")) or _has_visual_studio()
     return any(shutil.which(name) for name in (os.environ.get("CXX", ""), "c++", "g++", "clang++"))
+
+
+def choose_backend(asked: str | None, remembered: str | None, command: str) -> str:
+    """The tests need RPC and llama-server, so unless told otherwise they compile."""
+    if asked:
+        return asked
+    if remembered and (remembered != PREBUILT or command != "test"):
+        return remembered
+    native = "metal" if sys.platform == "darwin" else "cpu"
+    return native if command == "test" or cached_wheel(native) or has_compiler() else PREBUILT
 
 
 def has_fonts() -> bool:
@@ -193,14 +287,16 @@ def install_system_packages(command: list[str]) -> bool:
 
 
 def prepare_system(backend: str, needs_qt: bool) -> None:
-    builds = not cached_wheel(backend)
-    if sys.platform == "darwin" and builds and not succeeds(["xcode-select", "--print-path"]):
-        raise SetupError("The engine needs a C++ compiler. Run: xcode-select --install")
+    lacks_compiler = backend != PREBUILT and not cached_wheel(backend) and not has_compiler()
     if sys.platform != "linux":
+        if lacks_compiler:
+            on_mac = sys.platform == "darwin"
+            remedy = "Run xcode-select --install" if on_mac else "Install Visual Studio's C++ tools"
+            raise SetupError(f"The engine needs a C++ compiler. {remedy}, or add --prebuilt.")
         return
     system = runpy.run_path(str(ROOT / "core" / "layerdeck" / "base" / "system_libraries.py"))
     essential = {}
-    if builds and not has_compiler():
+    if lacks_compiler:
         essential["a C++ compiler"] = COMPILER
     if not program("pip").exists() and not (find_spec("venv") and find_spec("ensurepip")):
         essential["Python's venv module"] = VENV_MODULE
@@ -236,7 +332,7 @@ def make_venv(venv: Path, clear: bool) -> None:
 def prepare(backend: str | None, command: str) -> None:
     """Do only the steps whose inputs have changed since the last start."""
     state = read_state()
-    backend = backend or state.get("backend") or ("metal" if sys.platform == "darwin" else "cpu")
+    backend = choose_backend(backend, state.get("backend"), command)
     prepare_system(backend, needs_qt=command != "cli")
     # A venv holds absolute paths, to itself and to the Python that made it.
     moved = bool(state) and (state.get("root") != str(ROOT) or not program("python").exists())
@@ -259,7 +355,7 @@ def prepare(backend: str | None, command: str) -> None:
         "extras": "[dev]" if command == "test" else state.get("extras", ""),
     }
     if not project.items() <= state.items():
-        say("Installing Layerdeck and its libraries")
+        say(f"Installing Layerdeck and its libraries. The details go to {log_path()}.")
         pip("Layerdeck didn't install", "install", "--editable", f"{ROOT}{project['extras']}")
         STATE.write_text(json.dumps(state | project), encoding="utf-8")
 
@@ -267,14 +363,22 @@ def prepare(backend: str | None, command: str) -> None:
 def parse(arguments: Sequence[str]) -> tuple[str | None, str, list[str]]:
     """The back end, the command and that command's own arguments."""
     parser = argparse.ArgumentParser(
-        usage="%(prog)s [--backend NAME] [SOURCE | cli ARGS | test [ARGS]]",
+        usage="%(prog)s [--backend NAME | --prebuilt] [SOURCE | cli ARGS | test [ARGS]]",
         description=__doc__,
         epilog=_COMMANDS,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         add_help=False,  # after cli or test, --help is theirs
         allow_abbrev=False,
     )
-    parser.add_argument("--backend", choices=BACKENDS, help="the engine's back end; remembered")
+    engine = parser.add_mutually_exclusive_group()
+    engine.add_argument("--backend", choices=BACKENDS, help="compile this back end; remembered")
+    engine.add_argument(
+        "--prebuilt",
+        action="store_const",
+        const=PREBUILT,
+        dest="backend",
+        help="download a ready-made engine, as happens where there is no compiler; remembered",
+    )
     words = list(arguments)
     cut = words.index("--") if "--" in words else len(words)
     options, rest = parser.parse_known_args(words[:cut])

@@ -11,11 +11,16 @@ import pytest
 SCRIPT = Path(__file__).parents[2] / "packaging" / "launch.py"
 
 
-@pytest.fixture
-def launch(tmp_path, monkeypatch):
+def load_launcher():
     spec = importlib.util.spec_from_file_location("launch", SCRIPT)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    return module
+
+
+@pytest.fixture
+def launch(tmp_path, monkeypatch):
+    module = load_launcher()
     module.VENV, module.STATE = tmp_path / ".venv", tmp_path / ".venv" / "state.json"
     module.user_cache = lambda: tmp_path / "cache"
     module.commands = []
@@ -28,8 +33,8 @@ def launch(tmp_path, monkeypatch):
             module.program("pip").parent.mkdir(parents=True, exist_ok=True)
             module.program("pip").touch()
             module.program("python").touch()
-        if "--wheel-dir" in words:
-            folder = Path(words[words.index("--wheel-dir") + 1])
+        for flag in {"--wheel-dir", "--dest"}.intersection(words):
+            folder = Path(words[words.index(flag) + 1])
             (folder / f"llama_cpp_python-{module.pinned_engine()}-py3-none-any.whl").touch()
         return True
 
@@ -42,6 +47,7 @@ def prepare(launch, tmp_path):
     shutil.copy(launch.ROOT / "pyproject.toml", tmp_path)
     launch.ROOT = tmp_path
     launch.prepare_system = lambda *_, **__: None
+    launch.has_compiler = lambda: True
 
     def run(backend=None, command="gui"):
         launch.commands.clear()
@@ -68,6 +74,7 @@ def test_help_needs_the_standard_library_alone():
     ("line", "parsed"),
     [
         ("", (None, "gui", [])),
+        ("--prebuilt cli doctor", ("prebuilt", "cli", ["doctor"])),
         ("model.gguf --backend cuda", ("cuda", "gui", ["model.gguf"])),
         ("--backend=rocm test -k fit -h", ("rocm", "test", ["-k", "fit", "-h"])),
         ("cli plan m -- --backend x", (None, "cli", ["plan", "m", "--", "--backend", "x"])),
@@ -135,3 +142,23 @@ def test_otherwise_the_command_is_named(launch, bare_debian):
     with pytest.raises(launch.SetupError, match=r"sudo apt-get install -y .*build-essential"):
         launch.prepare_system("cpu", needs_qt=True)
     assert launch.commands == []
+
+
+def test_without_a_compiler_the_engine_is_downloaded_but_the_tests_compile(launch, prepare):
+    launch.has_compiler = lambda: False
+    first = prepare()
+    assert "download --no-deps --only-binary" in first and "--wheel-dir" not in first
+    assert prepare() == ""
+    for_tests = prepare(command="test")
+    assert "--wheel-dir" in for_tests and "--extra-index-url" not in for_tests
+
+
+def test_a_steps_output_goes_to_the_log_and_its_end_shows_on_failure(tmp_path, capfd):
+    launch = load_launcher()
+    launch.user_cache = lambda: tmp_path
+    script = "print(*range(100), sep=chr(10)); raise SystemExit(1)"
+    with pytest.raises(launch.SetupError, match=r"setup\.log"):
+        launch.require("It failed", [sys.executable, "-c", script])
+    out, err = capfd.readouterr()
+    assert (out, err.split()[0], err.split()[-1]) == ("", "85", "99")
+    assert "\n0\n1\n" in launch.log_path().read_text()
