@@ -74,9 +74,9 @@ def cycle(window: Window, number: int) -> None:
     until(lambda: running.state is not State.LOADING and not window.state.tasks.pending)
     if running.runner is None:
         raise RuntimeError(f"Cycle {number} didn't run: {window.banner.label.text()}")
-    chat = window.workspace.chat
+    chat = window.workspace.run.chat
     chat.limit.setValue(4 if number % 2 else 4096)  # every other kill lands in a reply
-    chat.input.setText("Hello")
+    chat.input.setPlainText("Hello")
     chat.send.click()
     until(lambda: chat.transcript.toPlainText().strip() != "Hello")
     psutil.Process(running.runner.pids[0]).kill()

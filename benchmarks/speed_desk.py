@@ -80,9 +80,9 @@ class Desk:
         until(lambda: self.window.state.running.state is State.READY)
 
     def ask(self, text: str, tokens: int) -> None:
-        chat = self.space.chat
+        chat = self.space.run.chat
         chat.limit.setValue(tokens)
-        chat.input.setText(text)
+        chat.input.setPlainText(text)
         chat.send.click()
         until(lambda: self.window.state.running.state is not State.REPLYING, every=0.1)
 

@@ -19,7 +19,7 @@ _DROPS = 60
 
 def slider_steps(desk: Desk, stride: int = 1) -> Iterator[float]:
     """Up, down and up again, one step for each frame."""
-    slider = desk.space.slider.slider
+    slider = desk.space.place.slider.slider
     up = range(stride, slider.maximum(), stride)
     points = [QPoint(round(slider.x_of(value)), 11) for value in (0, *up, *up[-2::-1], *up[1:])]
     mouse(slider, PRESS, points[0])
@@ -31,14 +31,14 @@ def slider_steps(desk: Desk, stride: int = 1) -> Iterator[float]:
 
 def drops(desk: Desk) -> Iterator[float]:
     """Random boxes of the map onto random lanes. Pins pile up, as they do in use."""
-    rng, board, document = random.Random(0), desk.space.map, desk.document
+    rng, board, document = random.Random(0), desk.space.place.map, desk.document
     assert board.grid
     made = 0
     while made < _DROPS:
         column, row = rng.randrange(board.grid.columns - 8), rng.randrange(board.grid.rows - 2)
         first = board.centre_of(column, row)
         last = board.centre_of(column + rng.randrange(8), row + rng.randrange(3))
-        lane = rng.choice(list(desk.space.lanes.lanes.values()))
+        lane = rng.choice(list(desk.space.place.lanes.lanes.values()))
         end = board.mapFromGlobal(lane.mapToGlobal(lane.rect().center()))
         selecting = ((PRESS, first), (MOVE, last), (RELEASE, last))
         for kind, point in (*selecting, (PRESS, first), (MOVE, end)):

@@ -53,7 +53,7 @@ def figures(inputs: Inputs) -> Iterator[Figure]:
         desk.window.state.running.replied.connect(replies.append)
         desk.run()
         for _ in range(_ROUNDS + 1):
-            desk.space.chat.messages.clear()
+            desk.space.run.chat.messages.clear()
             desk.ask(_QUESTION, _TOKENS)
             # The window's event loop stands still meanwhile, so it draws nothing.
             theirs = bare.submit(_bare_speed, inputs.trained, replies[0].prompt_tokens).result()

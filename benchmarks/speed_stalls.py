@@ -28,7 +28,7 @@ def longest_stall(desk: Desk, task: Callable[[], object]) -> float:
 
 
 def _filter(desk: Desk) -> None:
-    tensors = desk.space.tensors
+    tensors = desk.space.place.tensors
     desk.space.show_tab("Tensors")
     for regex, text in ((False, "ffn_up_exps"), (True, r"blk\.1.\.attn")):
         tensors.regex.setChecked(regex)

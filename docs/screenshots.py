@@ -58,8 +58,8 @@ def running(window: Window) -> None:
     window.state.document.edit(set_cpu_experts(window.state.document.plan, 3), "Slide")
     window.state.running.toggle()
     wait(window, lambda: window.state.running.state is State.READY)
-    window.workspace.chat.input.setText("Say something, random weights.")
-    window.workspace.chat.send.click()
+    window.workspace.run.chat.input.setPlainText("Say something, random weights.")
+    window.workspace.run.chat.send.click()
     wait(window, seconds=2)
     window.workspace.command.hide()  # it names a temporary folder
     save(window, "running")

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from layerdeck.engine.process.children import free_port
 from layerdeck.memory.sizer import Sizer
 from layerdeck.model.shards import open_file
 from layerdeck.model.tiny import write_tiny_model
+from support import releases
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
 _BUILT_WITH_THE_ENGINE = Path(find_spec("llama_cpp").origin).parent / "lib"
@@ -25,6 +27,9 @@ def private_home(tmp_path, monkeypatch):
     for name in ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA"):
         monkeypatch.setenv(name, str(tmp_path / "user-home"))
     monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "user-home/.ollama/models"))
+    # Nor does it reach GitHub, or take the port on which the user's own server listens.
+    monkeypatch.setenv("LAYERDECK_RELEASES_URL", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setattr("layerdeck.workflows.serving.DEFAULT_PORT", free_port())
     for name in _MODEL_FOLDER_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     for name in [name for name in os.environ if name.startswith("LLAMA_ARG_")]:
@@ -101,3 +106,22 @@ def cardless_cuda():
 def old_programs():
     """The folder of a llama.cpp build from before --fit."""
     return _optional_path("LAYERDECK_TEST_OLD_PROGRAMS")
+
+
+@pytest.fixture(scope="session")
+def vision_folder():
+    """A folder with a trained vision model and its projector, such as SmolVLM-256M-Instruct."""
+    return _optional_path("LAYERDECK_TEST_VISION")
+
+
+@pytest.fixture(scope="session")
+def packed_programs(programs):
+    if sys.platform == "win32":
+        pytest.skip("the stand-in's archives are made for Linux and macOS")
+    return releases.pack_programs(programs)
+
+
+@pytest.fixture
+def release_service(monkeypatch):
+    with releases.serving(monkeypatch) as service:
+        yield service

@@ -6,12 +6,14 @@ from PySide6.QtWidgets import QMainWindow, QSplitter, QStackedWidget
 
 from layerdeck.base.files import data_dir
 from layerdeck_gui.common.theme import Theme
-from layerdeck_gui.common.widgets import column, holding
+from layerdeck_gui.common.widgets import column, holding, splitter
+from layerdeck_gui.dialogs.builds import InstallProgress
 from layerdeck_gui.flows.all_flows import Flows
 from layerdeck_gui.frame.banner import Banner
+from layerdeck_gui.frame.first_steps import FirstSteps
 from layerdeck_gui.frame.menus import Menus
 from layerdeck_gui.frame.start import StartPage
-from layerdeck_gui.frame.workspace import Workspace, splitter
+from layerdeck_gui.frame.workspace import Workspace
 from layerdeck_gui.library.panel import LibraryPanel
 from layerdeck_gui.library.sidebar import LIBRARY_WIDTH, Sidebar
 from layerdeck_gui.state.app_state import AppState
@@ -27,9 +29,13 @@ class Window(QMainWindow):
         self.theme = Theme(str(self._layout.value("theme", "system")))
         state = self.state = AppState()
         flows = self.flows = Flows(self, state)
-        self.banner = Banner(self, state.messages, self.theme)
+        self.banner = Banner(state.messages, self.theme)
+        self.first_steps = FirstSteps(state, flows.machines.keep_as_own)
         self.start = StartPage(
-            state.setup, self.theme, lambda: flows.files.earlier_work()[:_LINKS_ON_START_PAGE]
+            state.setup,
+            self.theme,
+            self.first_steps,
+            lambda: flows.files.earlier_work()[:_LINKS_ON_START_PAGE],
         )
         self.workspace = Workspace(state, self.theme)
         self._pages = QStackedWidget()
@@ -40,7 +46,9 @@ class Window(QMainWindow):
         )
         widths = (self.library, LIBRARY_WIDTH), (self._pages, _ROOMY.width() - LIBRARY_WIDTH)
         sides = splitter("library-split", False, *widths)
-        self.setCentralWidget(holding(column(sides, margin=8)))
+        self.setCentralWidget(
+            holding(column((sides, 1), InstallProgress(state.installer), self.banner, margin=8))
+        )
         self.sidebar = Sidebar(
             self.library, state.document, state.tasks, state.messages, self._layout
         )
@@ -60,7 +68,11 @@ class Window(QMainWindow):
         header, start = space.header, self.start
         document.model_changed.connect(lambda: self._pages.setCurrentWidget(space))
         document.plan_changed.connect(self._show_title)
+        document.opened.connect(lambda: space.show_view("Place"))
         flows.files.saved.connect(self._show_title)
+        flows.files.saved.connect(header.show_name)
+        space.run.status.install_requested.connect(flows.builds.manage)
+        flows.launcher.usual_port_changed.connect(space.run.server.show_usual_port)
 
         start.chosen.connect(flows.files.open)
         start.open.clicked.connect(flows.files.ask_and_open)
@@ -72,10 +84,10 @@ class Window(QMainWindow):
         for page in (header, start):
             flows.machines.attach(page.machine_menu)
             flows.builds.attach(page.build_menu)
-        space.lanes.change_requested.connect(flows.machines.change_device)
+        space.place.lanes.change_requested.connect(flows.machines.change_device)
 
         header.fit.clicked.connect(lambda: flows.fitting.fit())
-        space.notes.fit_requested.connect(lambda: flows.fitting.fit())
+        space.place.notes.fit_requested.connect(lambda: flows.fitting.fit())
         flows.fitting.fill_menu(header.fit_menu)
         flows.fitting.busy_changed.connect(header.show_fitting)
 
@@ -91,12 +103,15 @@ class Window(QMainWindow):
         name = document.path.name if document.path else document.plan.model.name
         self.setWindowTitle(f"{name}{' •' if document.modified else ''} – Layerdeck")
 
+    def _named_splitters(self) -> list[QSplitter]:
+        return [split for split in self.findChildren(QSplitter) if split.objectName()]
+
     def _restore(self) -> None:
         room = self.screen().availableSize()
         self.resize(room.boundedTo(_ROOMY))
         if room.boundedTo(_ROOMY) != _ROOMY:
             self.setWindowState(Qt.WindowState.WindowMaximized)
-        restorers = {s.objectName(): s.restoreState for s in self.findChildren(QSplitter)}
+        restorers = {s.objectName(): s.restoreState for s in self._named_splitters()}
         for key, restore in (restorers | {"geometry": self.restoreGeometry}).items():
             if isinstance(state := self._layout.value(key), QByteArray):
                 restore(state)
@@ -116,9 +131,10 @@ class Window(QMainWindow):
             return
         self._layout.setValue("theme", self.theme.mode)
         self._layout.setValue("geometry", self.saveGeometry())
-        for split in self.findChildren(QSplitter) if self.state.document.is_open else ():
+        for split in self._named_splitters() if self.state.document.is_open else ():
             self._layout.setValue(split.objectName(), split.saveState())
         self._layout.sync()
-        self.workspace.benchmarks.job.cancel(wait=True)
+        self.workspace.run.chat.save_pending()
+        self.workspace.tune.benchmarks.job.cancel(wait=True)
         self.flows.downloading.stop()
         self.state.close()

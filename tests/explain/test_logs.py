@@ -12,6 +12,7 @@ from layerdeck.cli import execute
 from layerdeck.engine.process.children import child_environment, free_port
 from layerdeck.workflows.explain.explanation import open_log, read_only
 from support import cardless
+from support.builds import TOO_LONG, cramped_build
 from support.skeletons import write_skeleton
 
 LOGS = Path(__file__).with_name("logs")
@@ -116,9 +117,10 @@ def test_a_real_load_is_rebuilt_without_its_command(request, build, tiny_path, e
 
 
 @pytest.mark.parametrize("build", ["programs", "vulkan_programs", "old_programs"])
-def test_a_real_cache_that_the_host_cannot_give(request, build, tiny_path):
-    words = ["-m", tiny_path, "-c", str(1 << 30), "-dev", "none", "-np", "1"]
-    shortage = read_only(open_log(real_log(request.getfixturevalue(build), *words))).shortage
+def test_a_real_cache_that_the_host_cannot_give(request, build, tiny_path, tmp_path):
+    cramped_build(request.getfixturevalue(build), tmp_path)
+    words = ["-m", tiny_path, "-c", str(TOO_LONG), "-dev", "none", "-np", "1"]
+    shortage = read_only(open_log(real_log(tmp_path, *words))).shortage
     assert (shortage.device, shortage.purpose.value) == ("CPU", "cache")
 
 
@@ -130,3 +132,10 @@ def test_the_arguments_load_on_the_card_that_overflowed(programs, cardless_cuda,
     report = explain(f"$ llama-server {shlex.join(words)}\n{log}")
     assert report["ran_out"]["device"] == "CUDA0"
     assert cardless.start([*words[:2], *report["args"]], programs, cardless_cuda, [3500])[0]
+
+
+def test_our_own_failed_run_is_explained(programs, tiny_path, tmp_path, capfd):
+    server = cramped_build(programs, tmp_path).path
+    words = ["run", str(tiny_path), "--server", server, "--prompt", "Hi", "--", "-c", str(TOO_LONG)]
+    assert execute(words) == 1
+    assert "ran out of memory" in capfd.readouterr().err

@@ -9,7 +9,7 @@ from layerdeck_gui.state.running import State
 
 
 def start(app, sweep="This plan", values="", repeats=2):
-    tab = app.space.benchmarks
+    tab = app.space.tune.benchmarks
     app.space.show_tab("Benchmarks")
     tab.sweep.setCurrentText(sweep)
     QTest.keyClicks(tab.values, values)
@@ -19,7 +19,7 @@ def start(app, sweep="This plan", values="", repeats=2):
 
 
 def click_row(app, position, modifier=Qt.KeyboardModifier.NoModifier):
-    view = app.space.benchmarks.table
+    view = app.space.tune.benchmarks.table
     centre = view.visualItemRect(view.topLevelItem(position)).center()
     QTest.mouseClick(view.viewport(), Qt.MouseButton.LeftButton, modifier, centre)
 
@@ -28,7 +28,7 @@ def test_sweep_compare_apply_and_delete(demo):
     demo.document.change_settings("One thread", threads=1)
     demo.run()
     before, recorded = demo.plan, []
-    demo.space.benchmarks.recorded.connect(lambda: recorded.append(demo.running.state))
+    demo.space.tune.benchmarks.recorded.connect(lambda: recorded.append(demo.running.state))
     values = [n for n in (1, 2, 3) if n != before.cpu_experts][:2]
     tab = start(demo, "Sweep slider", ",".join(map(str, values)))
     assert tab.empty.isVisible()

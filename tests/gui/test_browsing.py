@@ -19,7 +19,7 @@ from layerdeck_gui.place.tensor_model import SIZE
 
 def test_the_tree_filters_by_text_or_regex_and_sorts(app, qtmodeltester):
     app.open("sample:gpt-oss-20b")
-    tab = app.space.tensors
+    tab = app.space.place.tensors
     tab.filter.setText("mxfp4 down")
     assert tab.count.text().startswith("24 tensors")
     tab.regex.setChecked(True)
@@ -38,13 +38,13 @@ def test_the_tree_filters_by_text_or_regex_and_sorts(app, qtmodeltester):
 
 
 def test_one_selection_is_shared_by_the_map_and_the_tree(demo):
-    demo.sweep(demo.space.map, demo.cell(2, "KV cache"), demo.cell(3, "Expert down"))
-    rows = demo.space.tensors.tree.selectionModel().selectedRows()
+    demo.sweep(demo.space.place.map, demo.cell(2, "KV cache"), demo.cell(3, "Expert down"))
+    rows = demo.space.place.tensors.tree.selectionModel().selectedRows()
     assert [row.data() for row in rows] == ["Layer 2", "Layer 3"]
 
 
 def test_metadata_can_be_searched(demo):
-    tab = demo.space.metadata
+    tab = demo.space.place.metadata
     tab.search.setText("expert_used")
     assert [tab.table.topLevelItem(0).text(n) for n in (0, 1)] == [
         "qwen2moe.expert_used_count",
@@ -81,7 +81,7 @@ def test_a_virtual_device_gets_a_lane(demo):
     dialog.memory.setText("3 GB")
     demo.press("Add", dialog)
     demo.drag_layers(7, 7, "HTP0")
-    lane = demo.space.lanes.lanes["HTP0"]
+    lane = demo.space.place.lanes.lanes["HTP0"]
     assert "virtual" in lane.about.text()
     demo.confirmed()
     assert [part for part, _ in lane.gauge.chunks] == ["weights", "context"]
@@ -113,7 +113,7 @@ def test_every_control_has_a_name_for_screen_readers(demo):
 def test_charts_save_as_png_and_csv(demo, tmp_path):
     demo.space.show_tab("Memory")
     for name in ("buffers.png", "buffers.csv"):
-        demo.space.buffers.save(tmp_path / name)
+        demo.space.place.buffers.save(tmp_path / name)
     assert (tmp_path / "buffers.png").read_bytes().startswith(b"\x89PNG")
     first = demo.document.figures.buffers[0]
     row = f"{first.name},planned,{first.weights},{first.context},{first.compute}"

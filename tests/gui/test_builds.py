@@ -86,7 +86,7 @@ def test_a_run_asks_before_a_flag_writes_files(app, tiny, programs, tmp_path, an
 def test_typed_rules_are_pins_for_fit_as_on_the_command_line(app):
     app.open("sample:gpt-oss-20b")
     app.space.show_tab("Rules")
-    app.space.rules.editor.setPlainText(r"blk\.[0-3]\.ffn_.*_exps=CPU")
+    app.space.place.rules.editor.setPlainText(r"blk\.[0-3]\.ffn_.*_exps=CPU")
     app.press("Apply these rules")
     app.press("Fit")
     app.idle()

@@ -21,7 +21,7 @@ def test_a_pasted_command_opens_with_its_repairs_and_its_rules_inspected(app):
     assert "bare -fa" in dialog.repairs.toPlainText()
     app.press("Import", dialog)
     assert (app.plan.cpu_experts, app.plan.settings.jinja) == (46, True)
-    rules = app.space.rules
+    rules = app.space.place.rules
     app.until(lambda: rules.reports)
     assert "shared experts" in rules.verdict.text()
     rules.table.setCurrentItem(rules.table.topLevelItem(0))
@@ -32,7 +32,7 @@ def test_a_pasted_command_opens_with_its_repairs_and_its_rules_inspected(app):
 
 def test_typed_rules_are_checked_and_applied(demo):
     demo.space.show_tab("Rules")
-    rules = demo.space.rules
+    rules = demo.space.place.rules
     rules.editor.setPlainText("(.*)*x=CPU")
     demo.until(lambda: "backtracks" in rules.verdict.text())
     rules.editor.setPlainText("blk\\.1\\.ffn_up_exps=RPC1\nexps=CPU")
@@ -63,7 +63,7 @@ def test_a_pasted_log_stands_beside_the_plan(demo):
     demo.press(
         "Compare", paste(demo, "load_tensors:   CPU_Mapped model buffer size =    12.50 MiB\n")
     )
-    logged = [buffer for _, kind, buffer in demo.space.buffers.bars if kind == "pasted log"]
+    logged = [buffer for _, kind, buffer in demo.space.place.buffers.bars if kind == "pasted log"]
     assert [(buffer.name, buffer.weights) for buffer in logged] == [("CPU_Mapped", 25 << 19)]
 
 

@@ -30,7 +30,7 @@ def test_no_dialog_replaces_a_model(demo, answer, tiny_path, tmp_path):
     demo.window.flows.files.ask_and_save()
     assert "is a GGUF file" in demo.message
     with pytest.raises(InputError, match="is a GGUF file"):
-        demo.space.buffers.save(model)
+        demo.space.place.buffers.save(model)
     dialog = export_dialog(demo, "bash")
     demo.press("Save…", dialog)
     assert "is a GGUF file" in dialog.problem.text()

@@ -56,9 +56,9 @@ def export(app, target, path, monkeypatch):
 
 def test_gpt_oss_120b_on_a_12_gib_card_ends_in_a_bat_file(app, tmp_path, monkeypatch):
     open_tile(app, "gpt-oss-120b-MXFP4")
-    app.space.lanes.lanes["CUDA0"].change.click()
+    app.space.place.lanes.lanes["CUDA0"].change.click()
     describe_device(app, "Change", card="RTX 3060 ·")
-    app.space.lanes.lanes["CPU"].change.click()
+    app.space.place.lanes.lanes["CPU"].change.click()
     describe_device(app, "Change", memory="64 GB")
     app.type_setting("context", "32k")
     fit(app)
@@ -79,9 +79,9 @@ def test_a_pasted_command_that_overflows_ends_in_a_llama_swap_entry(app, tmp_pat
     app.dialog().text.setPlainText(OVERFLOWING)
     app.press("Import", app.dialog())
     assert app.confirmed().usage["CUDA1"].overflows
-    app.until(lambda: any("CUDA1 is" in note.text for note in app.space.notes.notes))
+    app.until(lambda: any("CUDA1 is" in note.text for note in app.space.place.notes.notes))
     before = app.plan
-    app.press("Fit", app.space.notes)
+    app.press("Fit", app.space.place.notes)
     app.until(lambda: app.plan != before)
     assert app.confirmed().fits
     config = tmp_path / "config.yaml"
@@ -93,15 +93,17 @@ def test_a_pasted_command_that_overflows_ends_in_a_llama_swap_entry(app, tmp_pat
 
 def test_gpt_oss_20b_on_four_hexagon_sessions_with_embeddings_on_the_cpu(app):
     open_tile(app, "gpt-oss-20b-MXFP4")
-    app.menu(app.space.lanes.lanes["CUDA0"].menu, "Remove")
+    app.menu(app.space.place.lanes.lanes["CUDA0"].menu, "Remove")
     add_devices(app, "Hexagon", count=4)
     app.type_setting("context", "8k")
-    app.press("Keep them on the CPU", app.space.notes)
+    app.press("Keep them on the CPU", app.space.place.notes)
     figures = app.confirmed()
     assert figures.fits
     assert {app.device_of(name) for name in ("token_embd.weight", "output.weight")} == {"CPU"}
     assert set(app.plan.homes) == {"HTP0", "HTP1", "HTP2", "HTP3"}
-    assert all(len(app.space.lanes.lanes[name].gauge.chunks) >= 3 for name in app.plan.devices)
+    assert all(
+        len(app.space.place.lanes.lanes[name].gauge.chunks) >= 3 for name in app.plan.devices
+    )
     assert app.space.command.line.text().startswith("GGML_HEXAGON_DEVICES=4 llama-server")
 
 
@@ -121,7 +123,7 @@ def test_from_the_library_to_a_chat_and_a_sweep(app, request, tmp_path, which):
     answer = app.ask("What is the capital of France?", 8)
     assert "Paris" in answer if which == "trained_path" else answer
 
-    sweep = app.space.benchmarks
+    sweep = app.space.tune.benchmarks
     app.space.show_tab("Benchmarks")
     sweep.sweep.setCurrentText("Sweep micro-batch")
     QTest.keyClicks(sweep.values, "64,128")

@@ -41,7 +41,7 @@ def test_the_slider_keeps_two_cards_even_unless_switched_off(app):
     usage = app.confirmed().usage
     assert abs(usage["CUDA0"].used - usage["CUDA1"].used) < 2 * GIB
     shares = app.plan.shares
-    app.space.slider.even.click()
+    app.space.place.slider.even.click()
     app.slide(76, 60)
     assert app.plan.shares == shares
 
@@ -49,17 +49,17 @@ def test_the_slider_keeps_two_cards_even_unless_switched_off(app):
 def test_the_estimate_is_a_range_and_a_curve_with_the_unfit_part_shaded(app):
     on(app, "sample:gpt-oss-20b", "CUDA0=8G", "CPU=32G")
     app.space.show_tab("Speed")
-    app.until(lambda: app.space.slider.slider.mark and app.space.speed.points)
+    app.until(lambda: app.space.place.slider.slider.mark and app.space.tune.speed.points)
     app.idle()
-    points = app.space.speed.points
-    assert [p.fits for p in points] == [n >= app.space.slider.slider.mark for n in range(25)]
+    points = app.space.tune.speed.points
+    assert [p.fits for p in points] == [n >= app.space.place.slider.slider.mark for n in range(25)]
     assert points[0].speed.likely > points[12].speed.likely > points[24].speed.likely
-    assert app.space.slider.speed.text().endswith("tokens/s (estimate)")
+    assert app.space.place.slider.speed.text().endswith("tokens/s (estimate)")
 
 
 def test_a_measured_reply_calibrates_the_estimate(demo):
     demo.run()
     demo.ask("Hello", 32)
-    demo.until(lambda: "calibrated" in demo.space.slider.speed.text())
+    demo.until(lambda: "calibrated" in demo.space.place.slider.speed.text())
     speed = demo.window.state.speeds.of(demo.plan)
-    assert speed.low < float(demo.space.chat.speed.text().split()[0]) < speed.high
+    assert speed.low < float(demo.space.run.chat.speed.text().split()[0]) < speed.high

@@ -37,7 +37,7 @@ def test_editing_a_machine_and_coming_back_to_its_profile(app):
     app.idle()
     assert app.plan.machine == load_profile("Desk")
     assert app.plan.machine["CUDA0"].capacity == 10 * GIB
-    assert app.space.lanes.lanes["CUDA1"].gauge.usage.device.overhead == 400 * MIB
+    assert app.space.place.lanes.lanes["CUDA1"].gauge.usage.device.overhead == 400 * MIB
 
     app.menu(app.space.header.machine_menu, "Edit or save")
     app.press("Delete profile", app.dialog())
@@ -54,7 +54,7 @@ def test_a_notes_button_mends_the_plan_in_one_undo_step(app):
 
 def test_the_npu_buffers_field_recuts_the_chunk_strip(app):
     show(app, "Llama-3.2", "HTP0=3G")
-    gauge, field = app.space.lanes.lanes["HTP0"].gauge, app.space.settings.mbuf
+    gauge, field = app.space.place.lanes.lanes["HTP0"].gauge, app.space.place.settings.mbuf
     assert [part for part, _ in gauge.chunks] == ["weights", "context"]
     QTest.keyClicks(field, "512,256")
     QTest.keyClick(field, Qt.Key.Key_Return)
@@ -66,7 +66,7 @@ def test_the_npu_buffers_field_recuts_the_chunk_strip(app):
 def test_the_context_plot_follows_the_plan(app):
     show(app, "Llama-3.2", "CUDA0=3G")
     app.space.show_tab("Memory")
-    chart = app.space.context
+    chart = app.space.place.context
     app.until(lambda: "tokens fit" in chart.caption.text())
     longest = chart.curve.longest_overall
     assert chart.caption.text() == f"{longest:,} tokens fit"

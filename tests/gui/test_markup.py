@@ -86,7 +86,7 @@ def test_markup_in_a_model_and_a_machine_stays_text(app, tiny, tmp_path):
         app.space.show_tab(title)
         app.idle()
         QApplication.processEvents()
-    app.space.timeline.show_legend([(MARKUP, app.window.theme["text"], "■")])
+    app.space.run.timeline.show_legend([(MARKUP, app.window.theme["text"], "■")])
     app.menu(app.space.header.machine_menu, "Edit or save")
     app.window.flows.exchange.export()
     app.idle()
@@ -102,6 +102,6 @@ def test_markup_in_a_reply_and_in_the_log_stays_text(demo):
     reply = f"{MARKUP} ![picture](zq.png) [link](zq)"
     demo.running.wrote.emit(reply)
     demo.running.logged.emit(reply)
-    for view in (demo.space.chat.transcript, demo.space.log):
+    for view in (demo.space.run.chat.transcript, demo.space.run.log):
         assert view.toPlainText() == reply
         assert "<img" not in view.document().toHtml() and "<a " not in view.document().toHtml()

@@ -29,7 +29,7 @@ def test_whole_layers_move_their_home_or_say_that_the_cache_stayed(demo):
 def test_a_card_and_a_tree_row_can_be_dragged(demo):
     demo.drag_card("RPC1", "Experts 5-7", "CPU")
     assert demo.device_of("blk.7.ffn_up_exps.weight") == "CPU"
-    tab = demo.space.tensors
+    tab = demo.space.place.tensors
     tab.grouping.setCurrentText("Flat list")
     QTest.keyClicks(tab.filter, "blk.2.attn_q")
     demo.drag(tab.tree.viewport(), tab.tree.visualRect(tab.model.index(0, 0)).center(), "RPC1")
@@ -39,7 +39,7 @@ def test_a_card_and_a_tree_row_can_be_dragged(demo):
 def test_lanes_preview_a_drop_and_escape_cancels_it(demo):
     before = demo.plan
     demo.drag_card("RPC0", "Experts 0-4", "RPC1", release=False)
-    lanes = demo.space.lanes.lanes
+    lanes = demo.space.place.lanes.lanes
     assert (lanes["RPC1"].total.text(), lanes["RPC0"].total.text()) == (
         "Drop: +7.97 MiB",
         "Drop: −7.97 MiB",
@@ -52,8 +52,8 @@ def test_lanes_preview_a_drop_and_escape_cancels_it(demo):
 
 def test_the_keyboard_does_what_a_drag_does(demo):
     for key in (Qt.Key.Key_Down, Qt.Key.Key_Right):
-        QTest.keyClick(demo.space.map, key)
-    QTest.keyClick(demo.space.map, Qt.Key.Key_Right, Qt.KeyboardModifier.ShiftModifier)
+        QTest.keyClick(demo.space.place.map, key)
+    QTest.keyClick(demo.space.place.map, Qt.Key.Key_Right, Qt.KeyboardModifier.ShiftModifier)
     QTest.keyClick(demo.window, Qt.Key.Key_3, CONTROL)
     assert [demo.device_of(f"blk.{n}.attn_q.weight") for n in range(4)] == [
         *("RPC0", "RPC1", "RPC1", "RPC0")
@@ -78,8 +78,8 @@ def test_a_slider_sweep_is_one_undo_step_with_instant_then_confirmed_figures(app
 
 def test_the_slider_marks_the_lowest_value_that_fits(app):
     app.open("sample:gpt-oss-120b")
-    app.until(lambda: app.space.slider.slider.mark)
-    app.space.slider.lowest.click()
+    app.until(lambda: app.space.place.slider.slider.mark)
+    app.space.place.slider.lowest.click()
     assert app.confirmed().fits
     assert not app.window.state.setup.sizer.confirm(
         set_cpu_experts(app.plan, app.plan.cpu_experts - 1)
@@ -88,8 +88,8 @@ def test_the_slider_marks_the_lowest_value_that_fits(app):
 
 def test_the_mark_says_that_it_leaves_out_the_pins_of_a_fit(app):
     app.open("sample:gpt-oss-120b")
-    lowest = app.space.slider.lowest
-    app.until(lambda: app.space.slider.slider.mark)
+    lowest = app.space.place.slider.lowest
+    app.until(lambda: app.space.place.slider.slider.mark)
     app.press("Fit")
     app.until(lambda: app.plan.fitted_pins and "without Fit's pins" in lowest.text())
     lowest.click()
@@ -98,8 +98,8 @@ def test_the_mark_says_that_it_leaves_out_the_pins_of_a_fit(app):
 
 def test_the_slider_explains_itself_on_a_dense_model(app):
     app.open("sample:Llama-3.1")
-    assert not app.space.slider.slider.isEnabled()
-    assert "dense" in app.space.slider.moves.text()
+    assert not app.space.place.slider.slider.isEnabled()
+    assert "dense" in app.space.place.slider.moves.text()
 
 
 def test_settings_take_what_people_type_and_refuse_the_rest(demo):
@@ -107,14 +107,14 @@ def test_settings_take_what_people_type_and_refuse_the_rest(demo):
     assert demo.plan.settings.context == 2048
     demo.type_setting("context", "lots")
     assert "'lots' is not a whole number" in demo.message
-    assert demo.space.settings.editors["context"].currentText() == "2048"
+    assert demo.space.place.settings.editors["context"].currentText() == "2048"
     demo.press("Copy")
     assert "-c 2048" in QApplication.clipboard().text()
 
 
 def test_the_map_is_painted_in_each_devices_colour(demo):
     demo.slide(0, 2)
-    picture = demo.space.map.grab().toImage()
+    picture = demo.space.place.map.grab().toImage()
     for layer, title, device in ((0, "Expert up", "CPU"), (7, "Attention", "RPC1")):
         expected = demo.window.theme.device(demo.plan.machine, device)
         assert picture.pixelColor(demo.cell(layer, title)) == expected
@@ -123,18 +123,18 @@ def test_the_map_is_painted_in_each_devices_colour(demo):
 def test_the_label_counts_experts_that_were_dragged_to_the_cpu(demo):
     demo.drag_card("RPC1", "Experts 5-7", "CPU")
     assert demo.plan.cpu_experts == 0
-    assert demo.space.slider.moves.text().startswith("3 of 8 layers")
-    assert demo.space.slider.moves.text().endswith("all by pins")
+    assert demo.space.place.slider.moves.text().startswith("3 of 8 layers")
+    assert demo.space.place.slider.moves.text().endswith("all by pins")
 
 
 def test_the_pins_of_a_fit_look_different_from_those_by_hand(demo):
     demo.drag_card("RPC1", "Experts 5-7", "CPU")
-    cards = demo.space.lanes.lanes["CPU"].cards
+    cards = demo.space.place.lanes.lanes["CPU"].cards
 
     def looks():
         position = [group.title for group in cards.groups].index("Experts 5-7")
         return (
-            demo.space.map.grab().toImage(),
+            demo.space.place.map.grab().toImage(),
             cards.grab().toImage(),
             cards.item(position).toolTip(),
         )

@@ -109,7 +109,7 @@ def test_an_endless_chat_template_can_be_stopped(app, tmp_path):
     write_tiny_model(tmp_path / "model.gguf", 1, {"tokenizer.chat_template": loops})
     app.open(tmp_path / "model.gguf")
     app.run()
-    app.space.chat.input.setText("Hello")
+    app.space.run.chat.input.setPlainText("Hello")
     worker = psutil.Process(app.running.runner.pids[0])
     before = worker.children(recursive=True)
     app.press("Send")

@@ -23,7 +23,8 @@ def test_the_whole_job(app, request, which):
         app.menu(app.space.header.machine_menu, "Add a loopback")
     last = app.plan.model.layer_count - 1
     app.type_setting("context", "2048")
-    app.space.settings.editors["repack"].click()
+    app.document.change_settings("Greedy", temperature=0.0)
+    app.space.place.settings.editors["repack"].click()
     app.drag_layers(last - 3, last, "RPC1")
     app.slide(0, 1, 2)
     app.drag_box((last, "Expert down"), (last, "Expert down"), "RPC0")
@@ -34,24 +35,24 @@ def test_the_whole_job(app, request, which):
     answer = app.ask(QUESTION, 24)
     assert answer == cpu_text(app.plan, 24)
     assert "Paris" in answer or which == "tiny_path"
-    assert "tokens/s" in app.space.chat.speed.text()
-    assert "model buffer size" in app.space.log.toPlainText()
+    assert "tokens/s" in app.space.run.chat.speed.text()
+    assert "model buffer size" in app.space.run.log.toPlainText()
     measured = {buffer.name: buffer.total for buffer in app.running.buffers}
     assert measured == pytest.approx({b.name: b.total for b in planned.buffers}, abs=MIB)
 
     app.space.show_tab("Memory")
-    assert {kind for _, kind, _ in app.space.buffers.bars} == {"planned", "measured"}
+    assert {kind for _, kind, _ in app.space.place.buffers.bars} == {"planned", "measured"}
     app.space.show_tab("Live")
     app.until(
-        lambda: any(s.name == "KV cache in use" and s.ys[-1] for s in app.space.timeline.series)
+        lambda: any(s.name == "KV cache in use" and s.ys[-1] for s in app.space.run.timeline.series)
     )
     app.until(lambda: app.running.history.samples[-1].resident_weights)
-    series = {s.name: s.ys for s in (*app.space.timeline.series, *app.space.system.series)}
+    series = {s.name: s.ys for s in (*app.space.run.timeline.series, *app.space.run.system.series)}
     assert series["CPU_Mapped"][0] == 0 < series["CPU_Mapped"][-1]
     assert series["mapped weights resident"][-1] > 0
     assert series["RPC0 free"][-1] < series["CPU free"][-1]
-    assert f"{series['CPU_Mapped'][-1]:,} bytes" in app.space.timeline.describe(1e9, 0)
-    picture = app.space.timeline.plot.grab().toImage()
+    assert f"{series['CPU_Mapped'][-1]:,} bytes" in app.space.run.timeline.describe(1e9, 0)
+    picture = app.space.run.timeline.plot.grab().toImage()
     colour = app.window.theme.device(app.plan.machine, "RPC1")
     assert any(
         picture.pixelColor(x, y) == colour

@@ -29,14 +29,15 @@ def connect(app, endpoint):
 
 def answers_with_measured_buffers(app, devices, cpu_experts=12):
     app.type_setting("context", "1024")
+    app.document.change_settings("Greedy", temperature=0.0)
     app.drag_layers(12, 23, devices[1])
     app.slide(0, cpu_experts)
     planned = {buffer.device: buffer for buffer in app.confirmed().buffers}
     app.run()
     assert "Paris" in app.ask(QUESTION, 10)
-    assert "http://127.0.0.1:" in app.space.chat.address.text()
+    assert "http://127.0.0.1:" in app.space.run.status.address.text()
     app.space.show_tab("Memory")
-    measured = {b.device: b for _, kind, b in app.space.buffers.bars if kind == "measured"}
+    measured = {b.device: b for _, kind, b in app.space.place.buffers.bars if kind == "measured"}
     for name in devices:
         assert measured[name].weights == pytest.approx(planned[name].weights, abs=MIB)
         assert measured[name].context == pytest.approx(planned[name].context, abs=MIB)
@@ -49,7 +50,7 @@ def test_the_users_vulkan_build_gives_the_lanes_and_runs(
     app.open(trained_path)
     app.window.flows.builds.use(str(vulkan_programs))
     app.press("Use its devices")
-    assert list(app.space.lanes.lanes) == ["CPU", "Vulkan0", "Vulkan1"]
+    assert list(app.space.place.lanes.lanes) == ["CPU", "Vulkan0", "Vulkan1"]
     # A software renderer takes minutes over larger batches or more experts.
     app.type_setting("micro_batch", "8")
     answers_with_measured_buffers(app, ["Vulkan0", "Vulkan1"], cpu_experts=23)

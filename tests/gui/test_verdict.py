@@ -25,19 +25,19 @@ def test_only_a_fit_is_green_and_what_is_left_out_is_named(app):
         assert show(app, "Llama-3.2", "CUDA0=24G", flags).text() == title
         assert not is_green(app)
         word = flags.split()[0] if title == "May not fit" else "absent.gguf"
-        app.until(lambda word=word: any(word in note.text for note in app.space.notes.notes))
+        app.until(lambda word=word: any(word in note.text for note in app.space.place.notes.notes))
     assert show(app, "Llama-3.2", "CUDA0=1G").text().endswith(" over")
 
 
 def test_each_owner_has_its_slice_and_one_click_limits_the_prompt_cache(app):
     show(app, "gpt-oss-20b", "CUDA0=8G CPU=16G", "-cmoe --moe-cache-mib 1024")
-    lanes = app.space.lanes.lanes
+    lanes = app.space.place.lanes.lanes
     sizes = {name: {s.title: s.size for s in lane.gauge.slices} for name, lane in lanes.items()}
     assert sizes["CUDA0"]["Expert cache"] > 5 * sizes["CUDA0"]["KV"] > 0
     assert sizes["CPU"]["May grow"] == app.document.figures.may_grow
     app.press("Limit it to what fits")
     assert app.confirmed().may_grow <= app.document.figures.usage["CPU"].spare
-    assert app.space.settings.editors["prompt_cache_mib"].text().isdecimal()
+    assert app.space.place.settings.editors["prompt_cache_mib"].text().isdecimal()
 
 
 def test_nothing_is_green_until_the_chosen_build_has_answered(app, programs, tiny):

@@ -9,6 +9,8 @@ import pytest
 from layerdeck.engine.build import Build
 from layerdeck.engine.builds.find import open_build
 
+TOO_LONG = 1 << 21  # a context whose cache, for the tiny model, a cramped build can't have
+
 
 def scripted_build(programs: Path, folder: Path, body: str, help_edit: str = "") -> Build:
     """`body` is run for all but --help and --version, with the real server in $real."""
@@ -22,6 +24,13 @@ def scripted_build(programs: Path, folder: Path, body: str, help_edit: str = "")
     )
     script.chmod(0o755)
     return open_build(script)
+
+
+def cramped_build(programs: Path, folder: Path) -> Build:
+    """One that may take 2 GiB, so that it really runs out of memory without harming the host."""
+    if sys.platform != "linux":
+        pytest.skip("only Linux enforces the limit")
+    return scripted_build(programs, folder, f'ulimit -v {2 << 20}; exec "$real" "$@"')
 
 
 def newer_build(programs: Path, folder: Path, known_file: Path) -> Build:

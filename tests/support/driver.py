@@ -58,37 +58,37 @@ class Driver:
 
     def drag(self, widget, start, device, release=True):
         self.qtbot.wait(1)  # new lanes are laid out by the event loop
-        lane = self.space.lanes.lanes[device]
+        lane = self.space.place.lanes.lanes[device]
         end = widget.mapFromGlobal(lane.mapToGlobal(lane.rect().center()))
         self.sweep(widget, start, start + QPoint(15, 15), end, release=release)
         QApplication.processEvents()
 
     def cell(self, layer, title):
-        return self.space.map.centre_of(layer, self.space.map.grid.titles.index(title))
+        return self.space.place.map.centre_of(layer, self.space.place.map.grid.titles.index(title))
 
     def drag_box(self, first, last, device):
-        self.sweep(self.space.map, self.cell(*first), self.cell(*last))
-        self.drag(self.space.map, self.cell(*first), device)
+        self.sweep(self.space.place.map, self.cell(*first), self.cell(*last))
+        self.drag(self.space.place.map, self.cell(*first), device)
 
     def drag_layers(self, first, last, device):
-        titles = self.space.map.grid.titles
+        titles = self.space.place.map.grid.titles
         self.drag_box((first, titles[0]), (last, titles[-1]), device)
 
     def cards(self, device):
-        return [group.title for group in self.space.lanes.lanes[device].cards.groups]
+        return [group.title for group in self.space.place.lanes.lanes[device].cards.groups]
 
     def drag_card(self, source, title, device, release=True):
-        cards = self.space.lanes.lanes[source].cards
+        cards = self.space.place.lanes.lanes[source].cards
         item = cards.item(self.cards(source).index(title))
         cards.scrollToItem(item)
         self.drag(cards.viewport(), cards.visualItemRect(item).center(), device, release)
 
     def slide(self, *values):
-        slider = self.space.slider.slider
+        slider = self.space.place.slider.slider
         self.sweep(slider, *(QPoint(round(slider.x_of(value)), 11) for value in values))
 
     def type_setting(self, name, text):
-        edit = self.space.settings.editors[name].lineEdit()
+        edit = self.space.place.settings.editors[name].lineEdit()
         edit.selectAll()
         QTest.keyClicks(edit, text)
         QTest.keyClick(edit, Qt.Key.Key_Return)
@@ -117,7 +117,7 @@ class Driver:
         assert self.running.state is State.READY, self.message
 
     def ask(self, text, tokens):
-        chat = self.space.chat
+        chat = self.space.run.chat
         count = len(chat.messages)
         chat.limit.setValue(tokens)
         QTest.keyClicks(chat.input, text)

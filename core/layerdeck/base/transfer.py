@@ -26,7 +26,7 @@ class Remote:
     url: str
     name: str  # for messages
     size: int
-    digest: str  # in hexadecimal
+    digest: str  # in hexadecimal; empty where the server gives none
     hasher: Callable[[], "hashlib._Hash"] = hashlib.sha256
     request: Requester = web.request  # A site may need a token, or have its own words for errors.
 
@@ -88,6 +88,6 @@ def transfer(remote: Remote, part: Path, progress: Progress, patience: Patience)
     patience = replace(patience, reconnects=True, check=lambda: progress(part.stat().st_size))
     while part.stat().st_size < remote.size:
         patience.retry(partial(_get_further, remote, part, progress))
-    if not _is_intact(remote, part, progress):
+    if remote.digest and not _is_intact(remote, part, progress):
         part.unlink()
         raise InputError(f"{remote.name} arrived damaged and was deleted; download it again.")

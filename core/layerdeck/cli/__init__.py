@@ -10,7 +10,20 @@ import click
 from layerdeck.base.errors import InputError, LayerdeckError, os_reason
 from layerdeck.base.logs import start_logging
 from layerdeck.base.version import VERSION
-from layerdeck.cli import bench, browse, doctor, download, explain, export, fit, models, plan, run
+from layerdeck.cli import (
+    bench,
+    browse,
+    builds,
+    doctor,
+    download,
+    explain,
+    export,
+    fit,
+    models,
+    plan,
+    run,
+    serve,
+)
 from layerdeck.cli.notices import print_notice, printing_run_warnings
 from layerdeck.cli.streams import drop_unwritten, is_output_fault, prepare_streams
 
@@ -21,6 +34,7 @@ Examples:
   layerdeck plan model.gguf --device CUDA0=24GiB -- -c 32768 --n-cpu-moe 20
   layerdeck fit model.gguf --save my-plan.toml -- -c 32768
   layerdeck export my-plan.toml --to llama-swap -o config.yaml
+  layerdeck serve my-plan.toml
   layerdeck run sample:tiny --loopback 2 --prompt Hello
 
 Exit status: 0 done; 1 nothing fits, or the run failed; 2 bad input.
@@ -43,6 +57,8 @@ for _command in (
     explain.explain,
     export.export,
     run.run,
+    serve.serve,
+    builds.builds,
     bench.bench,
     doctor.doctor,
     doctor.completion,

@@ -58,13 +58,12 @@ def _engine() -> Iterator[Finding]:
         return
     yield Finding("ok", "Engine", f"llama-cpp-python {info.version}: {', '.join(info.backends)}")
     if "RPC" not in info.backends:
-        yield Finding(
-            "note", "RPC", "Built without it, so RPC devices can't run.", _engine_remedy()
-        )
+        remedy = "With a C++ compiler: python3 packaging/launch.py --backend cpu"
+        yield Finding("note", "RPC", "Built without it, so loopback devices can't run.", remedy)
     memory = f"{format_size(host().capacity)} of host memory free"
     yield Finding("ok", "Devices", f"{_listed(list(info.devices))}; {memory}")
     if not info.devices and (cards := nvidia_devices()):
-        remedy = "Run on your own llama-server, or: python3 packaging/launch.py --backend cuda"
+        remedy = "Get a build that drives it: layerdeck builds install"
         yield Finding("note", "NVIDIA", f"{_listed(cards)} can be planned for, not run.", remedy)
     try:
         with Sizer() as sizer:
@@ -77,8 +76,8 @@ def _engine() -> Iterator[Finding]:
 
 def _servers() -> Iterator[Finding]:
     if not known_paths():
-        remedy = "To run on your own build, choose it in the Build menu or pass --server PATH."
-        yield Finding("note", "llama-server", "None is on PATH or remembered.", remedy)
+        remedy = "Get one with `layerdeck builds install`, or add your own: builds add PATH."
+        yield Finding("note", "llama-server", "None is installed, on PATH or remembered.", remedy)
     for path in known_paths():
         try:
             build = open_build(path)

@@ -3,7 +3,7 @@
 import click
 
 from layerdeck.cli.notices import print_notice
-from layerdeck.cli.output import printable
+from layerdeck.cli.output import printable, transfer_bar
 from layerdeck.library.hub.names import parse_address
 
 
@@ -12,24 +12,12 @@ from layerdeck.library.hub.names import parse_address
 def download(source: str) -> None:
     """Download a hub model into the Hugging Face cache, or resume, and print its path."""
     # The HTTP client is slow to import, and other commands should not wait for it.
-    from rich import progress
-    from rich.console import Console
-
     from layerdeck.base.web import Patience
     from layerdeck.library.hub import quants
     from layerdeck.library.hub.download import download as fetch
 
     patience = Patience(on_wait=print_notice)
     quant = quants.find_quant(parse_address(source), patience)
-    console = Console(stderr=True)
-    with progress.Progress(
-        progress.BarColumn(),
-        progress.DownloadColumn(binary_units=True),
-        progress.TransferSpeedColumn(),
-        progress.TimeRemainingColumn(),
-        console=console,
-        disable=not console.is_terminal,
-    ) as bar:
-        task = bar.add_task("", total=quant.size)
-        path = fetch(quant, lambda done: bar.update(task, completed=done), patience)
+    with transfer_bar() as report:
+        path = fetch(quant, lambda done: report("", done, quant.size), patience)
     click.echo(printable(str(path)))

@@ -16,7 +16,10 @@ from layerdeck.workflows.exporting import (
     export_plan,
     export_to_file,
     memory_warning,
+    needs_model_path,
+    open_others,
     with_entry_name,
+    with_model_path,
 )
 from layerdeck.workflows.notes import ambient_notes
 
@@ -40,8 +43,25 @@ from layerdeck.workflows.notes import ambient_notes
     metavar="NAME",
     help="The entry to add or update in a llama-swap, preset or Compose file.",
 )
+@click.option(
+    "--with",
+    "together",
+    multiple=True,
+    type=FILE_NAME,
+    metavar="PLAN",
+    help="Put this plan into the same llama-swap, preset or Compose file.",
+)
+@click.option(
+    "--model-path", default="", metavar="PATH", help="Where the runner will find the model."
+)
 def export(
-    request: Request, target: str, output: str | None, program: str | None, name: str
+    request: Request,
+    target: str,
+    output: str | None,
+    program: str | None,
+    name: str,
+    together: tuple[str, ...],
+    model_path: str,
 ) -> None:
     """Write a plan for the runner that you use. What it can't express goes to standard error."""
     build = open_build(program) if program else request.build
@@ -50,14 +70,17 @@ def export(
     plan = with_entry_name(assembled.plan, name, file)
     with DryRunner() as dry_runner:
         memory = memory_warning(plan, target, build, dry_runner)
+    hints = []
+    if needs_model_path(plan) and not model_path:
+        hints.append(f"{plan.model.path} is not on this disk; say where it is with --model-path.")
+    plan, others = with_model_path(plan, model_path), open_others(map(Path, together))
     text = outcome = ""
     if output:
-        losses, outcome = export_to_file(plan, target, build, Path(output))
+        losses, outcome = export_to_file(plan, target, build, Path(output), others)
     else:
-        exported = export_plan(plan, target, build)
+        exported = export_plan(plan, target, build, others=others)
         text, losses = exported.text, exported.losses
     warnings = [Note("warning", warning) for warning in (*losses, memory) if warning]
     print_notes([*remarks(assembled), *warnings, *ambient_notes()], err=True)
-    if outcome:
-        print_notes([Note("info", outcome)], err=True)
+    print_notes([Note("info", hint) for hint in (*hints, outcome) if hint], err=True)
     click.echo(text.encode(errors="surrogateescape"), nl=False)

@@ -35,7 +35,12 @@ _MACHINE_OPTIONS = (
         "Vulkan0=96GiB,shared for an integrated GPU.",
     ),
     click.option("--machine", "profile", metavar="PROFILE", help="Use a saved machine profile."),
-    click.option("--server", type=FILE_NAME, metavar="PATH", help="Use this llama.cpp build."),
+    click.option(
+        "--server",
+        type=FILE_NAME,
+        metavar="PATH",
+        help="Use this llama.cpp build, or an installed one by its name.",
+    ),
 )
 _PLAN_OPTIONS = (
     click.argument("source", default="", type=FILE_NAME, metavar="SOURCE [-- LLAMA_SERVER_FLAGS]"),

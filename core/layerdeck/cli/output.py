@@ -59,7 +59,7 @@ def _fits(usage: Usage, figures: Figures) -> str:
 
 def print_figures(figures: Figures, notes: Iterable[Note]) -> None:
     plan = figures.plan
-    click.secho(f"{printable(plan.model.name)}: {figures.certainty.value} figures\n", bold=True)
+    click.secho(f"{printable(plan.model.name)}: {figures.certainty.word} figures\n", bold=True)
     print_table(
         ("Buffer", "Device", ">Weights", ">Context", ">Compute"),
         (
@@ -108,3 +108,28 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=1.0)
         yield lambda fraction: bar.update(task, completed=fraction)
+
+
+@contextmanager
+def transfer_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """Takes what is going on, the bytes that are done and the bytes in all, which may be 0."""
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(binary_units=True),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+        console=console,
+        disable=not console.is_terminal,
+    ) as bar:
+        task = bar.add_task("", total=None)
+
+        def report(text: str, done: int, total: int) -> None:
+            amounts = (done, total) if total else (None, None)
+            bar.update(task, description=text, completed=amounts[0], total=amounts[1])
+
+        yield report

@@ -26,7 +26,7 @@ def _stream(piece: str) -> None:
 
 
 @contextmanager
-def _explaining_shortage(plan: Plan, build: Build, as_json: bool) -> Iterator[RunLog]:
+def explaining_shortage(plan: Plan, build: Build, as_json: bool) -> Iterator[RunLog]:
     """If the run fails for lack of memory, its explanation is printed before the error."""
     run_log = RunLog()
     try:
@@ -51,7 +51,7 @@ def run(request: Request, prompt: str, max_tokens: int, as_json: bool) -> None:
     assembled = assemble(request)
     plan, build = assembled.plan, request.build
     with (
-        _explaining_shortage(plan, build, as_json) as log,
+        explaining_shortage(plan, build, as_json) as log,
         build.runner(plan, log.add, assembled.agreed) as runner,
     ):
         with progress_bar("Loading") as advance:

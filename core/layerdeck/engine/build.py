@@ -1,7 +1,10 @@
 """A Build: one llama.cpp, which sizes plans and runs them."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 
 from layerdeck.base.errors import EngineError
 from layerdeck.engine import PINNED_VERSION
@@ -17,6 +20,15 @@ from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.hardware.machine import Machine
 from layerdeck.plan.plan import Plan
+
+
+@cache
+def _compiled_server() -> str:
+    """The launcher's compile puts a llama-server beside the engine. A ready-made wheel has none."""
+    engine = find_spec("llama_cpp")
+    folder = Path(engine.origin).with_name("lib") if engine and engine.origin else None
+    programs = [folder / name for name in ("llama-server", "llama-server.exe")] if folder else []
+    return next((str(program) for program in programs if program.is_file()), "")
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,10 @@ class Build:
     @property
     def title(self) -> str:
         return self.path or "the built-in engine"
+
+    @property
+    def can_serve(self) -> bool:
+        return bool(self.path or _compiled_server())
 
     @property
     def reserves_all_logits(self) -> bool:
@@ -91,6 +107,22 @@ class Build:
         if self.is_built_in:
             return EmbeddedRunner(plan, on_log)
         return ServerRunner(plan, self.dialect, on_log, agreed)
+
+    def server(
+        self,
+        plan: Plan,
+        on_log: Callable[[str], None] = ignore,
+        agreed: Collection[Group] = (),
+        fixed_port: int = 0,
+    ) -> Runner:
+        """A run on its llama-server, which applies every setting and answers other programs."""
+        if not self.can_serve:
+            raise EngineError(
+                "This engine came ready-made, without a llama-server. Get one with "
+                "`layerdeck builds install`, and name it with --server."
+            )
+        dialect = replace(self.dialect, path=self.path or _compiled_server())
+        return ServerRunner(plan, dialect, on_log, agreed, fixed_port)
 
 
 BUILT_IN = Build(f"llama-cpp-python {PINNED_VERSION}", CURRENT)

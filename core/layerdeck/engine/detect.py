@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import MIB
@@ -18,6 +19,12 @@ def engine_info() -> EngineInfo:
     with Worker() as worker:
         info: EngineInfo = worker.call("engine_info")
     return info
+
+
+@cache
+def engine_has_rpc() -> bool:
+    """A ready-made engine has none, and so no loopback devices."""
+    return "RPC" in engine_info().backends
 
 
 def _device(found: FoundDevice) -> Device:

@@ -28,6 +28,11 @@ class Entry(NamedTuple):
     bandwidth: float  # GB/s
     integrated: bool = False
 
+    @property
+    def is_card(self) -> bool:
+        """Whether it has memory of its own, unlike the GPU or NPU of a one-piece computer."""
+        return not self.integrated and not identify(self.backend)[1].shares_host_memory
+
     def device(self, machine: Machine) -> Device:
         """This card as the machine's next device. Its driver's share is taken off."""
         backend = identify(self.backend)[1]

@@ -65,6 +65,11 @@ class Device:
         return f"{self.name} (virtual)" if self.virtual else self.name
 
     @property
+    def whole(self) -> int:
+        """The size that a chart draws as 100%, which is never 0."""
+        return max(self.capacity, 1)
+
+    @property
     def reserve(self) -> int:
         """The headroom in force."""
         if self.headroom is not None:

@@ -14,6 +14,12 @@ class Card(NamedTuple):
     total: int
 
 
+class CudaSupport(NamedTuple):
+    driver: tuple[int, ...]  # the newest version of CUDA that it runs
+    oldest_card: tuple[int, ...]  # by compute capability
+    newest_card: tuple[int, ...]
+
+
 def _memory(handle: Any, nvml: Any) -> tuple[int, int]:
     try:
         memory = nvml.nvmlDeviceGetMemoryInfo(handle)
@@ -66,3 +72,24 @@ def cards() -> list[Card]:
         return []
     finally:
         nvml.nvmlShutdown()
+
+
+def cuda_support() -> CudaSupport | None:
+    """None where there is no NVIDIA driver, or it has no card."""
+    import pynvml as nvml
+
+    try:
+        nvml.nvmlInit()
+    except nvml.NVMLError:
+        return None
+    try:
+        handles = [nvml.nvmlDeviceGetHandleByIndex(n) for n in range(nvml.nvmlDeviceGetCount())]
+        capabilities = [tuple(nvml.nvmlDeviceGetCudaComputeCapability(h)) for h in handles]
+        major, rest = divmod(nvml.nvmlSystemGetCudaDriverVersion(), 1000)
+    except nvml.NVMLError:
+        return None
+    finally:
+        nvml.nvmlShutdown()
+    return (
+        CudaSupport((major, rest // 10), min(capabilities), max(capabilities)) if handles else None
+    )

@@ -17,6 +17,10 @@ class Certainty(Enum):
     CONFIRMED = "confirmed"  # the engine's dry run of this very plan
     LIVE = "live"  # measured on a running model
 
+    @property
+    def word(self) -> str:
+        return {"instant": "estimated", "live": "measured"}.get(self.value, self.value)
+
 
 class Verdict(Enum):
     """Only FITS is ever shown in green."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import psutil
 
+from layerdeck.engine.process.children import PSUTIL_FAULTS
 from layerdeck.engine.runners.base import Runner
 from layerdeck.hardware import nvml
 from layerdeck.hardware.machine import CPU, Origin
@@ -24,9 +25,10 @@ class Sample:
     cache_tokens: tuple[int, int]  # used, and in all
     resident_weights: int | None  # of the mapped file; None where the system doesn't tell
     device_free: dict[str, int]
-    process_memory: int
+    process_memory: int  # 0 where the system doesn't tell
     swap: int
     disk_read: int | None
+    cache_size: int = 0  # bytes of the context buffers
 
 
 class Monitor:
@@ -46,7 +48,7 @@ class Monitor:
             and started >= self._next_walk
             and sys.platform == "linux"  # macOS has no such list, and Windows gives mapped sizes
         ):
-            with suppress(psutil.Error, OSError):
+            with suppress(*PSUTIL_FAULTS):
                 maps = processes[0].memory_maps()
                 self._resident = sum(entry.rss for entry in maps if entry.path in self._files)
             self._next_walk = started + (time.monotonic() - started) / _MAPS_TIME_SHARE
@@ -56,7 +58,9 @@ class Monitor:
         runner = self._runner
         cards = nvml.cards() if self._has_cuda else []
         reported = reported | {f"CUDA{index}": card.free for index, card in enumerate(cards)}
-        free = {CPU: psutil.virtual_memory().available}
+        free = {}
+        with suppress(*PSUTIL_FAULTS):
+            free[CPU] = psutil.virtual_memory().available
         for device in runner.plan.listed:
             # A loopback server reports all of the host's memory, whatever it holds.
             if device.name in reported and device.origin is not Origin.LOOPBACK:
@@ -71,13 +75,14 @@ class Monitor:
         status, buffers = self._runner.status(), self._runner.buffers
         processes, memory, reads = [], 0, []
         for pid in self._runner.pids:
-            with suppress(psutil.Error):
-                process = psutil.Process(pid)
+            with suppress(*PSUTIL_FAULTS):
+                processes.append(psutil.Process(pid))
+        for process in processes:
+            with suppress(*PSUTIL_FAULTS):
                 memory += process.memory_info().rss
-                processes.append(process)
-                if hasattr(process, "io_counters"):
-                    with suppress(OSError, ValueError, RuntimeError):
-                        reads.append(process.io_counters().read_bytes)
+            if hasattr(process, "io_counters"):
+                with suppress(*PSUTIL_FAULTS):
+                    reads.append(process.io_counters().read_bytes)
         context = sum(buffer.context for buffer in buffers)
         return Sample(
             time.monotonic() - self._started,
@@ -89,13 +94,14 @@ class Monitor:
             memory,
             _swap_used(),
             sum(reads) if reads else None,
+            context,
         )
 
 
 def _swap_used() -> int:
     try:
         return psutil.swap_memory().used
-    except (OSError, RuntimeError):  # Windows, with its performance counters switched off
+    except PSUTIL_FAULTS:  # Windows, with its performance counters switched off
         return 0
 
 

@@ -162,6 +162,7 @@ NAMES = tuple(_TYPES)
 # Every export finds its own spelling for each of these, or says that it has none. The other
 # settings go along as llama-server's flags, where the target takes such flags.
 BASIC = NAMES[: NAMES.index("draft_model") + 1]
+SAMPLING = NAMES[NAMES.index("temperature") : NAMES.index("seed") + 1]
 
 
 def holds(name: str, kind: object) -> bool:

@@ -1,5 +1,7 @@
 """A plan as another runner takes it, with all that the user should know first."""
 
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,8 +9,10 @@ from layerdeck.base.outputs import backup_sentence
 from layerdeck.base.units import format_size
 from layerdeck.engine.build import Build
 from layerdeck.engine.dry_run import DryRunner
-from layerdeck.formats.targets.registry import FORMATS, export_for_file, save_export
+from layerdeck.formats.targets.entries import entry_name
+from layerdeck.formats.targets.registry import FORMATS, export_for_file, export_onto, save_export
 from layerdeck.formats.targets.results import Exported
+from layerdeck.library.sources import open_plan
 from layerdeck.memory.figures import Verdict
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.file import named_after
@@ -24,24 +28,64 @@ def with_entry_name(plan: Plan, name: str = "", file: Path | None = None) -> Pla
     return named_after(plan, file) if file else plan
 
 
-def _with_warnings(plan: Plan, exported: Exported) -> Exported:
-    warnings = [plan.model.obstacle] if plan.model.obstacle else []
-    warnings += [note.text for note in flag_notes(plan)]
+def needs_model_path(plan: Plan) -> bool:
+    """For a model that is not on this disk, the plan has only a guess."""
+    return not plan.model.files
+
+
+def with_model_path(plan: Plan, path: str) -> Plan:
+    """The plan for a runner that finds the model at this path, on whichever computer."""
+    path = path.strip()
+    if len(path) > 1 and path[0] == path[-1] == '"':  # as Windows's "Copy as path" gives it
+        path = path[1:-1]
+    return replace(plan, model=plan.model.renamed(source=path, path=path)) if path else plan
+
+
+def open_others(paths: Iterable[Path]) -> list[Plan]:
+    """The plan files that go into the same config, each under its name."""
+    return [named_after(open_plan(path)[0], path) for path in paths]
+
+
+def _told_apart(plan: Plan, others: Sequence[Plan]) -> list[Plan]:
+    """The others, renamed where they would otherwise overwrite an earlier one's entry."""
+    taken, renamed = {entry_name(plan)}, []
+    for other in others:
+        name = entry_name(other)
+        numbered = (replace(other, name=f"{name[:90]}-{n}") for n in itertools.count(2))
+        renamed.append(
+            next(p for p in itertools.chain([other], numbered) if entry_name(p) not in taken)
+        )
+        taken.add(entry_name(renamed[-1]))
+    return renamed
+
+
+def _with_warnings(plans: Sequence[Plan], exported: Exported) -> Exported:
+    warnings = []
+    for plan in plans:
+        warnings += [plan.model.obstacle] if plan.model.obstacle else []
+        warnings += [note.text for note in flag_notes(plan)]
     return replace(exported, losses=[*warnings, *exported.losses])
 
 
-def export_plan(plan: Plan, target: str, build: Build, path: Path | None = None) -> Exported:
-    """With a path, the text is what that file would hold once the plan is added to it."""
+def export_plan(
+    plan: Plan, target: str, build: Build, path: Path | None = None, others: Sequence[Plan] = ()
+) -> Exported:
+    """With a path, the text is what that file would hold once the plans are added to it."""
+    others = _told_apart(plan, others)
     if path:
-        return _with_warnings(plan, export_for_file(plan, target, build.dialect, path))
-    return _with_warnings(plan, FORMATS[target].write(plan, build.dialect))
+        exported = export_for_file(plan, target, build.dialect, path, others)
+    else:
+        exported = export_onto("", (plan, *others), target, build.dialect)
+    return _with_warnings((plan, *others), exported)
 
 
-def export_to_file(plan: Plan, target: str, build: Build, path: Path) -> tuple[list[str], str]:
+def export_to_file(
+    plan: Plan, target: str, build: Build, path: Path, others: Sequence[Plan] = ()
+) -> tuple[list[str], str]:
     """Write the file. Returns the warnings, and the sentences that say what became of it."""
-    exported, backup = save_export(plan, target, build.dialect, path)
+    exported, backup = save_export(plan, target, build.dialect, path, _told_apart(plan, others))
     outcome = (exported.summary, backup_sentence(backup) if backup else "")
-    return _with_warnings(plan, exported).losses, " ".join(filter(None, outcome))
+    return _with_warnings((plan, *others), exported).losses, " ".join(filter(None, outcome))
 
 
 def memory_warning(plan: Plan, target: str, build: Build, dry_runner: DryRunner) -> str:

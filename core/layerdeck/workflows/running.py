@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 from layerdeck.engine.build import Build
+from layerdeck.engine.detect import engine_has_rpc
 from layerdeck.engine.runners.base import run_obstacle
 from layerdeck.formats.llamacpp import flags
 from layerdeck.hardware.machine import Machine, with_loopback_devices
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
-from layerdeck.plan.settings import BASIC, DEFAULTS
+from layerdeck.plan.settings import BASIC, DEFAULTS, SAMPLING
 
 _APPLIED_BY_THE_ENGINE = {*BASIC, "moe_cache_cpu_share"} - {
     "projector",
@@ -20,6 +21,7 @@ _APPLIED_BY_THE_ENGINE = {*BASIC, "moe_cache_cpu_share"} - {
 class Readiness(NamedTuple):
     obstacle: str | None
     here: Machine  # this computer, with the devices that the build can drive
+    has_loopback: bool = True
 
 
 def needs_no_devices(plan: Plan) -> bool:
@@ -33,7 +35,8 @@ def readiness(plan: Plan, build: Build) -> Readiness:
         here = build.runnable_machine(dict(compile_plan(plan).env))
     else:
         here = Machine(plan.machine.cpu)
-    return Readiness(run_obstacle(plan, here.names), here)
+    obstacle = run_obstacle(plan, here.names)
+    return Readiness(obstacle, here, not obstacle or engine_has_rpc())
 
 
 def loopback_twin(plan: Plan, here: Machine) -> Machine:
@@ -42,7 +45,7 @@ def loopback_twin(plan: Plan, here: Machine) -> Machine:
     return with_loopback_devices(bare, len(plan.devices), here.cpu.capacity)
 
 
-def unapplied(plan: Plan, build: Build) -> str:
+def unapplied(plan: Plan, build: Build, samples_as_planned: bool = False) -> str:
     """A sentence on the settings that a run on this build goes without; or nothing."""
     if not build.is_built_in:
         return ""  # what a llama-server has no flag for is among the plan's notes
@@ -50,6 +53,7 @@ def unapplied(plan: Plan, build: Build) -> str:
         flag.long
         for name, flag in flags.BY_SETTING.items()
         if name not in _APPLIED_BY_THE_ENGINE
+        and not (samples_as_planned and name in SAMPLING)
         and getattr(plan.settings, name) != getattr(DEFAULTS, name)
     ]
     changed += (group[0] for group in flags.group_flags(plan.passthrough))

@@ -65,7 +65,7 @@ def for_sharing(figures: Figures, target: str, dialect: Dialect) -> str:
     ]
     heads = ("Device", "Weights", "Context", "Compute", "Used", "Capacity")
     table = [f"| {' | '.join(row)} |" for row in (heads, ("---", *["--:"] * 5), *rows)]
-    title = f"{_plain(plan.model.name)}, {figures.certainty.value} figures from Layerdeck"
+    title = f"{_plain(plan.model.name)}, {figures.certainty.word} figures from Layerdeck"
     return "\n".join(
         (
             title,

@@ -1,6 +1,7 @@
 """The machine and plan that a model opens with in the window."""
 
 from layerdeck.base.units import GIB
+from layerdeck.engine.detect import THIS_COMPUTER, engine_has_rpc
 from layerdeck.hardware import catalogue
 from layerdeck.hardware.machine import CPU, Device, Machine, host, with_loopback_devices
 from layerdeck.memory.instant import estimate
@@ -18,6 +19,8 @@ _RAM_SIZES = (64, 128, 192, 256, 512, 768)
 def sample_machine(model: Model) -> Machine:
     """A machine that shows a sample off: one 24 GiB card, or two real loopback devices."""
     if model.source == samples.PREFIX + samples.TINY:
+        if not engine_has_rpc():
+            return Machine(host(), name=THIS_COMPUTER)
         return with_loopback_devices(Machine(host(), name="Loopback demo"), 2, GIB // 16)
     gib = next((size for size in _RAM_SIZES if size * GIB > model.nbytes), _RAM_SIZES[-1])
     machine = Machine(

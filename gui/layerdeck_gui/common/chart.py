@@ -18,7 +18,6 @@ import pyqtgraph as pg  # after PySide6, or it may pick another binding
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.outputs import backup_sentence, save_output
-from layerdeck.base.units import GIB
 from layerdeck_gui.common.theme import Theme, small_font
 from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, holding, row, tip
 
@@ -28,16 +27,25 @@ _STYLES = {
     "dash": (Qt.PenStyle.DashLine, "╍"),
     "dot": (Qt.PenStyle.DotLine, "┉"),
     "points": (Qt.PenStyle.SolidLine, "●"),
+    "marks": (Qt.PenStyle.SolidLine, "■"),
 }
+_SYMBOLS = {"points": "o", "marks": "s"}
+# On this scale a card of 8 GiB is as easy to read as the 100 GiB of RAM beside it.
+PERCENT = "% of device"
 
 
 @dataclass(frozen=True)
 class Series:
     name: str
     xs: Sequence[float]
-    ys: Sequence[float]  # bytes, on a chart in GiB
+    ys: Sequence[float]  # bytes, on a chart of memory
     colour: QColor
     style: str = "solid"
+    whole: int = 0  # the bytes that are 100%, on a chart of memory
+
+    @property
+    def heights(self) -> list[float]:
+        return [y * 100 / self.whole for y in self.ys] if self.whole else list(self.ys)
 
 
 def _cell(value: object) -> object:
@@ -48,7 +56,7 @@ def _cell(value: object) -> object:
 class Chart(QWidget):
     """A subclass draws in `draw`, which runs only while the chart is on show."""
 
-    def __init__(self, theme: Theme, title: str, x_label: str, y_label: str = "GiB") -> None:
+    def __init__(self, theme: Theme, title: str, x_label: str, y_label: str = PERCENT) -> None:
         super().__init__()
         self.theme = theme
         self.x_label, self.y_label = x_label, y_label
@@ -133,19 +141,18 @@ class Chart(QWidget):
         while len(self._curves) > len(series):
             self.plot.removeItem(self._curves.pop())
         self._curves += [self.plot.plot() for _ in range(len(series) - len(self._curves))]
-        scale = GIB if self.y_label == "GiB" else 1
         for curve, line in zip(self._curves, series, strict=True):
             curve.setData(
                 list(line.xs),
-                [y / scale for y in line.ys],
+                line.heights,
                 pen=pg.mkPen(line.colour, width=2, style=_STYLES[line.style][0]),
-                symbol="o" if line.style == "points" else None,
+                symbol=_SYMBOLS.get(line.style),
                 symbolSize=7,
                 antialias=len(line.xs) < _SMOOTH_POINTS,
                 symbolBrush=line.colour,
                 symbolPen=None,
             )
-        top = max((y for line in series for y in line.ys), default=0) / scale
+        top = max((y for line in series for y in line.heights), default=0)
         self.plot.setYRange(0, top * 1.08 or 1, padding=0)
         self.show_legend([(line.name, line.colour, _STYLES[line.style][1]) for line in series])
 
@@ -170,7 +177,7 @@ class Chart(QWidget):
             at = min(max(after - 1, 0), after, key=lambda n: abs(line.xs[n] - x))
             value = line.ys[at]
             exact = (
-                f"{value:,.0f} bytes" if self.y_label == "GiB" else f"{value:.2f} {self.y_label}"
+                f"{value:,.0f} bytes" if self.y_label == PERCENT else f"{value:.2f} {self.y_label}"
             )
             lines.append(f"{line.name} at {line.xs[at]:,.6g}: {exact}")
         return "\n".join(lines)
@@ -180,7 +187,7 @@ class Chart(QWidget):
         QToolTip.showText(QCursor.pos(), tip(self.describe(point.x(), point.y())), self.plot)
 
     def rows(self) -> list[Sequence[object]]:
-        unit = "bytes" if self.y_label == "GiB" else self.y_label
+        unit = "bytes" if self.y_label == PERCENT else self.y_label
         points = [(s.name, x, y) for s in self.series for x, y in zip(s.xs, s.ys, strict=True)]
         return [("series", self.x_label, unit), *points]
 

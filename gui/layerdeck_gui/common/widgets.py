@@ -8,6 +8,8 @@ from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QGuiApplication, QIcon, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
+    QComboBox,
+    QCompleter,
     QFrame,
     QHBoxLayout,
     QHeaderView,
@@ -17,6 +19,7 @@ from PySide6.QtWidgets import (
     QPushButton,
     QScrollArea,
     QSizePolicy,
+    QSplitter,
     QTreeWidget,
     QVBoxLayout,
     QWidget,
@@ -175,6 +178,31 @@ def scrolling(content: QWidget, sideways: bool = False) -> QScrollArea:
     never = area.setVerticalScrollBarPolicy if sideways else area.setHorizontalScrollBarPolicy
     never(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
     return area
+
+
+def splitter(name: str, vertical: bool, *parts: tuple[QWidget, int]) -> QSplitter:
+    """One with a name keeps its position from one start to the next."""
+    made = QSplitter(Qt.Orientation.Vertical if vertical else Qt.Orientation.Horizontal)
+    made.setObjectName(name)
+    made.setHandleWidth(8)
+    made.setChildrenCollapsible(False)
+    for position, (widget, size) in enumerate(parts):
+        made.addWidget(widget)
+        made.setStretchFactor(position, int(vertical or size > 500))
+    made.setSizes([size for _, size in parts])
+    return made
+
+
+def searchable(name: str, items: Sequence[str]) -> QComboBox:
+    """A list in which typing any part of an item finds it."""
+    combo = named(QComboBox(editable=True, maxVisibleItems=18), name)
+    combo.addItems(list(items))
+    combo.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)
+    completer = combo.completer()
+    assert completer
+    completer.setFilterMode(Qt.MatchFlag.MatchContains)
+    completer.setCompletionMode(QCompleter.CompletionMode.PopupCompletion)
+    return combo
 
 
 def clear(layout: QLayout) -> None:

@@ -1,20 +1,27 @@
 """The dialog that adds virtual devices, or changes one."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from PySide6.QtWidgets import QComboBox, QFormLayout, QSpinBox, QWidget
+from PySide6.QtWidgets import QFormLayout, QSpinBox, QWidget
 
-from layerdeck.base.units import exact_size, parse_size
+from layerdeck.base.units import GIB, exact_size, parse_size
 from layerdeck.hardware import backends, catalogue
 from layerdeck.hardware.machine import CPU, MAX_DEVICES, Device, Machine, Origin
-from layerdeck_gui.common.widgets import Label, line_edit, named
+from layerdeck_gui.common.widgets import Label, line_edit, named, searchable
 from layerdeck_gui.dialogs.base import Dialog
+from layerdeck_gui.dialogs.hardware import card_title
 
 _HINT = (
     "Free memory is what llama.cpp may use. The name tells the back end. A virtual device is "
     "sized by the engine, but runs nothing."
 )
+
+
+def _resized(description: str, capacity: int) -> str:
+    """Described RAM is called something like '64 GiB of DDR5'."""
+    return re.sub(r"^[0-9.]+ GiB(?= of )", f"{capacity / GIB:g} GiB", description)
 
 
 class DeviceDialog(Dialog):
@@ -30,8 +37,7 @@ class DeviceDialog(Dialog):
         self._machine, self._done, self._changed = machine, done, changed
         self._others = machine.without(changed.name) if changed else machine
         self._template = changed or Device(machine.free_name(backends.CUDA), 0)
-        self.card = named(QComboBox(maxVisibleItems=18), "Catalogue")
-        self.card.addItems(["Other", *(f"{e.title} · {e.gib:g} GiB" for e in catalogue.entries())])
+        self.card = searchable("Catalogue", ["Other", *map(card_title, catalogue.entries())])
         self.name = line_edit("Name", "CUDA0, Vulkan0, MTL0, HTP0…", self._template.name)
         self.memory = line_edit(
             "Free memory", "24 GiB", exact_size(changed.capacity) if changed else ""
@@ -64,19 +70,16 @@ class DeviceDialog(Dialog):
     def _device(self) -> Device:
         typed = Device(self.name.text(), parse_size(self.memory.text()))
         template = self._template
-        # At another size it is no longer the card that it was; only an RPC device stays real.
-        same = (typed.backend, typed.capacity) == (template.backend, template.capacity)
-        if (
-            typed.name == template.name
-            and template.origin is not Origin.VIRTUAL
-            and template.endpoint
-        ):
-            return replace(template, capacity=typed.capacity)
-        if same or (template is not self._changed and typed.backend is template.backend):
-            return replace(
-                template, name=typed.name, capacity=typed.capacity, endpoint=typed.endpoint
-            )
-        return replace(typed, headroom=template.headroom)
+        if typed.backend is not template.backend:
+            return replace(typed, headroom=template.headroom)
+        endpoint = template.endpoint if typed.name == template.name else typed.endpoint
+        changed = replace(template, name=typed.name, capacity=typed.capacity, endpoint=endpoint)
+        if changed == template:
+            return template
+        # At another size it is no longer the device that was found, unless it is an RPC server.
+        if not endpoint:
+            changed = replace(changed, origin=Origin.VIRTUAL)
+        return replace(changed, description=_resized(template.description, changed.capacity))
 
     def apply(self) -> bool:
         device, machine = self._device(), self._machine

@@ -25,13 +25,16 @@ from layerdeck.workflows.exporting import (
     export_plan,
     export_to_file,
     memory_warning,
+    needs_model_path,
     with_entry_name,
+    with_model_path,
 )
 from layerdeck.workflows.sharing import for_sharing
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.theme import fixed_font
-from layerdeck_gui.common.widgets import Button, Label, column, holding, named, row
+from layerdeck_gui.common.widgets import Button, Label, column, holding, line_edit, named, row
 from layerdeck_gui.dialogs.base import Dialog
+from layerdeck_gui.dialogs.other_plans import OtherPlans
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.messages import Messages
 from layerdeck_gui.state.setup import Setup
@@ -60,10 +63,22 @@ class ExportDialog(Dialog):
         for path in dict.fromkeys(filter(None, (setup.build.path, *known_paths()))):
             self.build.addItem(path, path)
         self.entry = named(QLineEdit(), "Entry name")
-        self.entry.setPlaceholderText(entry_name(self._plan))
+        self.entry.setPlaceholderText(
+            entry_name(with_entry_name(document.plan, file=document.path))
+        )
         self.entry.setToolTip("An entry of this name is updated. Another name adds one.")
         self.entry.textChanged.connect(self._show_text)
         self._entry_row = holding(row(Label("Entry"), (self.entry, 1)))
+        self.model_path = line_edit("Model path", "Where the runner will find the model's file")
+        self.model_path.textChanged.connect(self._show_text)
+        browse = Button("Browse…", self._browse_for_model)
+        self._path_row = holding(row(Label("Model"), (self.model_path, 1), browse))
+        if not needs_model_path(document.plan):
+            self._path_row.hide()
+        self.together = OtherPlans(document.path, tasks)
+        self.together.changed.connect(self._show_text)
+        self.together.failed.connect(self._refuse)
+        self.finished.connect(self.together.stop)
         self.preview = named(QPlainTextEdit(readOnly=True), "Preview")
         self.preview.setFont(fixed_font())
         self.losses = Label(tone="warning", wrap=True)
@@ -75,9 +90,12 @@ class ExportDialog(Dialog):
         builds = row(
             Label("Flags for"), (self.build, 1), Button("Other build…", self._choose_build)
         )
-        right = column(builds, self._entry_row, (self.preview, 1), self.losses, self.memory)
+        right = column(
+            builds, self._entry_row, self._path_row, (self.preview, 1), self.losses, self.memory
+        )
         self.lay_out(
-            (row(self.formats, (right, 1), spacing=10), 1), buttons=(self.copy, self.share)
+            (row(column((self.formats, 3), (self.together, 1)), (right, 1), spacing=10), 1),
+            buttons=(self.copy, self.share),
         )
         self.formats.currentRowChanged.connect(self._show)
         self.finished.connect(lambda: self._asking.cancel())
@@ -93,7 +111,16 @@ class ExportDialog(Dialog):
 
     @property
     def _plan(self) -> Plan:
-        return with_entry_name(self._document.plan, self.entry.text(), self._document.path)
+        plan = with_entry_name(self._document.plan, self.entry.text(), self._document.path)
+        return with_model_path(plan, self.model_path.text())
+
+    @property
+    def _others(self) -> list[Plan]:
+        return self.together.plans if FORMATS[self.target].merge else []
+
+    def _browse_for_model(self) -> None:
+        if name := QFileDialog.getOpenFileName(self, "Where is the model?", "", "*.gguf")[0]:
+            self.model_path.setText(name)
 
     def _choose_build(self) -> None:
         if name := QFileDialog.getOpenFileName(self, "Choose your llama-server")[0]:
@@ -123,6 +150,8 @@ class ExportDialog(Dialog):
         self.preview.setPlainText(exported.text)
         self.problem.setText("")
         lines = exported.losses[:_LOSSES_SHOWN]
+        if needs_model_path(self._document.plan) and not self.model_path.text().strip():
+            lines.insert(0, "This model is not on this disk. Give its path above.")
         if more := len(exported.losses[_LOSSES_SHOWN:]):
             lines.append(f"…and {more} more.")
         self.losses.setText("\n".join(f"• {line}" for line in lines))
@@ -132,6 +161,7 @@ class ExportDialog(Dialog):
 
     def _show(self) -> None:
         self._entry_row.setVisible(FORMATS[self.target].merge is not None)
+        self.together.setVisible(FORMATS[self.target].merge is not None and self.together.has_any)
         self._show_memory("")
         size = partial(
             memory_warning, self._document.plan, self.target, self._build, self._dry_runner
@@ -142,7 +172,7 @@ class ExportDialog(Dialog):
     def _show_text(self) -> None:
         self._pending = None
         try:
-            self._present(export_plan(self._plan, self.target, self._build))
+            self._present(export_plan(self._plan, self.target, self._build, others=self._others))
         except InputError as error:
             self._refuse(str(error))
 
@@ -168,11 +198,11 @@ class ExportDialog(Dialog):
         if not name:
             return False
         path = Path(name)
-        exported = export_plan(self._plan, self.target, self._build, path)
+        exported = export_plan(self._plan, self.target, self._build, path, self._others)
         if not set(exported.losses) <= set(self._exported.losses):
             self._pending = path
             self._present(exported)
             return False
-        _, outcome = export_to_file(self._plan, self.target, self._build, path)
+        _, outcome = export_to_file(self._plan, self.target, self._build, path, self._others)
         self._messages.say("good", f"Saved {path}. {outcome}".strip())
         return True

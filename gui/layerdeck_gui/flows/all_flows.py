@@ -18,7 +18,7 @@ class Flows:
         document, setup, running = state.document, state.setup, state.running
         tasks, messages = state.tasks, state.messages
         self.machines = Machines(window, document, setup, running, tasks)
-        self.builds = Builds(window, document, setup, self.machines, tasks, messages)
+        self.builds = Builds(window, state, self.machines)
         self.files = Files(window, document, setup, self.machines, tasks, messages)
         self.launcher = Launcher(document, setup, running, self.builds, self.files, tasks, messages)
         self.failed_runs = FailedRuns(document, setup, running, tasks, messages)

@@ -1,47 +1,59 @@
 """The Build menu: which llama.cpp sizes and runs the plans. The machine stays as it is."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 
 from layerdeck.engine.build import BUILT_IN, Build
-from layerdeck.engine.builds.find import known_paths, open_build
+from layerdeck.engine.builds.find import known_paths, name_of, open_build
+from layerdeck.hardware.computers import MY_COMPUTER
 from layerdeck.hardware.machine import Machine
+from layerdeck.workflows import own_computer
 from layerdeck.workflows.builds import describe_change
-from layerdeck_gui.common.tasks import Latest, Tasks
+from layerdeck.workflows.releases import Outcome
+from layerdeck_gui.common.tasks import Latest
 from layerdeck_gui.common.widgets import menu_text
+from layerdeck_gui.dialogs.builds import BuildsDialog
 from layerdeck_gui.flows.machines import Machines
-from layerdeck_gui.state.document import Document
-from layerdeck_gui.state.messages import Messages, Offer
-from layerdeck_gui.state.setup import Setup
+from layerdeck_gui.state.app_state import AppState
+from layerdeck_gui.state.messages import Offer
 
 
 class _Found(NamedTuple):
     build: Build
     here: Machine  # this computer, with the devices that the build can drive
+    news: str
 
 
 class Builds:
-    def __init__(
-        self,
-        window: QWidget,
-        document: Document,
-        setup: Setup,
-        machines: Machines,
-        tasks: Tasks,
-        messages: Messages,
-    ) -> None:
-        self._window, self._document, self._setup = window, document, setup
-        self._machines, self._messages = machines, messages
-        self._asking = Latest(tasks)
+    def __init__(self, window: QWidget, state: AppState, machines: Machines) -> None:
+        self._window, self._state, self._machines = window, state, machines
+        self._document, self._setup, self._messages = state.document, state.setup, state.messages
+        self._asking = Latest(state.tasks)
+        state.installer.installed.connect(self._use_release)
+        state.installer.failed.connect(self._offer_again)
 
-    def use(self, path: str) -> None:
+    def manage(self) -> None:
+        BuildsDialog(self._window, self._state, self.use).open()
+
+    def offer_to_install(self) -> Offer:
+        return Offer("Install llama.cpp", self._state.installer.start)
+
+    def _use_release(self, outcome: Outcome) -> None:
+        self.use(str(outcome.release.server), outcome.text)
+
+    def _offer_again(self, text: str, backend: str | None) -> None:
+        again = Offer("Try again", partial(self._state.installer.start, backend))
+        self._messages.say("error", text, [again, Offer("Other builds…", self.manage)])
+
+    def use(self, path: str, news: str = "") -> None:
         """The llama-server at this path or, without one, the built-in engine."""
 
         def find(_check: object) -> _Found:
             build = open_build(path)
-            return _Found(build, build.runnable_machine())
+            return _Found(build, build.runnable_machine(), news)
 
         self._asking.submit(find, self._switch)
 
@@ -56,15 +68,19 @@ class Builds:
         self._asking.submit(lambda _: compare(), partial(self._announce, found))
 
     def _announce(self, found: _Found, change: str) -> None:
-        text, offers = f"Now using {found.build.title}. {change}".strip(), []
+        title = name_of(found.build.path) or found.build.title
+        text, offers = f"{found.news} Now using {title}. {change}".strip(), []
         document = self._document
-        machine = document.plan.machine if document.is_open else self._setup.chosen_machine
+        machine = document.plan.machine if document.is_open else self._setup.own_machine
         if machine and (unlisted := [n for n in found.here.names if n not in machine.names]):
             text += f" It drives {', '.join(unlisted)}, which the machine lacks."
             offers.append(Offer("Use its devices", partial(self._use_devices, found.here, machine)))
         self._messages.say("info", text, offers)
 
     def _use_devices(self, here: Machine, earlier: Machine) -> None:
+        if earlier.name == MY_COMPUTER:  # The user has told us what the RAM is.
+            here = replace(here, cpu=earlier.cpu, name=MY_COMPUTER)
+            self._state.tasks.run(partial(own_computer.keep, here))
         for device in earlier.devices:
             if device.endpoint:  # every build can reach the same RPC servers
                 here = here.with_device(device)
@@ -80,9 +96,10 @@ class Builds:
     def _fill(self, menu: QMenu) -> None:
         menu.clear()
         for path in (BUILT_IN.path, *known_paths()):
-            text = menu_text(path or f"Built-in engine ({BUILT_IN.version})")
+            text = menu_text(name_of(path) or f"Built-in engine ({BUILT_IN.version})")
             action = menu.addAction(text, partial(self.use, path))
             action.setCheckable(True)
             action.setChecked(path == self._setup.build.path)
         menu.addSeparator()
+        menu.addAction("&Install or manage builds…", self.manage)
         menu.addAction("My own llama-&server…", self._ask_for_program)

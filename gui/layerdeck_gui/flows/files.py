@@ -23,8 +23,10 @@ from layerdeck.plan.plan import Plan
 from layerdeck.plan.remap import with_model
 from layerdeck.workflows.autosave import Autosave
 from layerdeck.workflows.builds import explain_overflow
+from layerdeck.workflows.named_plans import latest_plan
 from layerdeck.workflows.starting import sample_machine, starting_plan
 from layerdeck_gui.common.tasks import Latest, Tasks
+from layerdeck_gui.dialogs.plan_name import PlanNameDialog
 from layerdeck_gui.flows.machines import Machines
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.messages import Messages, Offer
@@ -42,6 +44,7 @@ class _Opened(NamedTuple):
     stamp: bytes | None = None
     here: Machine | None = None  # this computer, if the plan was made on another
     overflow: str = ""  # why it doesn't fit, where the chosen build is the reason
+    in_place_of: str = ""  # the model that was asked for, if this is its saved plan
 
 
 def _not_kept(problem: str) -> str:
@@ -84,7 +87,7 @@ class Files(QObject):
     def _record(self, plan: Plan, path: Path) -> None:
         self._tasks.run(partial(record_plan, plan, path), on_end=self.recorded.emit)
 
-    def _read(self, source: str) -> _Opened:
+    def _read(self, source: str, afresh: bool = False) -> _Opened:
         if is_plan_file(source):
             path, sizer = Path(source).absolute(), self._setup.sizer
             seen = stamp(path)
@@ -95,11 +98,17 @@ class Files(QObject):
             here, overflow = self._setup.in_place_of(plan.machine), explain_overflow(plan, sizer)
             return _Opened(plan, changes, path, stamp=seen, here=here, overflow=overflow)
         model = open_model(source)
-        is_demo = source.startswith(samples.PREFIX) and (
-            model.files or not self._setup.chosen_machine
-        )
+        remarks = []
+        if not afresh and (saved := latest_plan(model)):
+            try:
+                opened = self._read(str(saved))
+                if opened.plan.model.fingerprint == model.fingerprint:  # The file may be edited.
+                    return opened._replace(in_place_of=source)
+            except InputError as error:
+                remarks.append(f"Its plan {saved.stem} could not be opened. {error}")
+        is_demo = source.startswith(samples.PREFIX) and (model.files or not self._setup.own_machine)
         machine = sample_machine(model) if is_demo else self._setup.machine()
-        return _Opened(starting_plan(model, machine), [])
+        return _Opened(starting_plan(model, machine), remarks)
 
     def _show(self, opened: _Opened) -> None:
         if not self.may_leave(partial(self._show, opened)):
@@ -118,13 +127,18 @@ class Files(QObject):
         elif opened.overflow:
             offer = Offer("Use the built-in engine", partial(self._setup.use_build, BUILT_IN))
             self._messages.say("warning", " ".join((*opened.changes, opened.overflow)), [offer])
+        elif opened.in_place_of and opened.path:
+            text = " ".join((f"Opened with your plan {opened.path.stem}.", *opened.changes))
+            afresh = partial(self.open, opened.in_place_of, afresh=True)
+            self._messages.say("info", text, [Offer("Start afresh", afresh)])
         if opened.path:
             self._record(opened.plan, opened.path)
         if not opened.unsaved:
             self._remember(str(opened.path or opened.plan.model.source))
 
-    def open(self, source: str) -> None:
-        start = partial(self._opening.submit, lambda _: self._read(source), self._show)
+    def open(self, source: str, afresh: bool = False) -> None:
+        """A model opens with the plan that was last saved for it, unless `afresh` is set."""
+        start = partial(self._opening.submit, lambda _: self._read(source, afresh), self._show)
         self._setup.when_ready(start)
 
     def adopt(self, plan: Plan, changes: list[str]) -> None:
@@ -171,7 +185,7 @@ class Files(QObject):
             return
         path = path or document.path
         if path is None:
-            self.ask_and_save()
+            self.ask_for_name()
             return
         try:
             backup = save_plan(document.plan, path)
@@ -185,6 +199,9 @@ class Files(QObject):
         self.saved.emit()
         if backup:
             self._messages.say("info", f"Saved {path}. {backup_sentence(backup)}")
+
+    def ask_for_name(self) -> None:
+        PlanNameDialog(self._window, self._document.plan, self.save, self.ask_and_save).open()
 
     def ask_and_save(self) -> None:
         name = Path(self._document.plan.model.path).stem

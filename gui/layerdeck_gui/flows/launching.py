@@ -8,6 +8,9 @@ from PySide6.QtCore import QObject, Signal
 
 from layerdeck.engine.build import Build
 from layerdeck.engine.builds.find import known_paths
+from layerdeck.engine.builds.installed import find_installed
+from layerdeck.engine.runners.address import next_free_port
+from layerdeck.engine.runners.base import Runner
 from layerdeck.formats.llamacpp.consent import needing_consent, risk_of
 from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.formats.llamacpp.secrets import masked
@@ -15,6 +18,7 @@ from layerdeck.hardware.machine import Machine
 from layerdeck.library.hub.names import is_hub_source
 from layerdeck.model import samples
 from layerdeck.plan.plan import Plan
+from layerdeck.workflows import serving
 from layerdeck.workflows.running import (
     Readiness,
     loopback_twin,
@@ -27,12 +31,13 @@ from layerdeck_gui.flows.builds import Builds
 from layerdeck_gui.flows.files import Files
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.messages import Messages, Offer
-from layerdeck_gui.state.running import Running, State
+from layerdeck_gui.state.running import Running
 from layerdeck_gui.state.setup import Setup
 
 
 class Launcher(QObject):
     download_requested = Signal(str)
+    usual_port_changed = Signal()
 
     def __init__(
         self,
@@ -49,6 +54,7 @@ class Launcher(QObject):
         self._builds, self._files, self._messages = builds, files, messages
         self._checking = Latest(tasks)
         running.start_requested.connect(self.launch)
+        running.port_taken.connect(self._offer_another_port)
 
     def launch(self) -> None:
         self._messages.clear()
@@ -56,23 +62,24 @@ class Launcher(QObject):
         if needs_no_devices(plan):
             self._ask_or_start()
         else:
-            checked = partial(self._checked, plan, build)
+            checked = partial(self._checked, plan, build, self._running.runner)
             self._checking.submit(lambda _: readiness(plan, build), checked)
 
-    def _checked(self, plan: Plan, build: Build, ready: Readiness) -> None:
-        if self._running.state is not State.IDLE:
+    def _checked(self, plan: Plan, build: Build, earlier: Runner | None, ready: Readiness) -> None:
+        if self._running.runner is not earlier:  # The user has started or stopped one meanwhile.
             return
         if (plan, build) != (self._document.plan, self._setup.build):
             self.launch()
         elif ready.obstacle:
-            self._messages.say("warning", ready.obstacle, self._offers(plan, ready.here))
+            self._messages.say("warning", ready.obstacle, self._offers(plan, ready))
         else:
             self._ask_or_start()
 
     def _ask_or_start(self) -> None:
-        risky = needing_consent(self._document.plan, self._running.agreed)
-        # The built-in engine is no server, so it has no use for such flags.
-        if not risky or self._setup.build.is_built_in:
+        plan = self._document.plan
+        risky = needing_consent(plan, self._running.agreed)
+        # An engine without a server has no use for such flags.
+        if not risky or not self._setup.build.can_serve:
             self._start()
             return
         what = "; ".join(f"{shlex.join(group)[:80]} {risk_of(group)}" for group in masked(risky))
@@ -80,28 +87,53 @@ class Launcher(QObject):
             Offer("Run with them", partial(self._start, risky)),
             Offer("Run without them", self._start),
         ]
-        self._messages.say("warning", f"This plan has flags that need your word: {what}.", offers)
+        text = f"This plan has flags that need your word: {what}. {serving.exposure(plan)}"
+        self._messages.say("warning", text.strip(), offers)
 
     def _start(self, agreed: Sequence[Group] = ()) -> None:
+        plan, build = self._document.plan, self._setup.build
         self._running.agreed.update(agreed)
-        self._running.start(self._document.plan)
-        self._messages.say("warning", unapplied(self._document.plan, self._setup.build))
+        self._running.start(plan)
+        if not build.can_serve:
+            left_out = unapplied(plan, build, samples_as_planned=True)
+            self._messages.say("warning", left_out, [self._builds.offer_to_install()])
 
-    def _offers(self, plan: Plan, here: Machine) -> list[Offer]:
+    def _offer_another_port(self, plan: Plan) -> None:
+        port = serving.port_of(plan)
+        free = next_free_port(plan.settings.host, port)
+        offers = [Offer("Try again", self.launch)]
+        if free:
+            offers.append(Offer(f"Use port {free}", partial(self._run_on_port, free)))
+        self._messages.say("error", f"Port {port} is in use by another program.", offers)
+
+    def _run_on_port(self, port: int) -> None:
+        """The new port is kept, so that the address is the same the next time."""
+        if self._document.plan.settings.port:
+            self._document.change_settings("Set port", port=port)
+        else:
+            serving.set_usual_port(port)
+            self.usual_port_changed.emit()
+        self.launch()
+
+    def _offers(self, plan: Plan, ready: Readiness) -> list[Offer]:
         if not plan.model.files and is_hub_source(plan.model.source):
             return [Offer("Download", partial(self.download_requested.emit, plan.model.source))]
         if not plan.model.files:
             tiny = samples.PREFIX + samples.TINY
             return [Offer("Try the tiny MoE", partial(self._files.open, tiny))]
-        offers = []
+        offers, here = [], ready.here
         if self._setup.build.is_built_in and (paths := known_paths()):
-            offers.append(Offer("Use my llama-server", partial(self._builds.use, paths[0])))
+            release = find_installed(paths[0])
+            label = f"Use {release.name if release else 'my llama-server'}"
+            offers.append(Offer(label, partial(self._builds.use, paths[0])))
+        elif self._setup.build.is_built_in:
+            offers.append(self._builds.offer_to_install())
         where = ", ".join(here.names) or "the CPU"
-        return [
-            *offers,
-            Offer(f"Run on {where}", partial(self._run_on, here)),
-            Offer("Run on loopback devices", partial(self._run_on, loopback_twin(plan, here))),
-        ]
+        offers.append(Offer(f"Run on {where}", partial(self._run_on, here)))
+        if ready.has_loopback:
+            twin = loopback_twin(plan, here)
+            offers.append(Offer("Run on loopback devices", partial(self._run_on, twin)))
+        return offers
 
     def _run_on(self, machine: Machine) -> None:
         self._document.set_machine(machine, "Move to devices that can run")

@@ -9,9 +9,11 @@ from layerdeck.engine.detect import THIS_COMPUTER
 from layerdeck.hardware.machine import Machine, with_loopback_devices
 from layerdeck.hardware.profiles import load_profile, profile_names
 from layerdeck.hardware.visibility import as_seen
+from layerdeck.workflows import own_computer
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.widgets import menu_text
 from layerdeck_gui.dialogs.device import DeviceDialog
+from layerdeck_gui.dialogs.hardware import HardwareDialog
 from layerdeck_gui.dialogs.machine import MachineDialog
 from layerdeck_gui.dialogs.rpc import RpcDialog
 from layerdeck_gui.state.document import Document
@@ -32,6 +34,14 @@ class Machines:
         self._setup.use_machine(as_seen(machine, {}))
         if self._document.is_open:
             self._document.set_machine(machine, label)
+
+    def keep_as_own(self, machine: Machine) -> None:
+        """Raises InputError if it can't be saved."""
+        own_computer.keep(machine)
+        self.use(machine)
+
+    def _describe(self) -> None:
+        HardwareDialog(self._window, self._setup, self._tasks, self.keep_as_own).open()
 
     def _use_found(self, find: Callable[[], Machine]) -> None:
         self._finding.submit(lambda _: find(), self.use)
@@ -65,6 +75,7 @@ class Machines:
 
     def _fill(self, menu: QMenu) -> None:
         menu.clear()
+        menu.addAction("Describe &my computer…", self._describe)
         menu.addAction("Add a &virtual GPU or NPU…", partial(self._with_machine, self._add_device))
         menu.addAction(
             "Add a &loopback RPC device", partial(self._with_machine, self._add_loopback)

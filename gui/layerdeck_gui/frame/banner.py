@@ -1,26 +1,23 @@
-"""The floating strip where the window tells the user something, without stopping them."""
+"""The strip where the window tells the user something, without stopping them."""
 
 from collections.abc import Callable
 from functools import partial
 
-from PySide6.QtCore import QEvent, QObject, Qt, QTimer
-from PySide6.QtWidgets import QLabel, QWidget
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtWidgets import QLabel
 
 from layerdeck_gui.common.theme import LEVEL_ICONS, Theme
 from layerdeck_gui.common.widgets import Button, Card, Label, clear, restyle, row
 from layerdeck_gui.state.messages import Messages
 
-_LONGEST, _WIDTH, _LIFT, _INFO_MS = 700, 820, 52, 9000
+_LONGEST, _INFO_MS = 700, 9000
 
 
 class Banner(Card):
-    def __init__(self, window: QWidget, messages: Messages, theme: Theme) -> None:
+    def __init__(self, messages: Messages, theme: Theme) -> None:
         super().__init__()
-        # It floats, since a strip in the layout would move the lanes under the mouse.
-        self.setParent(window)
         self.setObjectName("banner")
-        window.installEventFilter(self)
-        self._window, self._messages = window, messages
+        self._messages = messages
         self._fade = QTimer(self, singleShot=True, interval=_INFO_MS)
         self._fade.timeout.connect(messages.clear)
         self._theme = theme
@@ -28,7 +25,7 @@ class Banner(Card):
         self.label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.label.setMinimumWidth(100)
         close = Button("", messages.clear, "icon", "Dismiss").with_icon(theme, "close")
-        self.setLayout(row(self._icon, (self.label, 1), self._offers, close, margin=8, spacing=8))
+        self.setLayout(row(self._icon, (self.label, 1), self._offers, close, margin=5, spacing=8))
         messages.changed.connect(self._show_message)
         self.hide()
 
@@ -45,21 +42,8 @@ class Banner(Card):
             self._offers.addWidget(Button(label, partial(self._take, action)))
         restyle(self, "level", level)
         self.show()
-        self._place()
         if level in ("info", "good") and not offers:
             self._fade.start()
-
-    def _place(self) -> None:
-        width = min(_WIDTH, self._window.width() - 40)
-        height = max(self.heightForWidth(width), self.minimumSizeHint().height())
-        left, top = (self._window.width() - width) // 2, self._window.height() - height - _LIFT
-        self.setGeometry(left, top, width, height)
-        self.raise_()
-
-    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        if event.type() == QEvent.Type.Resize:
-            self._place()
-        return False
 
     def _take(self, action: Callable[[], object]) -> None:
         self._messages.clear()

@@ -2,6 +2,7 @@
 
 from PySide6.QtWidgets import QMenu
 
+from layerdeck.engine.builds.installed import find_installed
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Button, tip
 from layerdeck_gui.state.setup import Setup
@@ -18,6 +19,8 @@ class BuildButton(Button):
 
     def _show_build(self) -> None:
         build = self._setup.build
-        self.setText("Built-in engine" if build.is_built_in else "My llama-server")
+        release = find_installed(build.path)
+        other = "Built-in engine" if build.is_built_in else "My llama-server"
+        self.setText(release.name if release else other)
         version = build.version or "of unknown version"
         self.setToolTip(tip(f"Plans are sized for, and run on, {build.title} ({version})."))

@@ -1,6 +1,6 @@
 """The model's name and facts, the verdict and who gave it, and the main buttons."""
 
-from PySide6.QtWidgets import QMenu, QProgressBar, QWidget
+from PySide6.QtWidgets import QMenu, QProgressBar, QTabBar, QWidget
 
 from layerdeck.base.units import plural
 from layerdeck.memory.figures import Verdict
@@ -44,15 +44,19 @@ class Header(QWidget):
         self.basis.setFont(small_font())
         for label in (self.verdict, self.basis):
             label.setFixedWidth(self.fontMetrics().horizontalAdvance("by the built-in engine"))
+        self.views = named(QTabBar(drawBase=False, usesScrollButtons=False), "View")
+        self.views.setObjectName("views")
         self.machine_menu = QMenu(self)
         self.machine = Button("Machine", look="menu", hint="Choose or edit the machine")
         self.machine.setMenu(self.machine_menu)
         self.build_menu = QMenu(self)
         self.build = BuildButton(setup, self.build_menu, theme)
         self.export = Button("Export…", hint="Take the plan to your own runner (Ctrl+E)")
-        self.run = Button("Run", running.toggle, "primary", "Load the plan and chat (Ctrl+R)")
+        self.run = Button(
+            "Run", running.toggle, "primary", "Load the plan, for chat and other programs (Ctrl+R)"
+        )
         self.progress = named(QProgressBar(maximum=1000, textVisible=False), "Loading")
-        self.progress.setFixedWidth(110)
+        self.progress.setFixedWidth(70)
         self.fit = Button(
             "Fit", hint="Find the fastest placement that fits, around your pins (Ctrl+F)"
         )
@@ -69,16 +73,19 @@ class Header(QWidget):
         )
         verdict = column(self.verdict, self.basis, spacing=0)
         names = column(self.title, self.facts, spacing=0)
-        self.setLayout(row((names, 1), self.progress, verdict, self.buttons, spacing=10))
-        document.model_changed.connect(self._show_model)
+        self.setLayout(
+            row(self.views, (names, 1), self.progress, verdict, self.buttons, spacing=10)
+        )
+        document.model_changed.connect(self.show_name)
         document.figures_changed.connect(self._show)
         running.state_changed.connect(self._show_state)
         running.progressed.connect(lambda fraction: self.progress.setValue(int(fraction * 1000)))
         self._show_state()
 
-    def _show_model(self) -> None:
-        model = self._document.plan.model
-        self.title.setText(model.name)
+    def show_name(self) -> None:
+        model, path = self._document.plan.model, self._document.path
+        name = path.stem if path else model.name
+        self.title.setText(name if model.name in name else f"{model.name}: {name}")
         self.facts.setText("  ·  ".join(model_facts(model)))
 
     def _show(self) -> None:
@@ -105,7 +112,9 @@ class Header(QWidget):
             return "see the notes" if figures.problem else "a first estimate"
         if self._document.is_waiting:
             return "asking your build"
-        return "by the built-in engine" if figures.sized_by.is_built_in else "by your llama-server"
+        return (
+            "by the built-in engine" if figures.sized_by.is_built_in else "by llama-server itself"
+        )
 
     def show_fitting(self, busy: bool) -> None:
         self.fit.setText("Fitting…" if busy else "Fit")

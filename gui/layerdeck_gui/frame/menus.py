@@ -67,7 +67,8 @@ class Menus:
         self._add(menu, "Use another &quant…", files.ask_and_swap_model)
         menu.addSeparator()
         self._add(menu, "&Save the plan", files.save, "Ctrl+S")
-        self._add(menu, "Save the plan &as…", files.ask_and_save, "Ctrl+Shift+S")
+        self._add(menu, "Save under another &name…", files.ask_for_name, "Ctrl+Shift+S")
+        self._add(menu, "Save &as a file…", files.ask_and_save)
         self._add(
             menu, "&Import a command or log…", flows.exchange.import_text, "Ctrl+I", always=True
         )
@@ -112,13 +113,18 @@ class Menus:
     def _run(self, menu: QMenu) -> None:
         running = self._running
         self._add(menu, "&Run or unload", running.toggle, "Ctrl+R")
+        self._add(menu, "Re&load", running.start_requested.emit, "Ctrl+Shift+R")
         self._add(menu, "&Stop the reply", running.interrupt, "Ctrl+.")
 
     def _view(self, menu: QMenu, library_toggle: QAction, theme: Theme) -> None:
         menu.addAction(library_toggle)
         menu.addSeparator()
-        for position, title in enumerate(self._workspace.pages, 1):
-            self._add(menu, title, partial(self._workspace.show_tab, title), f"Alt+{position}")
+        space = self._workspace
+        for position, title in enumerate(space.views, 1):
+            self._add(menu, title, partial(space.show_view, title), f"Alt+{position}")
+        menu.addSeparator()
+        for title in space.pages:
+            self._add(menu, title, partial(space.show_tab, title))
         menu.addSeparator()
         group = QActionGroup(menu)
         for mode in MODES:

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QGridLayout, QMenu, QWidget
 
 from layerdeck.base.units import format_size
 from layerdeck.model import samples
+from layerdeck.workflows.own_computer import summary
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import (
     Button,
@@ -30,7 +31,13 @@ _COLUMNS = 3
 class StartPage(QWidget):
     chosen = Signal(str)
 
-    def __init__(self, setup: Setup, theme: Theme, earlier_work: Callable[[], list[Link]]) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        theme: Theme,
+        first_steps: QWidget,
+        earlier_work: Callable[[], list[Link]],
+    ) -> None:
         super().__init__()
         self._earlier_work = earlier_work
         self.open = Button("Open a model or plan…", look="primary").with_icon(theme, "folder-open")
@@ -53,11 +60,11 @@ class StartPage(QWidget):
             grid.addWidget(tile, *divmod(position, _COLUMNS))
         tiny = self._tile(
             samples.TINY,
-            "Tiny MoE (random weights)\nReally loads and runs over the CPU and two loopback RPC "
-            "devices. It talks nonsense.",
+            "Tiny MoE (random weights)\nIt really loads and runs, with no download. It talks "
+            "nonsense.",
         )
         self._earlier = column(spacing=0)
-        self._samples = Label("\nPlan a real model from its header, on a sample machine", "heading")
+        self.samples = Label(tone="heading", wrap=True)
         page = holding(
             column(
                 None,
@@ -65,10 +72,11 @@ class StartPage(QWidget):
                 Label(
                     "See where every tensor goes, and know that it fits before you load.", "muted"
                 ),
+                first_steps,
                 self.ways_in,
                 row(Label("Plan for", "muted"), self.machine, self.build, None),
                 self._earlier,
-                self._samples,
+                self.samples,
                 grid,
                 Label("\nTry the whole job", "heading"),
                 tiny,
@@ -78,13 +86,15 @@ class StartPage(QWidget):
         )
         page.setMaximumWidth(860)
         self.setLayout(column(scrolling(holding(row(None, (page, 20), None, margin=12)))))
+        self._show_machine()
 
     def _show_machine(self) -> None:
-        machine = self._setup.chosen_machine
+        machine = self._setup.own_machine
         self.machine.setText(
             menu_text(machine.name[:24] if machine and machine.name else "Machine")
         )
-        self._samples.setText("\nPlan a real model from its header, on your machine")
+        where = f"your machine ({summary(machine)[:120]})" if machine else "a sample machine"
+        self.samples.setText(f"\nPlan a real model without downloading it, on {where}")
 
     def _tile(self, name: str, text: str) -> Button:
         self.tiles[name] = Button(text, partial(self.chosen.emit, samples.PREFIX + name), "tile")

@@ -1,8 +1,5 @@
 """What the library knows of the selected model, under the list."""
 
-from collections.abc import Callable
-from functools import partial
-
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from layerdeck.base.units import plural
@@ -10,13 +7,10 @@ from layerdeck.library.local.entries import Entry
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, clear, column, row
 
-_PLANS_SHOWN = 4  # the context menu has them all
-
 
 class Details(QWidget):
-    def __init__(self, theme: Theme, open_source: Callable[[str], object]) -> None:
+    def __init__(self, theme: Theme) -> None:
         super().__init__()
-        self._open_source = open_source
         self.open = Button("Open model")
         self.reveal = Button("", look="icon", hint="Reveal in folder")
         self.trash = Button("", look="icon", hint="Move to the trash…")
@@ -38,16 +32,11 @@ class Details(QWidget):
             self._lines.addWidget(ElidedLabel(f"Parameters: {entry.parameter_text}", "muted"))
         if entry.projector:
             self._lines.addWidget(ElidedLabel(f"Projector: {entry.projector.name}", "muted"))
-        wide: list[QWidget] = []
         if entry.facts.problem:
-            wide.append(Label(entry.facts.problem[:300], "warning", wrap=True))
-        for plan in entry.plans[:_PLANS_SHOWN]:
-            action = partial(self._open_source, str(plan))
-            wide.append(Button(f"Plan: {plan.stem}", action, "link", str(plan)))
-        for widget in wide:  # long names must not widen the panel
-            policy = widget.sizePolicy()
+            problem = Label(entry.facts.problem[:300], "warning", wrap=True)
+            policy = problem.sizePolicy()  # long names must not widen the panel
             policy.setHorizontalPolicy(QSizePolicy.Policy.Ignored)
-            widget.setSizePolicy(policy)
-            self._lines.addWidget(widget)
+            problem.setSizePolicy(policy)
+            self._lines.addWidget(problem)
         self.open.setEnabled(not entry.incomplete)
         self.trash.setVisible(not entry.app)

@@ -14,6 +14,7 @@ from layerdeck.library.local import places
 from layerdeck.library.local.entries import ORDERS, Entry
 from layerdeck.library.local.scan import Library, scan
 from layerdeck.library.local.trash import check_trashable, move_to_trash
+from layerdeck.workflows.own_computer import summary
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import (
@@ -54,16 +55,16 @@ class LibraryPanel(Card):
         self.rows = Rows()
         self.list = named(QListView(), "Models")
         self.list.setModel(self.rows)
-        self.list.setItemDelegate(RowPainter(self.rows, theme))
+        self.list.setItemDelegate(RowPainter(self.rows, theme, files.open))
         self.list.setEditTriggers(QListView.EditTrigger.NoEditTriggers)
-        self.list.setUniformItemSizes(True)
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.list.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         self.search = search_box("Search models")
         self.empty = Label(tone="muted", wrap=True)
         self.empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.summary, self.absent = ElidedLabel(tone="muted"), ElidedLabel(tone="warning")
-        self.details = Details(theme, files.open)
+        self.basis = ElidedLabel(tone="muted")
+        self.details = Details(theme)
         self.menu = QMenu(self)
         more = Button("", look="icon", hint="Sort and folders").with_icon(theme, "dots-vertical")
         more.setMenu(self.menu)
@@ -77,6 +78,7 @@ class LibraryPanel(Card):
                 (self.list, 1),
                 (self.empty, 1),
                 self.summary,
+                self.basis,
                 self.absent,
                 self.details,
                 add.with_icon(theme, "folder-plus-outline"),
@@ -150,6 +152,7 @@ class LibraryPanel(Card):
     def _judge(self, machine: Machine) -> None:
         self.rows.machine = machine
         self.list.viewport().update()
+        self._refresh()
 
     def _refresh(self) -> None:
         everything, absent = self.library.entries, self.library.absent_folders
@@ -157,6 +160,8 @@ class LibraryPanel(Card):
         shown = sorted((e for e in everything if e.matches(search)), key=ORDERS[self._order])
         if shown != self.rows.entries:
             scrolled = self.list.verticalScrollBar().value()
+            # Asking Python for each row's height is slow, and only plans make them differ.
+            self.list.setUniformItemSizes(not any(entry.plans for entry in shown))
             self.rows.show(shown)
             paths = [entry.path for entry in shown] if selected else []
             if selected and selected.path in paths:
@@ -169,6 +174,11 @@ class LibraryPanel(Card):
         nothing = "Looking for models…" if self._busy else _EMPTY
         self.empty.say("No model matches." if everything else nothing)
         state = "scanning…" if self._busy else "fit by weights"
+        machine = self.rows.machine
+        self.basis.say(
+            f"on {machine.name or 'your machine'}: {summary(machine)}" if machine else ""
+        )
+        self.basis.setVisible(bool(shown and machine))
         self.summary.say(f"{plural(len(shown), 'model')} · {state}")
         self.summary.setVisible(bool(shown))
         self.absent.say(f"Can't reach {', '.join(map(str, absent))}")

@@ -1,9 +1,18 @@
-"""The library's list: three lines for each model."""
+"""The library's list: three lines for each model, and under them one for each of its plans."""
 
+from collections.abc import Callable
 from typing import Any
 
-from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QSize, QStringListModel, Qt
-from PySide6.QtGui import QPainter
+from PySide6.QtCore import (
+    QAbstractItemModel,
+    QEvent,
+    QModelIndex,
+    QPersistentModelIndex,
+    QSize,
+    QStringListModel,
+    Qt,
+)
+from PySide6.QtGui import QMouseEvent, QPainter
 from PySide6.QtWidgets import QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from layerdeck.base.units import format_count, format_size
@@ -14,6 +23,7 @@ from layerdeck_gui.common.widgets import tip
 
 Index = QModelIndex | QPersistentModelIndex
 _PAD = 5
+_MODEL_LINES, _PLANS_SHOWN = 3, 6  # The context menu has every plan.
 _TONES = {Fit.TOO_BIG: "error", Fit.LAYERS_ON_CPU: "warning", Fit.EXPERTS_ON_CPU: "accent"}
 FIT_CAVEAT = "The fit is by weights; open the model to add its context."
 
@@ -49,12 +59,29 @@ class Rows(QStringListModel):
 
 
 class RowPainter(QStyledItemDelegate):
-    def __init__(self, rows: Rows, theme: Theme) -> None:
+    def __init__(self, rows: Rows, theme: Theme, open_source: Callable[[str], object]) -> None:
         super().__init__(rows)
-        self._rows, self._theme = rows, theme
+        self._rows, self._theme, self._open_source = rows, theme, open_source
 
     def sizeHint(self, option: QStyleOptionViewItem, index: Index) -> QSize:
-        return QSize(100, 3 * option.fontMetrics.height() + 2 * _PAD)
+        lines = _MODEL_LINES + len(self._rows.entries[index.row()].plans[:_PLANS_SHOWN])
+        return QSize(100, lines * option.fontMetrics.height() + 2 * _PAD)
+
+    def editorEvent(
+        self, event: QEvent, model: QAbstractItemModel, option: QStyleOptionViewItem, index: Index
+    ) -> bool:
+        """A click on a plan's line opens that plan."""
+        if not isinstance(event, QMouseEvent) or event.button() != Qt.MouseButton.LeftButton:
+            return False
+        line = (
+            event.position().toPoint().y() - option.rect.top() - _PAD
+        ) // option.fontMetrics.height()
+        plans = self._rows.entries[index.row()].plans[:_PLANS_SHOWN]
+        if not 0 <= line - _MODEL_LINES < len(plans):
+            return False
+        if event.type() == QEvent.Type.MouseButtonRelease:
+            self._open_source(str(plans[line - _MODEL_LINES]))
+        return True
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
         entry, theme, machine = self._rows.entries[index.row()], self._theme, self._rows.machine
@@ -76,6 +103,10 @@ class RowPainter(QStyledItemDelegate):
                 small_font(),
                 _TONES.get(fit, "good") if fit else "warning",
                 right,
+            ),
+            *(
+                (f"  ↳ {plan.stem}", option.font, "accent", middle)
+                for plan in entry.plans[:_PLANS_SHOWN]
             ),
         ):
             painter.setFont(font)

@@ -1,11 +1,13 @@
 """When the library shows, and what it offers once a model is open."""
 
 from functools import partial
+from pathlib import Path
 
 from PySide6.QtCore import QSettings
 from PySide6.QtGui import QAction, QKeySequence
 
-from layerdeck_gui.common.tasks import Tasks
+from layerdeck.library.local.scan import projector_beside
+from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.library.panel import LibraryPanel
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.messages import Messages, Offer
@@ -24,14 +26,13 @@ class Sidebar:
         layout: QSettings,
     ) -> None:
         self._panel, self._document, self._layout = panel, document, layout
-        self._messages = messages
+        self._messages, self._looking = messages, Latest(tasks)
         self.toggle = QAction("&Library", panel.window(), checkable=True)
         self.toggle.setShortcut(QKeySequence("Ctrl+L"))
         self.toggle.triggered.connect(lambda: self._choose(self.toggle.isChecked()))
         self._show(layout.value("library") != "hidden")
         document.model_changed.connect(self._make_room)
-        # Posted, so that it follows whatever the opening itself has to say.
-        document.model_changed.connect(lambda: tasks.post(self._offer_projector))
+        document.model_changed.connect(self._look_for_projector)
 
     def _show(self, shown: bool) -> None:
         self._panel.setVisible(shown)
@@ -46,13 +47,20 @@ class Sidebar:
         if narrow and self._layout.value("library") != "shown":
             self._show(False)
 
-    def _offer_projector(self) -> None:
-        plan = self._document.plan
-        if plan.settings.projector or self._messages.current:
-            return
-        for entry in self._panel.library.entries:
-            if entry.projector and str(entry.path) == plan.model.path:
-                change = self._document.change_settings
-                use = partial(change, "Use the projector", projector=str(entry.projector))
-                text = f"This model has a projector for images or sound: {entry.projector.name}."
-                self._messages.say("info", text, [Offer("Use the projector", use)])
+    def _look_for_projector(self) -> None:
+        model, entries = self._document.plan.model, self._panel.library.entries
+
+        def look(_check: object) -> Path | None:
+            listed = next((entry for entry in entries if str(entry.path) == model.path), None)
+            if listed or not model.files:
+                return listed.projector if listed else None
+            return projector_beside(Path(model.files[0]))
+
+        self._looking.submit(look, self._offer_projector, lambda _: None)
+
+    def _offer_projector(self, projector: Path | None) -> None:
+        if projector and not self._document.plan.settings.projector and not self._messages.current:
+            change = self._document.change_settings
+            use = partial(change, "Use the projector", projector=str(projector))
+            text = f"This model has a projector for images or sound: {projector.name}."
+            self._messages.say("info", text, [Offer("Use the projector", use)])

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import pyqtgraph as pg
 
-from layerdeck.base.units import GIB, format_size
+from layerdeck.base.units import format_size
 from layerdeck.hardware.buffers import PARTS, Buffer
 from layerdeck.memory.verdict import sized_by_sentence
-from layerdeck_gui.common.chart import Chart
+from layerdeck_gui.common.chart import PERCENT, Chart
 from layerdeck_gui.common.theme import Theme, small_font
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.running import Running
@@ -18,7 +18,7 @@ class BuffersChart(Chart):
         self._document, self._running = document, running
         self._logged: tuple[Buffer, ...] = ()
         self.bars: list[tuple[float, str, Buffer]] = []  # height on the axis, kind, figures
-        super().__init__(theme, "Buffers", "GiB", "")
+        super().__init__(theme, "Buffers", PERCENT, "")
         self.plot.invertY(True)
         document.figures_changed.connect(self.refresh)
         document.model_changed.connect(lambda: self.show_logged(()))
@@ -51,10 +51,13 @@ class BuffersChart(Chart):
             for position, (kind, buffers) in enumerate(sources.items())
             for buffer in buffers
         ]
-        items = []
+        machine, items, widest = figures.plan.machine, [], 0.0
         for y, kind, buffer in self.bars:
-            colour = theme.device(figures.plan.machine, buffer.device)
-            sizes = [getattr(buffer, part) / GIB for part in PARTS]
+            colour = theme.device(machine, buffer.device)
+            device = machine.find(buffer.device or "")
+            whole = device.whole if device else max(buffer.total, 1)  # a log may name others
+            sizes = [getattr(buffer, part) * 100 / whole for part in PARTS]
+            widest = max(widest, sum(sizes))
             items.append(
                 pg.BarGraphItem(
                     x0=[0, sizes[0], sizes[0] + sizes[1]],
@@ -68,7 +71,7 @@ class BuffersChart(Chart):
             text = f"{format_size(buffer.total)} {kind if len(sources) > 1 else ''}"
             label = pg.TextItem(text, theme["muted"], anchor=(0, 0.5))
             label.setFont(small_font())
-            label.setPos(buffer.total / GIB, y)
+            label.setPos(sum(sizes), y)
             items.append(label)
         self.show_nothing("" if self.bars else "This file has no tensors.")
         self.show_marks(items)
@@ -76,9 +79,10 @@ class BuffersChart(Chart):
         self.plot.getAxis("left").setWidth(
             max(map(self.fontMetrics().horizontalAdvance, names), default=0) + 12
         )
-        widest = max((buffer.total for _, _, buffer in self.bars), default=GIB) / GIB
         room = 1.9 if len(sources) > 1 else 1.4
-        self.plot.setRange(xRange=(0, widest * room), yRange=(-0.5, len(names) - 0.5), padding=0)
+        self.plot.setRange(
+            xRange=(0, widest * room or 100), yRange=(-0.5, len(names) - 0.5), padding=0
+        )
         self.show_legend([(part, theme.part(theme["muted"], part), "■") for part in PARTS])
         self.caption.setText(sized_by_sentence(figures))
 

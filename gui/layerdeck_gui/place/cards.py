@@ -48,6 +48,10 @@ class Cards(QListWidget):
         self.viewport().setCursor(Qt.CursorShape.OpenHandCursor)
         document.selection_changed.connect(self._repaint)
 
+    def wanted_height(self) -> int:
+        last = self.visualItemRect(self.item(self.count() - 1))
+        return last.bottom() + self.verticalScrollBar().value() + 1
+
     def _repaint(self) -> None:
         selection = self.document.selection
         for position, group in enumerate(self.groups):
@@ -120,6 +124,15 @@ class _Face(NamedTuple):
     pin: Pin
     is_home: bool
 
+    @classmethod
+    def of(cls, group: Group) -> "_Face":
+        return cls(group.title, 0 if group.is_home else group.nbytes, group.pin, group.is_home)
+
+    @property
+    def detail(self) -> str:
+        """The other cards give the sizes of a home's tensors, so a size here would count twice."""
+        return "with KV cache" if self.is_home else format_size(self.nbytes)
+
     @property
     def icon(self) -> str:
         return "layers-outline" if self.is_home else _PIN_ICONS[self.pin]
@@ -138,12 +151,12 @@ class _CardDelegate(QStyledItemDelegate):
         return groups[position] if position < len(groups) else None
 
     def natural_size(self, group: Group) -> tuple[int, int]:
-        face = _Face(group.title, group.nbytes, group.pin, group.is_home)
+        face = _Face.of(group)
         if face not in self._sizes:
             if len(self._sizes) >= _KEPT_SIZES:
                 self._sizes.clear()
             metrics = self._cards.fontMetrics()
-            width = metrics.horizontalAdvance(f"{face.title}  {format_size(face.nbytes)}")
+            width = metrics.horizontalAdvance(f"{face.title}  {face.detail}")
             width += 2 * _PADDING + 5
             if face.icon:
                 width += _ICON
@@ -161,7 +174,7 @@ class _CardDelegate(QStyledItemDelegate):
         cards, group, box = self._cards, self._group(index), option.rect
         if group is None:
             return
-        face = _Face(group.title, group.nbytes, group.pin, group.is_home)
+        face = _Face.of(group)
         selected = group.selection <= cards.document.selection
         scale = cards.devicePixelRatioF()
         key = repr((face, selected, cards.colour.rgba(), cards.theme.name, box.width(), scale))
@@ -188,7 +201,7 @@ class _CardDelegate(QStyledItemDelegate):
             mark = theme.picture(face.icon, "text", _ICON - 1, cards.devicePixelRatioF())
             painter.drawPixmap(int(box.x() - 1.5), round(box.center().y() - _ICON / 2), mark)
             box.adjust(_ICON, 0, 0, 0)
-        size, metrics = format_size(face.nbytes), painter.fontMetrics()
+        size, metrics = face.detail, painter.fontMetrics()
         title, size_left = face.title, int(box.right()) - metrics.horizontalAdvance(size)
         if metrics.horizontalAdvance(title) > (room := size_left - int(box.left()) - 3):
             title = metrics.elidedText(title, Qt.TextElideMode.ElideRight, room)

@@ -52,11 +52,15 @@ class ContextChart(Chart):
         for name, longest in curve.longest.items():
             device, colour = machine[name], self.theme.device(machine, name)
             used = [figures.usage[name].used for figures in curve.points]
-            series.append(Series(f"{name} (fits {longest:,})", xs, used, colour))
+            series.append(
+                Series(f"{name} (fits {longest:,})", xs, used, colour, whole=device.whole)
+            )
             limit = max(device.capacity - device.reserve, 0)
             # A limit that is never reached would only flatten the lines.
             if limit < max(used):
-                series.append(Series(f"{name} limit", [0, xs[-1]], [limit] * 2, colour, "dot"))
+                series.append(
+                    Series(f"{name} limit", [0, xs[-1]], [limit] * 2, colour, "dot", device.whole)
+                )
         self.show_series(series)
         longest = curve.longest_overall
         self.show_marks([self.upright(longest / 1000, "", "good")] if longest else [])

@@ -63,6 +63,10 @@ class Dragger(QObject):
         self._origin = QPoint()
         self._on_click: Callable[[], None] | None = None
 
+    @property
+    def is_dragging(self) -> bool:
+        return self._ghost is not None
+
     def arm(
         self, source: QWidget, origin: QPoint, on_click: Callable[[], None] | None = None
     ) -> None:

@@ -30,6 +30,7 @@ from layerdeck_gui.place.gauge import Gauge
 from layerdeck_gui.state.document import Document
 
 _ORIGINS = {Origin.VIRTUAL: "virtual", Origin.REMOTE: "remote"}
+_LEAST_HEIGHT = 136
 _RIM = QMargins(9, 4, 9, 4)  # holds the outline of a drop target, and none of the lane's widgets
 
 
@@ -122,7 +123,7 @@ class Lanes(QWidget):
         self._row = row(spacing=8)
         self._area = scrolling(holding(self._row), sideways=True)
         self.setLayout(column(self._area))
-        self.setMinimumHeight(160)
+        self.setMinimumHeight(_LEAST_HEIGHT)
         dragger.lane_at = self._lane_at
         dragger.started.connect(self._preview)
         dragger.hovered.connect(self._hover)
@@ -130,6 +131,13 @@ class Lanes(QWidget):
         document.plan_changed.connect(self._show_plan)
         document.figures_changed.connect(self._show_figures)
         theme.changed.connect(self._recolour)
+
+    def wanted_height(self) -> int:
+        """Enough to show every card of the fullest lane."""
+        bar = self._area.horizontalScrollBar()
+        spare = 8 + (bar.height() if bar.isVisible() else 0)
+        cards = [lane.cards for lane in self.lanes.values() if lane.cards.groups]
+        return max([_LEAST_HEIGHT, *(c.y() + c.wanted_height() + spare for c in cards)])
 
     def _recolour(self) -> None:
         if self._document.is_open:

@@ -1,121 +1,216 @@
-"""The Chat tab. Replies are shown as plain text, whatever they hold."""
+"""The chat: a conversation with the loaded model, sampled as its plan says."""
 
-from PySide6.QtCore import QTimer
-from PySide6.QtGui import QFont, QTextCharFormat, QTextCursor
-from PySide6.QtWidgets import QApplication, QDoubleSpinBox, QPlainTextEdit, QSpinBox, QWidget
+import time
 
+from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtGui import QKeyEvent
+from PySide6.QtWidgets import QPlainTextEdit, QSpinBox
+
+from layerdeck.base.errors import InputError
 from layerdeck.base.units import plural
 from layerdeck.engine.messages import Message, Reply
+from layerdeck.workflows.conversation import Conversation
 from layerdeck_gui.common.theme import Theme
-from layerdeck_gui.common.widgets import Button, ElidedLabel, column, line_edit, named, row
+from layerdeck_gui.common.widgets import Button, Card, ElidedLabel, column, named, row
+from layerdeck_gui.run.transcript import Transcript
+from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.messages import Messages, Offer
 from layerdeck_gui.state.running import Running, State
 
-_WRITE_EVERY_MS = 120  # a repaint for every token takes time from the engine
+# Drawing takes time from the engine, so a reply is drawn seldom, and more seldom as it grows.
+_DRAW_EVERY_MS, _DRAWING_SHARE = 200, 0.01
+_SAVE_AFTER_MS = 600
 _PLACEHOLDERS = {
     State.IDLE: "Press Run to load the plan, then chat here.",
     State.LOADING: "Loading…",
 }
 
 
-class ChatTab(QWidget):
-    def __init__(self, running: Running, theme: Theme) -> None:
+class MessageBox(QPlainTextEdit):
+    """It grows with its text, up to a few lines."""
+
+    def __init__(self, name: str, placeholder: str) -> None:
+        super().__init__(tabChangesFocus=True, placeholderText=placeholder)
+        self.setAccessibleName(name)
+        self.textChanged.connect(self._fit_height)
+        self._fit_height()
+
+    def _fit_height(self) -> None:
+        lines = min(max(self.document().lineCount(), 2), 7)
+        self.setFixedHeight(lines * self.fontMetrics().lineSpacing() + 20)
+
+
+class InputBox(MessageBox):
+    submitted = Signal()
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() not in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
+            super().keyPressEvent(event)
+        elif event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
+            self.insertPlainText("\n")
+        else:
+            self.submitted.emit()
+
+
+class Chat(Card):
+    def __init__(
+        self, document: Document, running: Running, notices: Messages, theme: Theme
+    ) -> None:
         super().__init__()
-        self._running = running
-        self.messages: list[Message] = []
-        self.transcript = named(QPlainTextEdit(readOnly=True), "Conversation")
-        self.input = line_edit("Message")
+        self._document, self._running, self._notices = document, running, notices
+        self._conversation = Conversation()
+        self._arriving: list[str] = []
+        self._replaced: Message | None = None  # the answer that is being made anew
+        self.transcript = Transcript(theme)
+        self.system = MessageBox("System prompt", "System prompt: how the model should behave")
+        self.system.hide()
+        self.input = InputBox("Message", "Enter sends; Shift+Enter starts a new line")
         self.send = Button("Send", self._send_or_stop)
         self.speed = ElidedLabel(tone="muted")
-        self.temperature = QDoubleSpinBox(prefix="temp ", maximum=2.0, singleStep=0.1, decimals=1)
-        self.temperature.setToolTip("0 is greedy, so the same plan gives the same text.")
-        self.temperature.setAccessibleName("Temperature")
-        self.limit = QSpinBox(prefix="max ", minimum=1, maximum=65536, singleStep=64)
-        self.limit.setValue(256)
+        self.limit = QSpinBox(suffix=" tokens", maximum=65536, singleStep=256)
+        self.limit.setSpecialValueText("Any length")
         self.limit.setToolTip("The most tokens in one reply.")
-        self.limit.setAccessibleName("Most tokens")
-        self.address = Button("", self._copy_address, "link", "Copy the OpenAI-compatible address")
-        forget = Button("", self._clear, "icon", "New conversation").with_icon(theme, "broom")
-        options = row((self.speed, 1), self.temperature, self.limit, forget)
+        self._system_button = Button("System prompt", self._toggle_system, "link")
+        self.again = Button("Regenerate", self._regenerate, "link", "Answer the last message anew")
+        self.forget = Button("New chat", self._start_afresh, "link")
+        actions = (self._system_button, self.again, self.forget, named(self.limit, "Most tokens"))
         self.setLayout(
             column(
-                self.address, (self.transcript, 1), row(self.input, self.send), options, spacing=4
+                self.system,
+                (self.transcript, 1),
+                row((self.input, 1), column(None, self.send)),
+                row((self.speed, 1), *actions, spacing=10),
+                margin=8,
             )
         )
-        self.input.returnPressed.connect(self._send)
+        self._drawing = QTimer(self, singleShot=True)
+        self._saving = QTimer(self, singleShot=True, interval=_SAVE_AFTER_MS)
+        self._drawing.timeout.connect(self._draw)
+        self._saving.timeout.connect(self.save)
+        self.input.submitted.connect(self._send)
+        self.system.textChanged.connect(self._take_system)
+        self.transcript.copied.connect(lambda: self.speed.setText("Copied."))
+        document.model_changed.connect(self._show_state)
         running.state_changed.connect(self._show_state)
-        self._unwritten: list[str] = []
-        self._writer = QTimer(self, singleShot=True, interval=_WRITE_EVERY_MS)
-        self._writer.timeout.connect(self._catch_up)
         running.wrote.connect(self._queue)
         running.replied.connect(self._finish)
         self._show_state()
 
+    @property
+    def messages(self) -> list[Message]:
+        return self._conversation.messages
+
+    def save(self) -> None:
+        self._saving.stop()
+        try:
+            self._conversation.save()
+        except InputError as error:
+            self._notices.say("warning", f"The conversation could not be kept. {error}")
+
+    def save_pending(self) -> None:
+        if self._saving.isActive():
+            self.save()
+
+    def _follow_model(self) -> None:
+        """The conversation is that of the loaded model, or else of the open one."""
+        running, document = self._running, self._document
+        plan = running.plan if running.runner else document.plan if document.is_open else None
+        if plan and plan.model.source != self._conversation.source:
+            self.save_pending()
+            self._conversation = Conversation.of(plan.model)
+            self.system.setPlainText(self._conversation.system)
+            self.system.setVisible(bool(self._conversation.system))
+            self.speed.setText("")
+            self._draw()
+
     def _show_state(self) -> None:
-        self._catch_up()
+        self._follow_model()
         state = self._running.state
-        if state is State.LOADING:
-            self._clear()
         self.transcript.setPlaceholderText(_PLACEHOLDERS.get(state, "Ask it something."))
         self.send.setText("Stop" if state is State.REPLYING else "Send")
         self.send.setEnabled(state not in _PLACEHOLDERS)
-        address = self._running.runner.address if self._running.runner else ""
-        self.address.setText(f"OpenAI-compatible API at {address}")
-        self.address.setVisible(bool(address))
+        self.again.setEnabled(state is State.READY and bool(self.messages))
+        self.forget.setEnabled(state is not State.REPLYING and bool(self.messages))
         if state is State.READY and not self.messages:
             self.input.setFocus()
 
-    def _copy_address(self) -> None:
-        QApplication.clipboard().setText(self.address.text().split()[-1])
+    def _toggle_system(self) -> None:
+        self.system.setVisible(self.system.isHidden())
+        self.system.setFocus()
 
-    def _clear(self) -> None:
-        if self._running.state is not State.REPLYING:
-            self.messages = []
-            self.transcript.clear()
-            self.speed.setText("")
+    def _take_system(self) -> None:
+        if self._conversation.system != self.system.toPlainText():
+            self._conversation.system = self.system.toPlainText()
+            self._saving.start()
+
+    def _changed(self) -> None:
+        self._draw()
+        self.save()
+        self._show_state()
+
+    def _start_afresh(self) -> None:
+        conversation, earlier = self._conversation, list(self.messages)
+
+        def bring_back() -> None:
+            if conversation is self._conversation and not self.messages:
+                self.messages.extend(earlier)
+                self._changed()
+
+        self.messages.clear()
+        self.speed.setText("")
+        self._changed()
+        self._notices.say("info", "The conversation was cleared.", [Offer("Undo", bring_back)])
 
     def _queue(self, text: str) -> None:
-        self._unwritten.append(text)
-        if not self._writer.isActive():
-            self._catch_up()
+        self._arriving.append(text)
+        if not self._drawing.isActive():
+            self._drawing.start()
 
-    def _catch_up(self) -> None:
-        text, self._unwritten = "".join(self._unwritten), []
-        if text:
-            self._write(text)
-            self._writer.start()
-
-    def _write(self, text: str, bold: bool = False) -> None:
-        bar = self.transcript.verticalScrollBar()
-        following = bar.value() >= bar.maximum() - 1
-        look = QTextCharFormat()
-        look.setFontWeight(QFont.Weight.Bold if bold else QFont.Weight.Normal)
-        cursor = QTextCursor(self.transcript.document())
-        cursor.movePosition(QTextCursor.MoveOperation.End)
-        cursor.insertText(text, look)
-        if following:
-            bar.setValue(bar.maximum())
+    def _draw(self) -> None:
+        started, text = time.perf_counter(), "".join(self._arriving)
+        unfinished = [{"role": "assistant", "content": text}] if text else []
+        self.transcript.show_messages([*self.messages, *unfinished])
+        milliseconds = (time.perf_counter() - started) * 1000
+        self._drawing.setInterval(
+            int(min(max(milliseconds / _DRAWING_SHARE, _DRAW_EVERY_MS), 1000))
+        )
 
     def _send_or_stop(self) -> None:
         self._running.interrupt()
         self._send()
 
+    def _ask(self) -> None:
+        self._draw()
+        bar = self.transcript.verticalScrollBar()
+        bar.setValue(bar.maximum())
+        self._running.ask(self._conversation.request(), self.limit.value())
+
     def _send(self) -> None:
-        text = self.input.text().strip()
-        if not text or self._running.state is not State.READY:
-            return
-        gap = "" if self.transcript.document().isEmpty() else "\n\n"
-        self._write(f"{gap}{text}\n", bold=True)
-        self.input.clear()
-        self.messages.append({"role": "user", "content": text})
-        self._running.ask(list(self.messages), self.limit.value(), self.temperature.value())
+        text = self.input.toPlainText().strip()
+        if text and self._running.state is State.READY:
+            self.input.clear()
+            self.messages.append({"role": "user", "content": text})
+            self._ask()
+
+    def _regenerate(self) -> None:
+        if self.messages and self._running.state is State.READY:
+            if self.messages[-1]["role"] == "assistant":
+                self._replaced = self.messages.pop()
+            self._ask()
 
     def _finish(self, reply: Reply | None) -> None:
-        if reply is None:
+        """A reply that broke off keeps what had come. If nothing had, the question comes back."""
+        arrived, replaced = "".join(self._arriving), self._replaced
+        self._arriving, self._replaced = [], None
+        if reply is not None:
+            self.messages.append({"role": "assistant", "content": reply.text})
+            self.speed.setText(
+                f"{reply.speed:.1f} tokens/s · {plural(reply.tokens, 'token')} · "
+                f"prompt {reply.prompt_speed:.0f} tokens/s"
+            )
+        elif replaced or arrived:
+            self.messages.append(replaced or {"role": "assistant", "content": arrived})
+        else:
             unanswered = self.messages.pop()["content"]
-            self.input.setText(self.input.text() or unanswered)
-            return
-        self.messages.append({"role": "assistant", "content": reply.text})
-        self.speed.setText(
-            f"{reply.speed:.1f} tokens/s · {plural(reply.tokens, 'token')} · "
-            f"prompt {reply.prompt_speed:.0f} tokens/s"
-        )
+            self.input.setPlainText(f"{unanswered}\n{self.input.toPlainText()}".strip())
+        self._changed()

@@ -1,6 +1,7 @@
 """Memory over time, through load and generation."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from PySide6.QtGui import QColor
 
@@ -11,8 +12,15 @@ from layerdeck_gui.common.chart import Chart, Series
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.state.running import Running, State
 
-_SAMPLES_A_REDRAW = 2
-Reading = tuple[str, Callable[[Sample], int | None], QColor, str]
+_SAMPLES_A_REDRAW = 4
+
+
+class Reading(NamedTuple):
+    name: str
+    read: Callable[[Sample], int | None]
+    colour: QColor
+    style: str
+    whole: int  # the bytes that are 100%
 
 
 class Timeline(Chart):
@@ -37,11 +45,13 @@ class Timeline(Chart):
             self.show_nothing("Press Run to watch memory through load and generation.")
             return
         series = []
-        for name, read, colour, style in self.readings(samples[-1], plan.machine):
+        for name, read, colour, style, whole in self.readings(samples[-1], plan.machine):
             points = [(s.seconds, value) for s in samples if (value := read(s)) is not None]
             if points:
                 series.append(
-                    Series(name, [x for x, _ in points], [y for _, y in points], colour, style)
+                    Series(
+                        name, [x for x, _ in points], [y for _, y in points], colour, style, whole
+                    )
                 )
         # An automatic range is found while painting, which then has to be done again.
         self.plot.setXRange(samples[0].seconds, max(samples[-1].seconds, 1), padding=0.02)
@@ -65,11 +75,15 @@ class BuffersTimeline(Timeline):
         for name in latest.buffers:
             owners.append(owner := device_of(name, machine))
             style = ("solid", "dash", "dot")[(owners.count(owner) - 1) % 3]
-            readings.append((name, _entry("buffers", name), theme.device(machine, owner), style))
+            colour, whole = theme.device(machine, owner), (machine.find(owner) or machine.cpu).whole
+            readings.append(Reading(name, _entry("buffers", name), colour, style, whole))
+        cache, ram = max(latest.cache_size, 1), machine.cpu.whole
         return [
             *readings,
-            ("KV cache in use", lambda s: s.cache_used, theme["text"], "solid"),
-            ("mapped weights resident", lambda s: s.resident_weights, theme["muted"], "dot"),
+            Reading("KV cache in use", lambda s: s.cache_used, theme["text"], "solid", cache),
+            Reading(
+                "mapped weights resident", lambda s: s.resident_weights, theme["muted"], "dot", ram
+            ),
         ]
 
 
@@ -79,13 +93,23 @@ class SystemTimeline(Timeline):
 
     def readings(self, latest: Sample, machine: Machine) -> list[Reading]:
         theme = self.theme
-        free: list[Reading] = [
-            (f"{name} free", _entry("device_free", name), theme.device(machine, name), "dash")
-            for name in latest.device_free
+        free = [
+            Reading(
+                f"{d.name} free",
+                _entry("device_free", d.name),
+                theme.device(machine, d.name),
+                "dash",
+                d.whole,
+            )
+            for d in machine.all
+            if d.name in latest.device_free
         ]
+        ram = machine.cpu.whole
         return [
             *free,
-            ("process memory", lambda s: s.process_memory, theme["text"], "solid"),
-            ("swap", lambda s: s.swap, theme["error"], "dot"),
-            ("read from disk", lambda s: s.disk_read, theme["muted"], "dot"),
+            Reading(
+                "process memory", lambda s: s.process_memory or None, theme["text"], "solid", ram
+            ),
+            Reading("swap", lambda s: s.swap, theme["error"], "dot", ram),
+            Reading("read from disk", lambda s: s.disk_read, theme["muted"], "dot", ram),
         ]

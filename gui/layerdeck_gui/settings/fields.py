@@ -1,6 +1,14 @@
 """What each setting is called, and what it costs."""
 
+from enum import Enum, auto
 from typing import NamedTuple
+
+
+class Kind(Enum):
+    PLAIN = auto()
+    FILE = auto()
+    DEVICE = auto()
+    SECRET = auto()
 
 
 class Field(NamedTuple):
@@ -8,6 +16,7 @@ class Field(NamedTuple):
     title: str
     cost: str
     suggestions: tuple[int, ...] = ()
+    kind: Kind = Kind.PLAIN
 
 
 def _powers(low: int, high: int) -> tuple[int, ...]:
@@ -63,6 +72,50 @@ MAIN = (
         "slower to load, faster for prompts, and they must fit in RAM.",
     ),
 )
+COMPANIONS = (
+    Field(
+        "projector",
+        "Projector",
+        "The file (mmproj) that lets a model see images. It has a compute buffer of its own.",
+        kind=Kind.FILE,
+    ),
+    Field("projector_device", "Projector on", "By default, the first device.", kind=Kind.DEVICE),
+    Field(
+        "draft_model",
+        "Draft model",
+        "A small model for speculative decoding, with its own weights, KV cache and compute "
+        "buffer.",
+        kind=Kind.FILE,
+    ),
+    Field("draft_devices", "Draft on", "By default, the model's own devices.", kind=Kind.DEVICE),
+    Field(
+        "speculation",
+        "Speculation",
+        "As --spec-type: draft-mtp, draft-eagle3, draft-dflash, ngram-mod and so on. The draft "
+        "kinds take a second context, and multiply recurrent state.",
+    ),
+    Field("draft_max", "Drafted tokens", "The most that are drafted at a time; 3 by default."),
+)
+SERVING = (
+    Field("host", "Host", "127.0.0.1 is for this computer only; 0.0.0.0 is for the whole network."),
+    Field("port", "Port", "Left empty, it is the same for every plan."),
+    Field("alias", "Alias", "The model's name for other programs."),
+    Field("api_key", "API key", "What other programs must send to be served.", kind=Kind.SECRET),
+    Field("jinja", "Jinja", "The model's own chat template, which tool calls need (--jinja)."),
+    Field("chat_template", "Template", "The name of one of llama.cpp's, such as chatml."),
+    Field("chat_template_file", "Template file", "A Jinja template to use.", kind=Kind.FILE),
+    Field("chat_template_kwargs", "Template options", 'JSON, such as {"enable_thinking": false}.'),
+)
+SAMPLING = (
+    Field("temperature", "Temperature", "Higher is more varied. At 0, a reply is always the same."),
+    Field("top_k", "Top K", "Only this many of the likeliest tokens are considered."),
+    Field("top_p", "Top P", "Only the likeliest tokens that add up to this share are considered."),
+    Field("min_p", "Min P", "Tokens less likely than this share of the best one are dropped."),
+    Field("repeat_penalty", "Repeat penalty", "Above 1, recent tokens become less likely."),
+    Field("presence_penalty", "Presence penalty", "Lowers any token that has come before."),
+    Field("frequency_penalty", "Frequency penalty", "Lowers a token each time that it has come."),
+    Field("seed", "Seed", "The same seed gives the same random choices."),
+)
 MORE = (
     Field(
         "batch",
@@ -111,24 +164,7 @@ MORE = (
         "Pinned host memory",
         "Speeds up copies to a GPU. Pinned memory can't be swapped, and isn't repacked.",
     ),
-    Field(
-        "projector",
-        "Projector file",
-        "A vision projector (mmproj). It goes to the first device, with its compute buffer.",
-    ),
-    Field(
-        "draft_model",
-        "Draft model file",
-        "A small model for speculative decoding, with its own weights, KV cache and compute "
-        "buffer.",
-    ),
-    Field(
-        "speculation",
-        "Speculation",
-        "As --spec-type: draft-mtp, draft-eagle3, draft-dflash, ngram-mod and so on. The draft "
-        "kinds take a second context, and multiply recurrent state.",
-    ),
-    Field("draft_max", "Drafted tokens", "The most that are drafted at a time; 3 by default."),
+    *COMPANIONS,
     Field(
         "prompt_cache_mib",
         "Prompt cache, MiB",

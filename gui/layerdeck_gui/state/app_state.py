@@ -2,6 +2,7 @@
 
 from layerdeck_gui.common.tasks import Tasks
 from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.installer import Installer
 from layerdeck_gui.state.messages import Messages
 from layerdeck_gui.state.running import Running
 from layerdeck_gui.state.setup import Setup
@@ -14,6 +15,7 @@ class AppState:
         self.messages = Messages()
         self.tasks = Tasks(self.messages.error)
         self.setup = Setup(self.tasks, self.messages)
+        self.installer = Installer(self.tasks)
         self.document = Document(self.setup, self.tasks, self.messages)
         self.running = Running(self.setup, self.tasks, self.messages)
         self.slider = SliderState(self.document, self.setup, self.tasks)
@@ -21,6 +23,7 @@ class AppState:
 
     def close(self) -> None:
         """End every process, and wait for that."""
+        self.installer.stop()
         wait_until_unloaded = self.running.unload()
         wait_until_unloaded()
         self.document.close()

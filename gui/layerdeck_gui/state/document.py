@@ -26,6 +26,7 @@ _SETTLE_MS = 150
 
 
 class Document(QObject):
+    opened = Signal()
     model_changed = Signal()
     plan_changed = Signal()
     figures_changed = Signal()
@@ -74,6 +75,7 @@ class Document(QObject):
         self.history, self.path, self.saved = History(plan), path, None if unsaved else plan
         self.known = None
         self._refresh(new_model=True)
+        self.opened.emit()
 
     def edit(self, plan: Plan, label: str, gesture: object = None) -> None:
         """Edits with the same gesture, one after another, are one undo step."""

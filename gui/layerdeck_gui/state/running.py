@@ -10,12 +10,16 @@ from typing import Any
 from PySide6.QtCore import QObject, Signal
 
 from layerdeck.engine.messages import Message
+from layerdeck.engine.runners.address import PortInUseError
 from layerdeck.engine.runners.base import Runner
+from layerdeck.engine.runners.traffic import Traffic
+from layerdeck.formats.llamacpp.consent import for_a_run
 from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.hardware.buffers import Buffer
 from layerdeck.memory.live import Monitor, Sample, SampleHistory
 from layerdeck.plan.plan import Plan
 from layerdeck.workflows.explain.own_run import RunLog
+from layerdeck.workflows.serving import serve
 from layerdeck_gui.common.tasks import Tasks
 from layerdeck_gui.state.messages import Messages
 from layerdeck_gui.state.setup import Setup
@@ -39,6 +43,7 @@ class Running(QObject):
     wrote = Signal(str)
     replied = Signal(object)  # the Reply, or None if there was none
     failed = Signal(object, object)  # the Plan and its RunLog
+    port_taken = Signal(object)  # the Plan as it was to be served
 
     def __init__(self, setup: Setup, tasks: Tasks, messages: Messages) -> None:
         super().__init__()
@@ -48,7 +53,9 @@ class Running(QObject):
         self.runner: Runner | None = None
         self.state = State.IDLE
         self.plan: Plan | None = None  # of this run or the last, like the figures below
+        self.served_plan: Plan | None = None  # without the flags that the user has not agreed to
         self.build = setup.build
+        self.traffic = Traffic()
         self.buffers: tuple[Buffer, ...] = ()
         self.history = SampleHistory()
         self._lines: deque[str] = deque()
@@ -87,7 +94,12 @@ class Running(QObject):
             log.add(line)
             self._lines.append(line)
 
-        runner = self.runner = self.build.runner(plan, note, frozenset(self.agreed))
+        agreed = frozenset(self.agreed)
+        if self.build.can_serve:
+            runner = self.runner = serve(plan, self.build, note, agreed)
+        else:
+            runner = self.runner = self.build.runner(plan, note)
+        self.served_plan, self.traffic = for_a_run(plan, agreed).plan, runner.traffic
         self.plan, self.buffers, self.history = plan, (), SampleHistory()
         self._stopped = threading.Event()
         current = partial(self._while_current, runner)
@@ -98,7 +110,11 @@ class Running(QObject):
 
         def load() -> None:
             wait_until_unloaded()
-            runner.load(progress)
+            try:
+                runner.load(progress)
+            except PortInUseError:
+                self._tasks.post(current(self._give_up_port))
+                raise
 
         self._tasks.run(load, current(self._loaded), current(self._fail))
         watch = partial(self._watch, runner, self._stopped, current(self._take_sample))
@@ -131,20 +147,25 @@ class Running(QObject):
         self._collect()
         self._enter(State.READY)
 
+    def _give_up_port(self) -> None:
+        self.stop()
+        self.port_taken.emit(self.served_plan)
+
     def _fail(self, message: str) -> None:
         self.stop()
         self.logged.emit(message)
         self._messages.error(message)
         self.failed.emit(self.plan, self._log)
 
-    def ask(self, messages: list[Message], max_tokens: int, temperature: float) -> None:
+    def ask(self, messages: list[Message], max_tokens: int) -> None:
+        """With `max_tokens` 0, only the context ends a reply."""
         runner = self.runner
         if runner is None or self.state is not State.READY:
             return
         current = partial(self._while_current, runner)
         on_text = partial(self._tasks.post, current(self.wrote.emit))
         self._enter(State.REPLYING)
-        chat = partial(runner.chat, messages, max_tokens, temperature, on_text)
+        chat = partial(runner.converse, messages, max_tokens or runner.plan.context, on_text)
         self._tasks.run(chat, current(self._answered), current(self._unanswered))
 
     def _answered(self, reply: object) -> None:

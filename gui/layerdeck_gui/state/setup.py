@@ -10,11 +10,21 @@ from layerdeck.base.errors import InputError
 from layerdeck.base.json_store import preferences
 from layerdeck.engine.build import Build
 from layerdeck.engine.builds import find
+from layerdeck.engine.detect import THIS_COMPUTER
 from layerdeck.hardware.machine import Machine, Origin
 from layerdeck.hardware.profiles import load_profile, profile_names
 from layerdeck.memory.sizer import Sizer
+from layerdeck.workflows.own_computer import refreshed
 from layerdeck_gui.common.tasks import Tasks
 from layerdeck_gui.state.messages import Messages
+
+
+def _remembered_profile() -> Machine | None:
+    profile: str = preferences.get("profile", "")
+    if profile in profile_names():
+        with suppress(InputError):
+            return load_profile(profile)
+    return None
 
 
 class Setup(QObject):
@@ -26,6 +36,7 @@ class Setup(QObject):
         self._tasks, self._messages = tasks, messages
         self.sizer = Sizer()  # replaced with the build, so late figures stay with their own
         self.chosen_machine: Machine | None = None  # by the user, in this window
+        self._saved_machine = _remembered_profile()
         self._detected: dict[Build, Machine] = {}
         self._waiting: list[Callable[[], object]] | None = None
         if path := find.chosen_path():
@@ -35,6 +46,11 @@ class Setup(QObject):
     @property
     def build(self) -> Build:
         return self.sizer.build
+
+    @property
+    def own_machine(self) -> Machine | None:
+        """The machine that the user has named, now or at an earlier start."""
+        return self.chosen_machine or self._saved_machine
 
     def _restore(self, build: Build) -> None:
         if self._waiting is not None:  # the user may have been quicker and chosen another
@@ -67,8 +83,10 @@ class Setup(QObject):
 
     def use_machine(self, machine: Machine) -> None:
         self.chosen_machine = machine
-        remember = partial(preferences.set, "profile", machine.name)  # for the next start
-        self._tasks.run(remember, on_error=lambda _: None)
+        # A passing experiment must not make the next start forget the user's own computer.
+        if machine.name == THIS_COMPUTER or machine.name in profile_names():
+            remember = partial(preferences.set, "profile", machine.name)
+            self._tasks.run(remember, on_error=lambda _: None)
         self.machine_changed.emit()
 
     # The methods below may have to detect devices, so call them off the GUI thread.
@@ -83,11 +101,12 @@ class Setup(QObject):
 
     def machine(self) -> Machine:
         """What the next model opens on."""
-        profile: str = preferences.get("profile", "")
-        if self.chosen_machine is None and profile in profile_names():
-            with suppress(InputError):
-                return load_profile(profile)
-        return self.chosen_machine or self.this_computer()
+        if self.chosen_machine:
+            return self.chosen_machine
+        saved = self._saved_machine
+        if saved and any(device.origin is Origin.DETECTED for device in saved.devices):
+            return refreshed(saved, self.this_computer())
+        return saved or self.this_computer()
 
     def in_place_of(self, machine: Machine) -> Machine | None:
         """This computer, if it lacks a device that was detected for that machine."""

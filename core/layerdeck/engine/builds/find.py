@@ -8,6 +8,7 @@ from pathlib import Path
 from layerdeck.base.errors import InputError
 from layerdeck.base.json_store import preferences
 from layerdeck.engine.build import BUILT_IN, Build
+from layerdeck.engine.builds.installed import find_installed, installed
 from layerdeck.engine.process.programs import read_dialect, read_version
 
 SERVER = "llama-server"
@@ -15,7 +16,9 @@ _MOST_REMEMBERED = 20
 
 
 def locate(program: str) -> str:
-    """A program by its path, its name on PATH, or the folder that holds a llama-server."""
+    """A program by its path, its name on PATH, its folder or the name of an installed release."""
+    if release := find_installed(program):
+        return str(release.server)
     # This stays text: a Path would drop the ./ that tells a file here from a name on PATH.
     name = os.path.expanduser(program)  # noqa: PTH111
     is_folder = Path(name).is_dir()
@@ -44,14 +47,27 @@ def open_build(program: str | os.PathLike[str] | None) -> Build:
 
 
 def known_paths() -> list[str]:
-    """The builds that the user chose before, the latest first, and the one on PATH."""
-    found = (*preferences.texts("servers"), shutil.which(SERVER))
+    """Those that the user chose before, the latest first; the installed ones; the one on PATH."""
+    releases = (str(release.server) for release in installed())
+    found = (*preferences.texts("servers"), *releases, shutil.which(SERVER))
     return list(dict.fromkeys(path for path in found if path and Path(path).is_file()))
 
 
 def remember(build: Build) -> None:
     if not build.is_built_in:
         preferences.remember("servers", build.path, _MOST_REMEMBERED)
+
+
+def forget(path: str) -> None:
+    preferences.forget("servers", path)
+    if chosen_path() == path:
+        preferences.set("server", BUILT_IN.path)
+
+
+def name_of(path: str) -> str:
+    """An installed release goes by its name, and any other build by its path."""
+    release = find_installed(path)
+    return release.name if release else path
 
 
 def chosen_path() -> str:

@@ -27,6 +27,17 @@ _PLAIN_TEMPLATE = (
     "assistant:"
 )
 
+# Each setting's name in the bindings, and llama-server's default, which differs from theirs.
+_SAMPLING = {
+    "temperature": ("temp", 0.8),
+    "top_k": ("top_k", 40),
+    "top_p": ("top_p", 0.95),
+    "min_p": ("min_p", 0.05),
+    "repeat_penalty": ("repeat_penalty", 1.0),
+    "presence_penalty": ("presence_penalty", 0.0),
+    "frequency_penalty": ("frequency_penalty", 0.0),
+}
+
 
 class _Llama(Llama):
     """Hides the chat templates from the base class, which would compile them while loading."""
@@ -60,6 +71,7 @@ class Session:
         return True
 
     def load(self, plan: Plan) -> Status:
+        self._settings = plan.settings
         # A quiet Llama also mutes the engine's last words, so only its own prints are dropped.
         with self._log.listening(), redirect_stderr(io.StringIO()):
             try:
@@ -91,19 +103,32 @@ class Session:
         has_first = bool(first) and text.startswith(first)
         return llama.tokenize(text.encode(errors="replace"), add_bos=not has_first, special=True)
 
-    def _generate(self, prompt: Sequence[int], limit: int, temperature: float) -> Iterator[int]:
+    def _sampling(self, temperature: float | None) -> dict[str, Any]:
+        """Without a temperature, the plan's own sampling."""
+        if temperature is not None:
+            return {"temp": temperature, "repeat_penalty": 1.0}
+        seed = self._settings.seed
+        self._llama.set_seed(random.getrandbits(31) if seed is None or seed < 0 else seed)
+        return {
+            keyword: default if (value := getattr(self._settings, name)) is None else value
+            for name, (keyword, default) in _SAMPLING.items()
+        }
+
+    def _generate(
+        self, prompt: Sequence[int], limit: int, temperature: float | None
+    ) -> Iterator[int]:
         if len(prompt) >= self._room:
             raise InputError(
                 f"The conversation has {len(prompt):,} tokens and the context holds {self._room:,}."
             )
-        tokens = self._llama.generate(prompt, temp=temperature, repeat_penalty=1.0)
+        tokens = self._llama.generate(prompt, **self._sampling(temperature))
         try:
             with self._log.listening():
                 yield from itertools.islice(tokens, min(limit, self._room - len(prompt)))
         except RuntimeError as error:
             raise EngineError(f"Generation failed: {self._log.cause(str(error))}.") from None
 
-    def chat(self, messages: list[Message], max_tokens: int, temperature: float) -> Reply:
+    def chat(self, messages: list[Message], max_tokens: int, temperature: float | None) -> Reply:
         llama = self._llama
         try:
             prompt = self._prompt(messages)

@@ -11,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from layerdeck.formats.llamacpp.ambient import stands_for_a_flag
 from layerdeck.plan.settings import LOOPBACK
 
@@ -21,6 +23,8 @@ _TUNING_VARIABLE = re.compile(
     r"|HSA_OVERRIDE_GFX_VERSION|ONEAPI_DEVICE_SELECTOR|OMP_NUM_THREADS|OMP_WAIT_POLICY)"
 )
 _FATAL = re.compile(r"GGML_ASSERT|\.(?:cpp|cu|c|h):[0-9]+: |what\(\)|out of memory|error", re.I)
+# Beside its own errors, psutil lets through those of a system that lacks or hides a counter.
+PSUTIL_FAULTS = (psutil.Error, OSError, ValueError, RuntimeError)
 _WRONG_CPU = "it was built for CPU features that this computer lacks"
 _KNOWN_ENDS = {  # a signal, then Windows's status codes
     -4: _WRONG_CPU,
@@ -58,6 +62,13 @@ def no_console() -> dict[str, Any]:
     if sys.platform == "win32":
         return {"creationflags": subprocess.CREATE_NO_WINDOW}
     return {}
+
+
+def descendants(pid: int) -> list[psutil.Process]:
+    """Empty where the system won't tell."""
+    with suppress(*PSUTIL_FAULTS):
+        return psutil.Process(pid).children(recursive=True)
+    return []
 
 
 def free_port(wanted: int = 0) -> int:

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import psutil
 
-from layerdeck.engine.process.children import no_console
+from layerdeck.engine.process.children import PSUTIL_FAULTS, descendants, no_console
 
 _GRACE_SECONDS = 3
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -24,17 +24,15 @@ def _die_with_parent() -> None:
 def _end_with_pipe(child: subprocess.Popen[bytes], ending: threading.Event) -> None:
     os.read(0, 1)
     ending.set()
-    with suppress(psutil.Error):
-        program = psutil.Process(child.pid)
-        descendants = program.children(recursive=True)  # it may be a wrapper script
-        for end in (psutil.Process.terminate, psutil.Process.kill):
-            for process in (program, *descendants):
-                with suppress(psutil.Error):
-                    end(process)
-            # Only Popen may reap the child: if psutil did, its exit status would read as 0.
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(_GRACE_SECONDS)
-                descendants = psutil.wait_procs(descendants, _GRACE_SECONDS)[1]
+    family = descendants(child.pid)  # it may be a wrapper script
+    for end in ("terminate", "kill"):
+        for process in (child, *family):
+            with suppress(*PSUTIL_FAULTS):
+                getattr(process, end)()
+        # Only Popen may reap the child: if psutil did, its exit status would read as 0.
+        with suppress(subprocess.TimeoutExpired, *PSUTIL_FAULTS):
+            child.wait(_GRACE_SECONDS)
+            family = psutil.wait_procs(family, _GRACE_SECONDS)[1]
 
 
 def main(*command: str) -> None:

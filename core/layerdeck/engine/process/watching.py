@@ -9,8 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
 
-import psutil
-
 from layerdeck.engine.process import children
 
 _POLL_SECONDS = 0.05
@@ -31,10 +29,9 @@ def status_from_guard(code: int) -> int:
 
 def _kill_program(guard: subprocess.Popen[bytes]) -> None:
     """The guard would first ask the program to end, and meanwhile a server would go on to load."""
-    with suppress(psutil.Error):
-        for process in psutil.Process(guard.pid).children(recursive=True):
-            with suppress(psutil.Error):
-                process.kill()
+    for process in children.descendants(guard.pid):
+        with suppress(*children.PSUTIL_FAULTS):
+            process.kill()
 
 
 def watch(

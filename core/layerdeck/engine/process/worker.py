@@ -12,11 +12,11 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import IO, Any, Self
 
-import psutil
-
 from layerdeck.base.errors import CancelledError, EngineError
 from layerdeck.engine.process.children import (
+    PSUTIL_FAULTS,
     child_environment,
+    descendants,
     describe_exit,
     helper_command,
     no_console,
@@ -66,8 +66,8 @@ class Worker:
     @property
     def pid(self) -> int:
         if sys.platform == "win32":  # a venv's python.exe only starts the real one
-            with suppress(psutil.Error):
-                for child in psutil.Process(self._process.pid).children():
+            with suppress(*PSUTIL_FAULTS):
+                for child in descendants(self._process.pid):
                     if child.name().lower().startswith("python"):
                         return child.pid
         return self._process.pid

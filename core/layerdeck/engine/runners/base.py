@@ -11,6 +11,7 @@ from layerdeck.base.errors import EngineError
 from layerdeck.engine.messages import Message, Reply, Status
 from layerdeck.engine.runners.loopback import LoopbackServers
 from layerdeck.engine.runners.stalls import StallWatch
+from layerdeck.engine.runners.traffic import Traffic
 from layerdeck.formats.llamacpp.load_log import LoadLog
 from layerdeck.formats.llamacpp.secrets import Censor
 from layerdeck.hardware.buffers import Buffer
@@ -59,6 +60,7 @@ class Runner(ABC):
         self.loaded = False
         # It is called on any thread while the run goes on, and with "" to take a warning back.
         self.on_warning: Callable[[str], object] = ignore
+        self.traffic = Traffic()
         self._running = plan  # the same, with the ports that its loopback servers got
         self._on_log = on_log
         self._censor = Censor(plan)
@@ -74,6 +76,7 @@ class Runner(ABC):
 
     def _note(self, line: str) -> None:
         self._log.feed(line)
+        self.traffic.feed(line)
         self._on_log(self._censor(line))
 
     def _warn(self, text: str) -> None:
@@ -136,6 +139,12 @@ class Runner(ABC):
         temperature: float = 0.0,
         on_text: Callable[[str], None] = ignore,
     ) -> Reply: ...
+
+    def converse(
+        self, messages: list[Message], max_tokens: int, on_text: Callable[[str], None] = ignore
+    ) -> Reply:
+        """Chat with the plan's own sampling. Reasoning stands between <think> and </think>."""
+        raise NotImplementedError
 
     @abstractmethod
     def time(self, prompt_tokens: int, new_tokens: int) -> Reply:

@@ -51,6 +51,13 @@ class EmbeddedRunner(Runner):
         reply: Reply = self._call("chat", messages, max_tokens, temperature, on_news=on_text)
         return reply
 
+    def converse(
+        self, messages: list[Message], max_tokens: int, on_text: Callable[[str], None] = ignore
+    ) -> Reply:
+        reply: Reply = self._call("chat", messages, max_tokens, None, on_news=on_text)
+        self.traffic.add_own(reply.prompt_tokens, reply.prompt_speed, reply.tokens, reply.speed)
+        return reply
+
     def time(self, prompt_tokens: int, new_tokens: int) -> Reply:
         reply: Reply = self._call("time", prompt_tokens, new_tokens)
         return reply

@@ -1,4 +1,4 @@
-"""Runs a plan on the user's own llama-server."""
+"""Runs a plan on a llama-server."""
 
 import http.client
 import logging
@@ -10,13 +10,12 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Any, Literal
 
-import psutil
-
 from layerdeck.base.errors import CancelledError, EngineError
 from layerdeck.engine.messages import Message, Reply, Status
 from layerdeck.engine.process import children
 from layerdeck.engine.process.programs import list_devices
 from layerdeck.engine.process.watching import status_from_guard
+from layerdeck.engine.runners.address import check_address
 from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.engine.runners.server_api import ServerApi
 from layerdeck.formats.llamacpp import flags
@@ -47,23 +46,22 @@ class ServerRunner(Runner):
         dialect: Dialect,
         on_log: Callable[[str], None] = ignore,
         agreed: Collection[Group] = (),
+        fixed_port: int = 0,
     ) -> None:
+        """Without a fixed port, the run takes the plan's if that is free, and else any other."""
         super().__init__(plan, on_log)
-        self._dialect, self._agreed = dialect, agreed
+        self._dialect, self._agreed, self._fixed_port = dialect, agreed, fixed_port
         self._guard: subprocess.Popen[bytes] | None = None
         self._reader: threading.Thread | None = None
         self._lock = threading.Lock()
         self._closed = self._interrupted = False
         self._last_words: deque[str] = deque(maxlen=40)
         self._api = ServerApi()
-        self._cache_used = 0
 
     @property
     def pids(self) -> list[int]:
-        family = []
-        if self._guard and self._guard.poll() is None:
-            with suppress(psutil.Error):
-                family = psutil.Process(self._guard.pid).children(recursive=True)
+        is_running = self._guard and self._guard.poll() is None
+        family = children.descendants(self._guard.pid) if self._guard and is_running else []
         return [*(process.pid for process in reversed(family)), *super().pids]
 
     def offered_devices(self) -> Collection[str]:
@@ -76,6 +74,9 @@ class ServerRunner(Runner):
         runnable = for_a_run(plan, self._agreed)
         for remark in runnable.remarks:
             self._note(f"Layerdeck: {remark}")
+        if self._fixed_port:
+            check_address(runnable.plan.settings.host, self._fixed_port)
+            return change_settings(runnable.plan, port=self._fixed_port)
         wanted = plan.settings.port or 0
         port = children.free_port(wanted)
         if wanted and port != wanted:
@@ -199,6 +200,8 @@ class ServerRunner(Runner):
             raise EngineError("llama-server's reply was cut off before its end.")
         if timings is None:
             raise EngineError("llama-server's reply came without timings.")
+        if ended != "cancelled":
+            self.traffic.claim(timings.prompt_n, timings.predicted_n)
         speed = timings.predicted_per_second
         return Reply(
             text,
@@ -217,19 +220,38 @@ class ServerRunner(Runner):
         on_text: Callable[[str], None] = ignore,
     ) -> Reply:
         body = {"messages": messages, "max_tokens": max_tokens, "temperature": temperature}
-        pieces, timings = [], None
+        return self._chat(body, on_text, ("", ""))
+
+    def converse(
+        self, messages: list[Message], max_tokens: int, on_text: Callable[[str], None] = ignore
+    ) -> Reply:
+        body = {"messages": messages, "max_tokens": max_tokens}
+        return self._chat(body, on_text, ("<think>", "</think>"))
+
+    def _chat(
+        self, body: dict[str, Any], on_text: Callable[[str], None], marks: tuple[str, str]
+    ) -> Reply:
+        """The marks go before and after the model's reasoning."""
+        pieces, timings, was_reasoning = [], None, False
         ended: _Ending | None = None
         with self._watching_for_stalls():
             for event in self._events("/v1/chat/completions", body):
                 if event.timings:
                     timings = event.timings
-                    self._cache_used = timings.cache_n + timings.prompt_n + timings.predicted_n
+                    cached = timings.cache_n + timings.prompt_n + timings.predicted_n
+                    self.traffic.cached_tokens = cached
                 for choice in event.choices:
                     if choice.finish_reason:
                         ended = "length" if choice.finish_reason == "length" else "stop"
-                    if piece := choice.delta.content or choice.delta.reasoning_content:
-                        pieces.append(piece)
-                        on_text(piece)
+                    for piece, is_reasoning in (
+                        (choice.delta.reasoning_content, True),
+                        (choice.delta.content, False),
+                    ):
+                        if piece:
+                            mark = "" if is_reasoning == was_reasoning else marks[was_reasoning]
+                            was_reasoning = is_reasoning
+                            pieces.append(mark + piece)
+                            on_text(mark + piece)
         return self._reply("".join(pieces), timings, ended)
 
     def time(self, prompt_tokens: int, new_tokens: int) -> Reply:
@@ -249,7 +271,7 @@ class ServerRunner(Runner):
         self._stalls.check()
         if self.loaded:
             self._check_alive()
-        return Status(self._cache_used, self.plan.context if self.loaded else 0)
+        return Status(self.traffic.cached_tokens, self.plan.context if self.loaded else 0)
 
     def interrupt(self) -> None:
         self._interrupted = True

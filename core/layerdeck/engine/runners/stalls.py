@@ -9,6 +9,7 @@ import psutil
 
 from layerdeck.base.errors import EngineError, LayerdeckError
 from layerdeck.base.units import MIB
+from layerdeck.engine.process.children import PSUTIL_FAULTS
 
 # Idle time is counted in ticks and not by the clock, which runs on while a computer sleeps.
 _TICK_SECONDS = 1.0
@@ -30,17 +31,19 @@ class _Work(NamedTuple):
         )
 
 
-def _work_of(pids: Iterable[int]) -> _Work:
-    seconds, bytes_read, resident = 0.0, 0, 0
+def _work_of(pids: Iterable[int]) -> _Work | None:
+    """None where the system tells nothing, since that is no sign of a stall."""
+    seconds, bytes_read, resident, is_known = 0.0, 0, 0, False
     for pid in pids:
-        with suppress(psutil.Error, OSError, ValueError, RuntimeError):
+        with suppress(*PSUTIL_FAULTS):
             process = psutil.Process(pid)
             times = process.cpu_times()
             seconds += times.user + times.system
+            is_known = True
             resident += process.memory_info().rss
             if hasattr(process, "io_counters"):  # macOS has none
                 bytes_read += process.io_counters().read_bytes
-    return _Work(seconds, bytes_read, resident)
+    return _Work(seconds, bytes_read, resident) if is_known else None
 
 
 class StallWatch:

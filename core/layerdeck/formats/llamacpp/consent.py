@@ -7,6 +7,7 @@ plan, since then a file could claim it.
 
 from collections.abc import Collection
 from dataclasses import replace
+from ipaddress import ip_address
 from typing import NamedTuple
 
 from layerdeck.formats.llamacpp import flags
@@ -23,10 +24,21 @@ class Runnable(NamedTuple):
     remarks: list[str]  # on each flag that was left out
 
 
+def is_loopback(hosts: str) -> bool:
+    """Whether only this computer can reach all of --host's addresses."""
+    try:
+        names = (host.strip() for host in hosts.split(","))
+        return all(name == "localhost" or ip_address(name).is_loopback for name in names)
+    except ValueError:
+        return False
+
+
 def risk_of(group: Group) -> str:
     """What a flag does that needs the user's word, such as 'writes files'; or nothing."""
     flag = flags.find(group[0])
     if flag is None or flags.spelling(group[0]) in flag.off:
+        return ""
+    if flag.setting == "host" and is_loopback(group[-1]):
         return ""
     return " and ".join(effect.value for effect in _RISKS if effect in flag.effects)
 

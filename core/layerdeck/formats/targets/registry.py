@@ -1,10 +1,11 @@
 """Every format that a plan can be written in, and saving one without losing what was there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from layerdeck.base.errors import InputError
 from layerdeck.base.exact_text import ExactText
 from layerdeck.base.outputs import change_output, replaceable_content, save_output
 from layerdeck.formats.llamacpp.dialect import Dialect
@@ -55,35 +56,51 @@ class Saved(NamedTuple):
     backup: Path | None
 
 
-def _onto(old: ExactText, plan: Plan, target: str, dialect: Dialect) -> Exported:
+def export_onto(text: str, plans: Sequence[Plan], target: str, dialect: Dialect) -> Exported:
+    """Add the plans to a config's text, which may be empty."""
     chosen = FORMATS[target]
-    if chosen.merge and old.text:
-        return chosen.merge(old.text, plan, dialect)
-    return chosen.write(plan, dialect)
+    if len(plans) > 1 and not chosen.merge:
+        several = ", ".join(name for name, known in FORMATS.items() if known.merge)
+        raise InputError(f"Only these formats hold several plans: {several}.")
+    losses, summaries = [], []
+    for plan in plans:
+        if chosen.merge and text:
+            exported = chosen.merge(text, plan, dialect)
+        else:
+            exported = chosen.write(plan, dialect)
+        text = exported.text
+        losses += exported.losses
+        summaries.append(exported.summary)
+    return Exported(text, list(dict.fromkeys(losses)), " ".join(filter(None, summaries)))
 
 
-def export_for_file(plan: Plan, target: str, dialect: Dialect, path: Path) -> Exported:
+def export_for_file(
+    plan: Plan, target: str, dialect: Dialect, path: Path, others: Sequence[Plan] = ()
+) -> Exported:
     """What the file would hold: an existing config of many models keeps its other entries."""
-    return _onto(ExactText.of(replaceable_content(path)), plan, target, dialect)
+    old = ExactText.of(replaceable_content(path))
+    return export_onto(old.text, (plan, *others), target, dialect)
 
 
-def _save_into_config(plan: Plan, target: str, dialect: Dialect, path: Path) -> Saved:
+def _save_into_config(plans: Sequence[Plan], target: str, dialect: Dialect, path: Path) -> Saved:
     exported = Exported("")
 
     def merged(data: bytes) -> bytes:
         nonlocal exported
         old = ExactText.of(data)
-        exported = _onto(old, plan, target, dialect)
+        exported = export_onto(old.text, plans, target, dialect)
         return old.encode(exported.text)
 
     backup = change_output(path, merged)
     return Saved(exported, backup)
 
 
-def save_export(plan: Plan, target: str, dialect: Dialect, path: Path) -> Saved:
+def save_export(
+    plan: Plan, target: str, dialect: Dialect, path: Path, others: Sequence[Plan] = ()
+) -> Saved:
     if FORMATS[target].merge:
-        return _save_into_config(plan, target, dialect, path)
-    exported = FORMATS[target].write(plan, dialect)
+        return _save_into_config((plan, *others), target, dialect, path)
+    exported = export_onto("", (plan, *others), target, dialect)
     # Windows PowerShell reads a file without a byte-order mark in the local code page.
     text = exported.text
     if target == "powershell" and not text.isascii() and not text.startswith("\ufeff"):

@@ -36,7 +36,7 @@ def library_name(path: Path) -> str | None:
     return ollama.blob_name(path)
 
 
-def _in_folder(folder: Path, names: list[str], app: str) -> Iterator[Found]:
+def in_folder(folder: Path, names: list[str], app: str) -> Iterator[Found]:
     # For each model's first shard, this maps its files' final names to the names they have now.
     models: dict[str, dict[str, str]] = {}
     for name in names:
@@ -116,5 +116,5 @@ def find(places: Iterable[Place], check: Callable[[], None]) -> Iterator[Found]:
                 yield from _in_ollama(folder, app)
             if folder.name == "blobs":
                 yield from _unfinished_blobs(folder, files, app)
-            yield from _in_folder(folder, files, app)
+            yield from in_folder(folder, files, app)
             waiting += [folder / n for n in reversed(folders) if not _NEVER_MODELS.fullmatch(n)]

@@ -4,12 +4,13 @@ import os
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from layerdeck.library.local.entries import ORDERS, Entry, Facts
-from layerdeck.library.local.finding import Found, find
+from layerdeck.library.local.finding import Found, find, in_folder
 from layerdeck.library.local.header_cache import HeaderCache
 from layerdeck.library.local.places import Place, app_places, user_folders
 from layerdeck.library.local.saved_plans import plans_by_model
@@ -104,3 +105,15 @@ def scan(
     finally:
         cache.save()
     return Library(_paired(list(entries.values())), absent, cache.reads)
+
+
+def projector_beside(model: Path) -> Path | None:
+    """The projector that the library would pair with a model, wherever the model is."""
+    with suppress(OSError):
+        names = sorted(path.name for path in model.parent.iterdir())
+        if any("mmproj" in name.lower() for name in names):
+            cache = HeaderCache()
+            found = (_entry(one, cache) for one in in_folder(model.parent, names, ""))
+            paired = _paired([entry for entry in found if entry])
+            return next((entry.projector for entry in paired if entry.path == model), None)
+    return None

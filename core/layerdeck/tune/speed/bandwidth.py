@@ -22,6 +22,9 @@ _UNKNOWN_GPU_OVER_HOST = 3.0
 # A device in host memory reads the same memory as the CPU, but with more readers.
 _SHARED_OVER_HOST = 1.4
 
+# Described RAM with no stated figure is taken to lie between the usual DDR4 and DDR5.
+_UNKNOWN_HOST_BANDWIDTH = 70 * GIGA
+
 _PROBE_BYTES = 512 * MIB
 _PROBE_REPEATS = 4
 _BANDWIDTH_KEY = "host_bandwidth"
@@ -63,6 +66,11 @@ def host_bandwidth() -> float:
     return measured
 
 
+def nominal_host_bandwidth() -> float:
+    """The maker's figure, in GB/s, of RAM that would be as fast as this computer's."""
+    return host_bandwidth() / _HOST_EFFICIENCY / GIGA
+
+
 def _device_bandwidth(device: Device, host: float) -> float:
     stated = device.bandwidth * GIGA * _DEVICE_EFFICIENCY
     if device.shares_host_memory and device.origin is not Origin.LOOPBACK:
@@ -75,9 +83,11 @@ def _device_bandwidth(device: Device, host: float) -> float:
 
 
 def bandwidths(machine: Machine) -> dict[str, float]:
-    """Bytes a second, by device. A CPU without a stated figure is taken to be this computer's."""
+    """Bytes a second, by device. Only this computer's own CPU is measured."""
     if machine.cpu.bandwidth != 0:
         host = machine.cpu.bandwidth * GIGA * _HOST_EFFICIENCY
+    elif machine.cpu.virtual:
+        host = _UNKNOWN_HOST_BANDWIDTH * _HOST_EFFICIENCY
     else:
         host = host_bandwidth()
     devices = {device.name: _device_bandwidth(device, host) for device in machine.devices}

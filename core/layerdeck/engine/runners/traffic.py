@@ -1,0 +1,77 @@
+"""The requests that a llama-server has answered, read from its log so that none is slowed."""
+
+import re
+import threading
+import time
+from collections import deque
+from typing import NamedTuple
+
+_TIMING = re.compile(r"(prompt )?eval time = +([0-9]+\.[0-9]+) ms / +([0-9]{1,9}) tokens")
+_RELEASE = re.compile(r"stop processing: n_(?:tokens|past) = ([0-9]{1,9})")
+_KEPT = 2000
+
+
+class Served(NamedTuple):
+    seconds: float  # since the start of the run
+    prompt_tokens: int
+    prompt_speed: float
+    tokens: int
+    speed: float
+    is_own: bool = False  # It came from Layerdeck, and not from another program.
+
+
+class Traffic:
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._lock = threading.Lock()
+        self._served: deque[Served] = deque(maxlen=_KEPT)
+        self._prompt = (0, 0.0)
+        self._expected: tuple[int, int] | None = None
+        self.from_others = 0
+        self.cached_tokens = 0
+
+    def feed(self, line: str) -> None:
+        if released := _RELEASE.search(line):
+            self.cached_tokens = int(released[1])
+        elif timing := _TIMING.search(line):
+            tokens, seconds = int(timing[3]), float(timing[2]) / 1000
+            if timing[1]:
+                self._prompt = (tokens, tokens / seconds if seconds else 0.0)
+            else:
+                # The first token comes with the prompt, so it is not counted.
+                speed = (tokens - 1) / seconds if tokens > 1 and seconds else 0.0
+                self._add(Served(time.monotonic() - self._started, *self._prompt, tokens, speed))
+
+    def _add(self, served: Served) -> None:
+        with self._lock:
+            if self._expected == (served.prompt_tokens, served.tokens):
+                self._expected, served = None, served._replace(is_own=True)
+            else:
+                self.from_others += 1
+            self._served.append(served)
+
+    def claim(self, prompt_tokens: int, tokens: int) -> None:
+        """Mark a request as ours. Its lines in the log may come before its reply or after."""
+        with self._lock:
+            for position in range(len(self._served) - 1, max(len(self._served) - 9, -1), -1):
+                served = self._served[position]
+                if (served.prompt_tokens, served.tokens, served.is_own) == (
+                    prompt_tokens,
+                    tokens,
+                    False,
+                ):
+                    self._served[position] = served._replace(is_own=True)
+                    self.from_others -= 1
+                    return
+            self._expected = (prompt_tokens, tokens)
+
+    def add_own(self, prompt_tokens: int, prompt_speed: float, tokens: int, speed: float) -> None:
+        """For a runner that has no such log."""
+        seconds = time.monotonic() - self._started
+        with self._lock:
+            self._served.append(Served(seconds, prompt_tokens, prompt_speed, tokens, speed, True))
+
+    @property
+    def served(self) -> list[Served]:
+        with self._lock:
+            return list(self._served)

@@ -1,0 +1,73 @@
+"""A computer in the terms that its owner knows: cards, and RAM by size and type."""
+
+import tomllib
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib import resources
+from typing import Any, NamedTuple
+
+from layerdeck.base.units import GIB
+from layerdeck.hardware import backends, catalogue
+from layerdeck.hardware.machine import CPU, Device, Machine
+
+MY_COMPUTER = "My computer"
+RAM_SIZES = (8, 16, 24, 32, 36, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
+_LARGEST_SMALL_MAC = 32  # in GiB; up to here, macOS gives the GPU two thirds and not three quarters
+
+
+class RamType(NamedTuple):
+    title: str
+    bandwidth: float  # GB/s
+
+
+class Whole(NamedTuple):
+    """A computer that is bought as one piece, with memory that its CPU and its GPU share."""
+
+    title: str
+    gpu: str
+    usual_gib: int
+    bandwidth: float
+
+
+@cache
+def _tables() -> dict[str, Any]:
+    text = (resources.files("layerdeck_resources") / "computers.toml").read_text(encoding="utf-8")
+    return tomllib.loads(text)
+
+
+def ram_types() -> list[RamType]:
+    return [RamType(*row) for row in _tables()["ram"]]
+
+
+def whole_computers() -> list[Whole]:
+    return [Whole(*row) for row in _tables()["whole"]]
+
+
+def _as_installed(entry: catalogue.Entry) -> catalogue.Entry:
+    """The build that Layerdeck installs drives AMD's and Intel's cards through Vulkan."""
+    return entry._replace(backend="Vulkan0") if entry.backend in ("ROCm0", "SYCL0") else entry
+
+
+@dataclass(frozen=True)
+class Description:
+    ram_gib: float
+    ram: RamType | Whole
+    cards: tuple[catalogue.Entry | Device, ...] = ()  # A device is one that was detected.
+
+    def machine(self) -> Machine:
+        size, ram = int(self.ram_gib * GIB), self.ram
+        kind = "shared memory" if isinstance(ram, Whole) else ram.title
+        cpu = Device(CPU, size, f"{self.ram_gib:g} GiB of {kind}", bandwidth=ram.bandwidth)
+        detected = tuple(card for card in self.cards if isinstance(card, Device))
+        machine = Machine(cpu, detected, MY_COMPUTER)
+        if isinstance(ram, Whole) and not any(device.shares_host_memory for device in detected):
+            share = 2 / 3 if self.ram_gib <= _LARGEST_SMALL_MAC else 3 / 4
+            gpu = catalogue.Entry(ram.title, ram.gpu, self.ram_gib * share, ram.bandwidth)
+            device = gpu.device(machine)
+            machine = machine.with_device(
+                replace(device, integrated=device.backend is not backends.METAL)
+            )
+        for card in self.cards:
+            if isinstance(card, catalogue.Entry):
+                machine = machine.with_device(_as_installed(card).device(machine))
+        return machine

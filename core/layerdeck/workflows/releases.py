@@ -1,0 +1,89 @@
+"""Listing builds, and installing, updating and removing the official releases."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from layerdeck.base.errors import InputError, LayerdeckError
+from layerdeck.base.json_store import preferences
+from layerdeck.engine.build import BUILT_IN
+from layerdeck.engine.builds import find
+from layerdeck.engine.builds.choice import advise, this_computer
+from layerdeck.engine.builds.installed import Installed, find_installed, installed, uninstall
+from layerdeck.engine.messages import FoundDevice
+
+if TYPE_CHECKING:  # slow to import
+    from layerdeck.engine.builds.install import Report
+
+BUILT_IN_NAME = "built-in"
+
+
+class Listed(NamedTuple):
+    name: str
+    kind: str  # built-in, installed or own
+    path: str
+    version: str = ""
+    devices: tuple[FoundDevice, ...] = ()
+    problem: str = ""
+
+
+class Outcome(NamedTuple):
+    release: Installed
+    text: str
+
+
+def _describe(path: str) -> Listed:
+    kind = "installed" if find_installed(path) else "own" if path else BUILT_IN_NAME
+    entry = Listed(find.name_of(path) or BUILT_IN_NAME, kind, path)
+    try:
+        build = find.open_build(path)
+        return entry._replace(version=build.version, devices=tuple(build.devices()))
+    except LayerdeckError as error:
+        return entry._replace(problem=str(error))
+
+
+def list_builds() -> list[Listed]:
+    """This starts each build, and contacts nothing."""
+    return [_describe(path) for path in (BUILT_IN.path, *find.known_paths())]
+
+
+def install_release(
+    backend: str | None,
+    report: "Report",
+    on_wait: Callable[[str], object],
+    tag: str = "",
+) -> Outcome:
+    """Without a back end, the one that suits this computer; without a tag, the stable release."""
+    from layerdeck.base.web import Patience
+    from layerdeck.engine.builds.install import find_package, install
+
+    computer = this_computer()
+    report("Looking for the release", 0, 0)
+    package = find_package(backend or advise(computer).backend, computer, tag)
+    same_kind = [release for release in installed() if release.backend == package.backend]
+    if not tag and same_kind and same_kind[0].number >= package.number:
+        return Outcome(same_kind[0], f"{same_kind[0].name} is installed, and is up to date.")
+    release = install(package, report, Patience(on_wait=on_wait))
+    text = f"Installed {release.name}."
+    if not all(asset.sha256 for asset in package.assets):
+        text += " The release gives no digest, so only the size of its files was checked."
+    return Outcome(release, text)
+
+
+def installed_backends() -> list[str]:
+    return list(dict.fromkeys(release.backend for release in installed()))
+
+
+def remove_build(name: str) -> str:
+    """An installed release is deleted. The user's own build is only taken off the list."""
+    if release := find_installed(name):
+        uninstall(release)
+        find.forget(str(release.server))
+        return f"Removed {release.name}."
+    for path in preferences.texts("servers"):
+        if name and Path(name).absolute() in (Path(path), Path(path).parent):
+            find.forget(path)
+            return f"{path} is off the list. Its files were not touched."
+    if name == BUILT_IN_NAME or name in find.known_paths():
+        raise InputError(f"{name} was not installed or added here, so it can't be removed.")
+    raise InputError(f"There is no build {name!r}; `layerdeck builds` lists them.")

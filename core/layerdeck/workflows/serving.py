@@ -1,0 +1,53 @@
+"""A plan as a server for other programs, at an address that stays the same from run to run."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from layerdeck.base.errors import InputError
+from layerdeck.base.json_store import preferences
+from layerdeck.engine.build import Build
+from layerdeck.engine.runners.base import Runner
+from layerdeck.formats.llamacpp.applying import Applied, apply_flags
+from layerdeck.formats.llamacpp.consent import is_loopback
+from layerdeck.formats.llamacpp.flags import Group
+from layerdeck.formats.llamacpp.parse import parse_flags
+from layerdeck.plan.plan import Plan
+
+DEFAULT_PORT = 9931  # llama-server's own
+_PORT_KEY = "port"
+
+
+def usual_port() -> int:
+    """The port of every plan that names none."""
+    port: int = preferences.get(_PORT_KEY, DEFAULT_PORT)
+    return port if 0 < port < 65536 else DEFAULT_PORT
+
+
+def set_usual_port(port: int) -> None:
+    preferences.set(_PORT_KEY, port)
+
+
+def port_of(plan: Plan) -> int:
+    return plan.settings.port or usual_port()
+
+
+def serve(
+    plan: Plan, build: Build, on_log: Callable[[str], None], agreed: Collection[Group]
+) -> Runner:
+    return build.server(plan, on_log, agreed, port_of(plan))
+
+
+def exposure(plan: Plan) -> str:
+    """A warning if anybody on the network could use the model; or nothing."""
+    settings = plan.settings
+    if is_loopback(settings.host) or settings.api_key:
+        return ""
+    return f"There is no API key, so anybody who can reach {settings.host} can use the model."
+
+
+def with_extra_flags(plan: Plan, words: list[str]) -> Applied:
+    """Replace the plan's free flags. One that stands for a setting becomes that setting."""
+    typed = parse_flags(words)
+    if typed.model or typed.rpc:
+        raise InputError("The model and the RPC servers are chosen in the window, not by flags.")
+    return apply_flags([typed], plan.model, plan.machine, replace(plan, passthrough=()))

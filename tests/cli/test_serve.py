@@ -1,0 +1,66 @@
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import openai
+import psutil
+import pytest
+
+from layerdeck.cli import execute
+from layerdeck.engine.process.children import free_port
+from layerdeck.workflows.serving import set_usual_port
+
+HELLO = {"model": "any", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 3}
+
+
+@contextmanager
+def served(*words):
+    command = [sys.executable, "-m", "layerdeck", "serve", *map(str, words)]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as app:
+        try:
+            yield app, app.stdout.readline().split()[-1]
+            family = psutil.Process(app.pid).children(recursive=True)
+        finally:
+            app.terminate()
+        assert app.wait(30) == 0
+        assert not psutil.wait_procs(family, 10)[1]
+
+
+def test_the_address_is_the_same_each_time(tiny_path):
+    set_usual_port(port := free_port())
+    for _ in range(2):
+        with (
+            served(tiny_path) as (app, address),
+            openai.OpenAI(base_url=address, api_key="x") as client,
+        ):
+            assert address == f"http://127.0.0.1:{port}/v1"
+            assert client.chat.completions.create(**HELLO).usage.completion_tokens == 3
+            assert "wrote 3 at" in app.stderr.readline()
+
+
+def test_the_key_and_the_alias_hold(tiny_path):
+    flags = ("--port", free_port(), "--api-key", "s3cret", "--alias", "mine")
+    with served(tiny_path, "--", *flags) as (_, address):
+        with openai.OpenAI(base_url=address, api_key="s3cret") as client:
+            assert client.chat.completions.create(**HELLO).model == "mine"
+        with (
+            openai.OpenAI(base_url=address, api_key="wrong") as client,
+            pytest.raises(openai.AuthenticationError),
+        ):
+            client.chat.completions.create(**HELLO)
+
+
+def test_a_port_in_use_is_said(tiny_path, capfd):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert execute(["serve", str(tiny_path), "--", "--port", str(port)]) == 1
+    assert f"Port {port} is in use" in capfd.readouterr().err
+
+
+def test_an_engine_without_a_server_names_the_remedy(tiny_path, capfd, monkeypatch):
+    monkeypatch.setattr("layerdeck.engine.build._compiled_server", lambda: "")
+    assert execute(["serve", str(tiny_path)]) == 1
+    assert "layerdeck builds install" in capfd.readouterr().err
