@@ -135,6 +135,6 @@ class Window(QMainWindow):
             self._layout.setValue(split.objectName(), split.saveState())
         self._layout.sync()
         self.workspace.run.chat.save_pending()
-        self.workspace.tune.benchmarks.job.cancel(wait=True)
+        self.workspace.tune.stop_loading()
         self.flows.downloading.stop()
         self.state.close()

@@ -97,7 +97,9 @@ def test_merging_keeps_the_rest(tiny, name):
     assert merged.text.count("#") == EXISTING.count("#")
     assert yaml_text.load(merged.text)["models"]["moe"]["ttl"] == "300"
     found = {c.title: c.flags for c in llama_swap.read(merged.text)}
-    assert (found[name].model, found[name].env) == ("/new.gguf", {})
+    kept_env = {"CUDA_VISIBLE_DEVICES": "1"} if name == "moe" else {}
+    assert (found[name].model, found[name].env) == ("/new.gguf", kept_env)
+    assert all(variable in " ".join(merged.losses) for variable in kept_env)
     assert llama_swap.merge(merged.text, plan).text == merged.text
 
 

@@ -107,7 +107,8 @@ def test_powershell_hands_over_the_exact_arguments(tiny, powershell, text):
     assert powershell(to_powershell(plan).text) == expected(plan)
 
 
-@pytest.mark.parametrize("text", TEXTS)
+# Wine's cmd reads a batch file in the old code page whatever chcp says, so it gets ASCII only.
+@pytest.mark.parametrize("text", [text for text in TEXTS if text.isascii()])
 def test_cmd_hands_over_the_exact_arguments(tiny, cmd, text):
     plan = plan_with(tiny, text, variable="" if '"' in text else text)
     assert cmd(to_cmd(plan).text) == expected(plan)

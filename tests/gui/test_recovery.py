@@ -104,7 +104,8 @@ def test_a_file_replaced_while_open_is_caught_at_run(app, tiny_path, tmp_path):
     assert app.running.state is State.IDLE
 
 
-def test_an_endless_chat_template_can_be_stopped(app, tmp_path):
+def test_an_endless_chat_template_can_be_stopped(app, tmp_path, monkeypatch):
+    monkeypatch.setattr("layerdeck.engine.build._compiled_server", lambda: "")
     loops = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
     write_tiny_model(tmp_path / "model.gguf", 1, {"tokenizer.chat_template": loops})
     app.open(tmp_path / "model.gguf")

@@ -42,6 +42,7 @@ def test_the_whole_job(app, request, which):
 
     app.space.show_tab("Memory")
     assert {kind for _, kind, _ in app.space.place.buffers.bars} == {"planned", "measured"}
+    app.space.show_tab("System")
     app.space.show_tab("Live")
     app.until(
         lambda: any(s.name == "KV cache in use" and s.ys[-1] for s in app.space.run.timeline.series)

@@ -72,6 +72,8 @@ def test_a_host_that_goes_away_is_a_message_and_the_plan_stays(app, tiny_path, s
     assert plan.devices == ("RPC0",) and plan.machine["RPC0"].capacity > 0
     app.run()
     psutil.Process(servers.pids[0]).kill()
+    app.space.run.chat.input.setPlainText("Hello")
+    app.press("Send")
     app.until(lambda: app.running.state is State.IDLE)
     assert ("RPC server went away" in app.message, app.plan) == (True, plan)
     app.press("Run")

@@ -15,7 +15,8 @@ from layerdeck.plan.settings import Settings
 from layerdeck.tune.fit.changes import describe_changes
 from layerdeck.tune.fit.goals import fit
 from layerdeck.tune.fit.ways_out import find_ways_out
-from layerdeck.tune.speed.estimate import prompt_seconds, traffic
+from layerdeck.tune.speed.estimate import traffic
+from layerdeck.tune.speed.prompt import prompt_seconds
 
 MOE, DENSE, TIED = "gpt-oss-20b-MXFP4", "Llama-3.1-8B-Instruct-Q4_K_M", "Llama-3.2-1B-Instruct-Q4_0"
 

@@ -16,6 +16,7 @@ from layerdeck.cli import (
     builds,
     doctor,
     download,
+    experts,
     explain,
     export,
     fit,
@@ -23,6 +24,7 @@ from layerdeck.cli import (
     plan,
     run,
     serve,
+    tune,
 )
 from layerdeck.cli.notices import print_notice, printing_run_warnings
 from layerdeck.cli.streams import drop_unwritten, is_output_fault, prepare_streams
@@ -60,6 +62,8 @@ for _command in (
     serve.serve,
     builds.builds,
     bench.bench,
+    experts.experts,
+    tune.tune,
     doctor.doctor,
     doctor.completion,
 ):

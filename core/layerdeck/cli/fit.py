@@ -1,17 +1,20 @@
 """The fit command."""
 
+import shlex
+
 import click
 
 from layerdeck.cli.options import json_option, remarks, with_request
 from layerdeck.cli.plan import fitter_option, show
+from layerdeck.cli.report import speed_record
 from layerdeck.cli.saving import save_option, save_with_notes
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.tune.fit import goals
+from layerdeck.workflows.advice import predict, recommend
 from layerdeck.workflows.assemble import Request, assemble
 from layerdeck.workflows.fitting import fit_for_build
-from layerdeck.workflows.outlook import estimated_speed
 from layerdeck.workflows.rules import pin_typed_rules
 
 
@@ -66,16 +69,31 @@ def fit(
         if request.typed.overrides:
             plan = pin_typed_rules(plan, assembled.spec.overrides)
         fitted = fit_for_build(sizer, plan, goal, unpin, allow_paging=allow_paging)
-    figures = fitted.figures
-    speed = estimated_speed(figures, fitted.paged)
+        figures = fitted.figures
+        suggestion = recommend(sizer, figures.plan) if figures.fits and goal != "context" else None
+    prediction = predict(figures, paged=fitted.paged)
+    speed = prediction.speed
     notes = [*remarks(assembled), _outcome(fitted, f"About {speed}.")]
+    recommended = None
+    if suggestion and suggestion.plan:
+        words = plan_arguments(suggestion.plan, request.build.dialect).words
+        recommended = {"label": suggestion.text, "args": words}
+        notes.append(Note("info", f"{suggestion.text} Its flags: {shlex.join(words)}"))
     if save and fitted.accepted:
         notes += save_with_notes(figures.plan, save)
     ways_out = [
         {"label": label, "args": plan_arguments(way, request.build.dialect).words}
         for label, way in fitted.ways_out
     ]
-    show(figures, notes, as_json, speed=speed._asdict(), ways_out=ways_out, paged=fitted.paged)
+    show(
+        figures,
+        notes,
+        as_json,
+        **speed_record(prediction),
+        ways_out=ways_out,
+        paged=fitted.paged,
+        recommended=recommended,
+    )
     if not fitted.accepted:
         click.echo(f"layerdeck: {fitted.shortfall}", err=True)
     return 0 if fitted.accepted else 1

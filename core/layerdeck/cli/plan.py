@@ -7,16 +7,16 @@ import click
 from layerdeck.base.errors import EngineError, InputError, LayerdeckError
 from layerdeck.cli.options import json_option, remarks, with_request
 from layerdeck.cli.output import print_figures, print_json
-from layerdeck.cli.report import report
+from layerdeck.cli.report import report, speed_record
 from layerdeck.cli.saving import save_option, save_with_notes
 from layerdeck.memory.figures import Certainty, Figures
 from layerdeck.memory.last_word import settle
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan
+from layerdeck.workflows.advice import predict
 from layerdeck.workflows.assemble import Request, assemble
 from layerdeck.workflows.notes import ambient_notes, plan_notes
-from layerdeck.workflows.outlook import estimated_speed
 
 fitter_option = click.option(
     "--as-fitter",
@@ -61,6 +61,6 @@ def plan(request: Request, as_fitter: bool, as_json: bool, save: str | None) -> 
     notes = remarks(assembled)
     if save and not bad_settings:
         notes += save_with_notes(assembled.plan, save)
-    show(figures, notes, as_json, speed=estimated_speed(figures)._asdict())
+    show(figures, notes, as_json, **speed_record(predict(figures)))
     if bad_settings:
         raise bad_settings

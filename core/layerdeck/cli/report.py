@@ -10,6 +10,7 @@ from layerdeck.memory.figures import Figures, Usage
 from layerdeck.memory.notes import Note
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.placement import place
+from layerdeck.workflows.advice import Prediction
 
 
 def device_record(device: Device) -> dict[str, Any]:
@@ -74,4 +75,12 @@ def report(figures: Figures, notes: Iterable[Note]) -> dict[str, Any]:
         "args": plan_arguments(plan, figures.build.dialect).words,
         "env": dict(compile_plan(plan).env),
         "notes": [{"level": note.level, "text": note.text} for note in (*notes, *caveats)],
+    }
+
+
+def speed_record(prediction: Prediction) -> dict[str, Any]:
+    return {
+        "speed": prediction.speed._asdict(),
+        "prompt_speed": prediction.prompt_speed,
+        "token_seconds": prediction.parts._asdict(),
     }

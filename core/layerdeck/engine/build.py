@@ -15,7 +15,7 @@ from layerdeck.engine.own_sizing import OwnSizes, size_on_server
 from layerdeck.engine.process.programs import list_devices
 from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.engine.runners.embedded import EmbeddedRunner
-from layerdeck.engine.runners.server import ServerRunner
+from layerdeck.engine.runners.server import SelfFittingRunner, ServerRunner
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.hardware.machine import Machine
@@ -121,8 +121,15 @@ class Build:
                 "This engine came ready-made, without a llama-server. Get one with "
                 "`layerdeck builds install`, and name it with --server."
             )
-        dialect = replace(self.dialect, path=self.path or _compiled_server())
-        return ServerRunner(plan, dialect, on_log, agreed, fixed_port)
+        return ServerRunner(plan, self._server_dialect, on_log, agreed, fixed_port)
+
+    def self_fitting_server(self, plan: Plan, agreed: Collection[Group] = ()) -> Runner:
+        """The same, with the weights where llama-server's own --fit puts them."""
+        return SelfFittingRunner(plan, self._server_dialect, agreed=agreed)
+
+    @property
+    def _server_dialect(self) -> Dialect:
+        return replace(self.dialect, path=self.path or _compiled_server())
 
 
 BUILT_IN = Build(f"llama-cpp-python {PINNED_VERSION}", CURRENT)

@@ -55,6 +55,11 @@ class SpeculationReport(NamedTuple):
     hidden_states: dict[str, int]  # what the model takes to hand them to the draft, by buffer
 
 
+class Routed(NamedTuple):
+    token: int
+    experts: dict[int, list[int]]  # by layer
+
+
 @dataclass(frozen=True)
 class Reply:
     text: str

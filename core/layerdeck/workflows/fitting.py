@@ -17,7 +17,8 @@ from layerdeck.tune.fit.goals import GOALS, Fitted, fit
 from layerdeck.tune.fit.paging import fits_with_paging, host_excess, load_mode_pages
 from layerdeck.tune.fit.placement import Check
 from layerdeck.tune.fit.ways_out import WayOut
-from layerdeck.tune.speed.estimate import prompt_seconds, token_time
+from layerdeck.tune.speed.estimate import token_time
+from layerdeck.tune.speed.prompt import prompt_seconds
 
 _MOST_ROUNDS = 6
 # In these first rounds a correction may also fall. After them it only rises, so that the search

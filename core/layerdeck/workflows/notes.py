@@ -3,15 +3,21 @@
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
+from layerdeck.base.units import format_ranges, plural
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.ambient import ambient_settings
 from layerdeck.formats.llamacpp.arguments import declines_hub_projector, plan_arguments
 from layerdeck.formats.llamacpp.consent import risk_of, risky_flags
+from layerdeck.hardware.buffers import Owner
+from layerdeck.hardware.machine import CPU
 from layerdeck.memory.checks import notes_for
-from layerdeck.memory.figures import Figures
+from layerdeck.memory.figures import Certainty, Figures
 from layerdeck.memory.notes import Note
+from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan, pairs
+from layerdeck.tune.experts.pools import cacheable_layers, expert_weights, split_layers
 
 
 def ambient_notes() -> list[Note]:
@@ -54,8 +60,42 @@ def flag_notes(plan: Plan) -> Iterator[Note]:
         yield Note("info", text)
 
 
+def _without_splits(plan: Plan) -> Plan:
+    """The plan with all the experts of the layers that the cache passes over on the CPU."""
+    layers = split_layers(plan)
+    experts = {tensor.name for layer in layers for tensor in expert_weights(plan.model)[layer]}
+    pins = {**dict(plan.pins), **dict.fromkeys(experts, CPU)}
+    covered = {n for n in experts if (plan.model.by_name[n].layer or 0) < plan.cpu_experts}
+    return replace(plan, pins=pairs({n: device for n, device in pins.items() if n not in covered}))
+
+
+def cache_notes(figures: Figures) -> Iterator[Note]:
+    plan = figures.plan
+    if not plan.settings.moe_cache_mib:
+        return
+    if layers := split_layers(plan):
+        text = (
+            f"A pin takes {plural(len(layers), 'layer')} ({format_ranges(layers)}) out of the "
+            "expert cache, which holds only layers whose experts are all on the CPU."
+        )
+        yield Note("warning", text, "Put them on the CPU", _without_splits)
+    is_unused = not any(buffer.owner is Owner.EXPERT_CACHE for buffer in figures.buffers)
+    if figures.certainty is Certainty.CONFIRMED and is_unused and not figures.refused:
+        if cacheable_layers(plan):
+            text = "The expert cache is idle, since it can't read repacked weights."
+            yield Note("warning", text, "Don't repack", partial(change_settings, repack=False))
+        else:
+            text = "The expert cache is idle: no layer on a GPU has all its experts on the CPU."
+            yield Note("warning", text, "Turn it off", partial(change_settings, moe_cache_mib=0))
+
+
 def plan_notes(figures: Figures) -> list[Note]:
     plan, build = figures.plan, figures.build
     # The command on show leaves out whatever the chosen build has no flag for.
     losses = [] if build.is_built_in else plan_arguments(plan, build.dialect).losses
-    return [*notes_for(figures), *(Note("warning", loss) for loss in losses), *flag_notes(plan)]
+    return [
+        *notes_for(figures),
+        *(Note("warning", loss) for loss in losses),
+        *cache_notes(figures),
+        *flag_notes(plan),
+    ]

@@ -9,9 +9,9 @@ from layerdeck.memory.sizer import Sizer
 from layerdeck.memory.verdict import verdict_sentence
 from layerdeck.model.model import Model
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.bench.records import calibration_for
 from layerdeck.tune.fit.placement import Check, best_placement
-from layerdeck.tune.speed.estimate import Speed, token_time
+from layerdeck.tune.speed.estimate import Speed
+from layerdeck.workflows.advice import predict
 from layerdeck.workflows.starting import starting_plan
 
 
@@ -22,8 +22,7 @@ class Outlook(NamedTuple):
 
 def estimated_speed(figures: Figures, paged: int = 0) -> Speed:
     """`paged` is the bytes of weights that come from disk."""
-    calibration = calibration_for(figures.plan, figures.build.path)
-    return calibration.speed(token_time(figures.plan, figures.layer_context, paged))
+    return predict(figures, paged=paged).speed
 
 
 def _where(plan: Plan) -> str:

@@ -54,17 +54,17 @@ class DeviceDialog(Dialog):
             form.addRow(label, editor)
             form.setRowVisible(editor, wanted)
         self.lay_out(form, Label(_HINT, "muted", wrap=True))
-        self.card.currentIndexChanged.connect(self._pick)
+        self.card.currentTextChanged.connect(lambda text: self._pick(self.card.findText(text)))
         self.memory.selectAll()
         self.memory.setFocus()
         self.setMinimumWidth(420)
 
     def _pick(self, position: int) -> None:
-        if position:
+        if position > 0:
             self._template = catalogue.entries()[position - 1].device(self._others)
             self.name.setText(self._template.name)
             self.memory.setText(exact_size(self._template.capacity))
-        else:
+        elif position == 0:
             self._template = Device(self._template.name, 0)
 
     def _device(self) -> Device:

@@ -7,10 +7,11 @@ from PySide6.QtWidgets import QMenu
 
 from layerdeck.plan.plan import Plan
 from layerdeck.tune.fit.goals import GOALS, Fitted
+from layerdeck.workflows.advice import Suggestion, recommend
 from layerdeck.workflows.fitting import fit_for_build
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.state.document import Document
-from layerdeck_gui.state.messages import Messages, Offer
+from layerdeck_gui.state.messages import Message, Messages, Offer
 from layerdeck_gui.state.setup import Setup
 
 
@@ -53,6 +54,13 @@ class Fitting(QObject):
     def _apply(self, plan: Plan) -> None:
         self._document.edit(plan, "Fit")
 
+    def _suggest(self, of_fit: Message | None, suggestion: Suggestion | None) -> None:
+        """It follows what Fit has said, unless something else has been said since."""
+        if of_fit and of_fit is self._messages.current and suggestion and suggestion.plan:
+            take = partial(self._document.edit, suggestion.plan, "Use the recommended settings")
+            self._offers = [Offer("Use these settings", take)]
+            self._messages.say("good", f"{of_fit.text} {suggestion.text}", self._offers)
+
     def _show(self, goal: str, unpin: bool, fitted: Fitted) -> None:
         self.busy_changed.emit(False)
         if fitted.paged:
@@ -64,6 +72,11 @@ class Fitting(QObject):
             self._messages.say(
                 "good", " ".join(fitted.changes) or "This placement is the best already."
             )
+            if goal != "context":
+                ask = partial(recommend, self._setup.sizer, fitted.figures.plan)
+                self._searching.submit(
+                    ask, partial(self._suggest, self._messages.current), lambda _: None
+                )
             return
         offers = self._offers = [
             Offer(label, partial(self._apply, plan)) for label, plan in fitted.ways_out

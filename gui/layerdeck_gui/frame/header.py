@@ -112,9 +112,7 @@ class Header(QWidget):
             return "see the notes" if figures.problem else "a first estimate"
         if self._document.is_waiting:
             return "asking your build"
-        return (
-            "by the built-in engine" if figures.sized_by.is_built_in else "by llama-server itself"
-        )
+        return "by the built-in engine" if figures.sized_by.is_built_in else "by your llama-server"
 
     def show_fitting(self, busy: bool) -> None:
         self.fit.setText("Fitting…" if busy else "Fit")

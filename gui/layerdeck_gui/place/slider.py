@@ -93,8 +93,8 @@ class ExpertSlider(QWidget):
         self.even.toggled.connect(state.set_balance)
         heading = row(
             Label("Experts on CPU", "strong"),
-            (self.moves, 5),
-            (self.speed, 2),
+            (self.moves, 4),
+            (self.speed, 3),
             self.lowest,
             spacing=10,
         )

@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QTabWidget, QWidget
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Card, ElidedLabel, column, holding, named, row, splitter
 from layerdeck_gui.place.buffers_chart import BuffersChart
+from layerdeck_gui.place.cache_slider import CacheSlider
 from layerdeck_gui.place.context_chart import ContextChart
 from layerdeck_gui.place.drag import Dragger, selection_summary
 from layerdeck_gui.place.lanes import Lanes
@@ -35,6 +36,7 @@ class PlaceView(QWidget):
         self.slider = ExpertSlider(document, state.slider, state.speeds, theme)
         self.map = LayerMap(document, theme, dragger)
         self.slider.slider.span = self.map.span
+        self.cache = CacheSlider(document, state.setup, state.routing)
         self.hint = ElidedLabel(_HINT, "muted")
         self.lanes = Lanes(document, theme, dragger)
         self.settings = SettingsPanel(document, state.messages, theme)
@@ -52,7 +54,9 @@ class PlaceView(QWidget):
         self.tabs.setMinimumHeight(_LEAST_TABS_HEIGHT)
 
         footer = row(self.hint, self.slider.even)
-        self._board = Card(column(self.slider, (self.map, 1), footer, margin=8, spacing=2))
+        self._board = Card(
+            column(self.cache, self.slider, (self.map, 1), footer, margin=8, spacing=2)
+        )
         self._rows = splitter("", True, (self._board, 220), (self.lanes, 200), (self.tabs, 240))
         # A message takes its room from the tabs, so that it never moves a lane under the mouse.
         self._rows.setStretchFactor(0, 0)

@@ -4,6 +4,7 @@ from layerdeck_gui.common.tasks import Tasks
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.installer import Installer
 from layerdeck_gui.state.messages import Messages
+from layerdeck_gui.state.routing import Routing
 from layerdeck_gui.state.running import Running
 from layerdeck_gui.state.setup import Setup
 from layerdeck_gui.state.slider import SliderState
@@ -19,11 +20,13 @@ class AppState:
         self.document = Document(self.setup, self.tasks, self.messages)
         self.running = Running(self.setup, self.tasks, self.messages)
         self.slider = SliderState(self.document, self.setup, self.tasks)
-        self.speeds = Speeds(self.document, self.setup, self.running, self.tasks)
+        self.routing = Routing(self.document, self.running, self.tasks)
+        self.speeds = Speeds(self.document, self.setup, self.running, self.routing, self.tasks)
 
     def close(self) -> None:
         """End every process, and wait for that."""
         self.installer.stop()
+        self.routing.stop_recording()
         wait_until_unloaded = self.running.unload()
         wait_until_unloaded()
         self.document.close()

@@ -43,6 +43,7 @@ class Running(QObject):
     wrote = Signal(str)
     replied = Signal(object)  # the Reply, or None if there was none
     failed = Signal(object, object)  # the Plan and its RunLog
+    claimed = Signal(object)  # whatever is about to load a model; all other loads give way
     port_taken = Signal(object)  # the Plan as it was to be served
 
     def __init__(self, setup: Setup, tasks: Tasks, messages: Messages) -> None:
@@ -86,7 +87,7 @@ class Running(QObject):
             self.stop()
 
     def start(self, plan: Plan) -> None:
-        wait_until_unloaded = self.unload()
+        wait_until_unloaded = self.claim(self)
         self.build = self._setup.build
         log = self._log = RunLog()
 
@@ -180,6 +181,11 @@ class Running(QObject):
     def interrupt(self) -> None:
         if self.runner and self.state is State.REPLYING:
             self.runner.interrupt()
+
+    def claim(self, owner: object) -> Callable[[], None]:
+        """As `unload`. Two copies of a model would spoil any measurement, if they fitted at all."""
+        self.claimed.emit(owner)
+        return self.unload()
 
     def unload(self) -> Callable[[], None]:
         """Stop, and give a function for any thread that waits until the memory is free again."""

@@ -6,9 +6,10 @@ from layerdeck.engine.messages import Reply
 from layerdeck.plan.plan import Plan
 from layerdeck.tune.bench.records import calibration_for, record_reply
 from layerdeck.tune.speed.bandwidth import bandwidths
-from layerdeck.tune.speed.estimate import Calibration, Speed, token_time
+from layerdeck.tune.speed.estimate import Calibration, Speed, breakdown
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.routing import Routing
 from layerdeck_gui.state.running import Running
 from layerdeck_gui.state.setup import Setup
 
@@ -18,20 +19,24 @@ _TOKENS_WORTH_TIMING = 16
 class Speeds(QObject):
     changed = Signal()
 
-    def __init__(self, document: Document, setup: Setup, running: Running, tasks: Tasks) -> None:
+    def __init__(
+        self, document: Document, setup: Setup, running: Running, routing: Routing, tasks: Tasks
+    ) -> None:
         super().__init__()
-        self._document, self._running = document, running
+        self._document, self._running, self._routing = document, running, routing
         self._setup, self._tasks = setup, tasks
         self._loading = Latest(tasks)
         self._subject: object = None
         self.calibration: Calibration | None = None  # None until the host has been measured
         document.plan_changed.connect(self._follow)
+        routing.use_changed.connect(self.changed)
         running.replied.connect(self._record)
 
     def of(self, plan: Plan) -> Speed | None:
         if self.calibration is None or not plan.model.tensors or plan.model.kind != "model":
             return None
-        return self.calibration.speed(token_time(plan, self._document.figures.layer_context))
+        context, use = self._document.figures.layer_context, self._routing.use_of(plan)
+        return self.calibration.speed(breakdown(plan, context, use=use).time)
 
     def _follow(self) -> None:
         plan = self._document.plan
@@ -57,8 +62,10 @@ class Speeds(QObject):
         if plan is None or reply is None or reply.tokens < _TOKENS_WORTH_TIMING:
             return
 
+        use, depth = self._routing.use_of(plan), self._running.traffic.cached_tokens or reply.tokens
+
         def record() -> None:
-            time = token_time(plan, sizer.best_effort(plan).layer_context)
+            time = breakdown(plan, sizer.best_effort(plan).layer_context, depth=depth, use=use).time
             record_reply(plan, time, reply.speed, build.path)
 
         self._tasks.run(record, lambda _: self.reload(), lambda _: None)

@@ -10,7 +10,7 @@ from layerdeck.workflows.benchmarking import measure_and_keep, prepare_benchmark
 from layerdeck.workflows.running import Readiness, readiness
 from layerdeck_gui.common.tasks import Tasks
 from layerdeck_gui.state.messages import Messages
-from layerdeck_gui.state.running import Running, State
+from layerdeck_gui.state.running import Running
 from layerdeck_gui.state.setup import Setup
 
 
@@ -24,7 +24,7 @@ class BenchmarkJob(QObject):
         super().__init__()
         self._setup, self._running, self._tasks, self._messages = setup, running, tasks, messages
         self.benchmark: Benchmark | None = None
-        running.state_changed.connect(self._yield_to_run)
+        running.claimed.connect(self._give_way)
 
     def start(self, points: list[Point], workload: Workload, layer_context: Sequence[int]) -> None:
         build, agreed = self._setup.build, frozenset(self._running.agreed)
@@ -40,7 +40,7 @@ class BenchmarkJob(QObject):
         elif benchmark.cancelled:
             self._end()
         else:
-            work = partial(self._run, benchmark, self._running.unload())
+            work = partial(self._run, benchmark, self._running.claim(self))
             self._tasks.run(work, lambda _: self._end(), self._fail)
 
     def _run(self, benchmark: Benchmark, wait_until_unloaded: Callable[[], None]) -> None:
@@ -59,9 +59,8 @@ class BenchmarkJob(QObject):
         self._end()
         self.failed.emit(message)
 
-    def _yield_to_run(self) -> None:
-        """Two copies of a model would spoil the figures, if they fitted at all."""
-        if self._running.state is State.LOADING:
+    def _give_way(self, owner: object) -> None:
+        if owner is not self:
             self.cancel()
 
     def cancel(self, wait: bool = False) -> None:

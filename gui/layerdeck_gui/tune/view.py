@@ -1,13 +1,17 @@
-"""The Tune view."""
+"""The Tune view: where the time goes and the tuner, with the evidence below them."""
 
 from PySide6.QtWidgets import QTabWidget, QWidget
 
 from layerdeck_gui.common.theme import Theme
-from layerdeck_gui.common.widgets import column, holding, named, row
+from layerdeck_gui.common.widgets import column, holding, named, row, splitter
 from layerdeck_gui.state.app_state import AppState
 from layerdeck_gui.tune.benchmark_job import BenchmarkJob
 from layerdeck_gui.tune.benchmarks import BenchmarksTab
+from layerdeck_gui.tune.comparison import ComparisonTab
+from layerdeck_gui.tune.experts import ExpertsTab
 from layerdeck_gui.tune.speed_chart import SpeedChart
+from layerdeck_gui.tune.token_time import TokenTimeCard
+from layerdeck_gui.tune.tuner import TunerCard
 
 
 class TuneView(QWidget):
@@ -19,7 +23,18 @@ class TuneView(QWidget):
         job.setParent(self)
         self.benchmarks = BenchmarksTab(document, job, state.slider, tasks, theme)
         self.benchmarks.recorded.connect(state.speeds.reload)
-        self.tabs = named(QTabWidget(), "Speed")
+        self.time, self.tuner = TokenTimeCard(state, theme), TunerCard(state)
+        self.experts, self.comparison = ExpertsTab(state, theme), ComparisonTab(state)
+        self.tuner.applied.connect(self.comparison.keep)
+        self.tabs = named(QTabWidget(), "Evidence")
+        self.tabs.addTab(self.experts, "Experts")
         self.tabs.addTab(holding(row(self.speed, margin=4)), "Speed")
         self.tabs.addTab(self.benchmarks, "Benchmarks")
-        self.setLayout(column(self.tabs))
+        self.tabs.addTab(self.comparison, "Compare")
+        top = splitter("tune-columns", False, (self.time, 510), (self.tuner, 820))
+        self.setLayout(column(splitter("tune-rows", True, (top, 290), (self.tabs, 310))))
+
+    def stop_loading(self) -> None:
+        """End every run that this view has started, and wait for that."""
+        self.benchmarks.job.cancel(wait=True)
+        self.tuner.cancel(wait=True)

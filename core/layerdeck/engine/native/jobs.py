@@ -34,5 +34,5 @@ def jobs(
         "size_projector": projector.size_projector,
         "input_width": projector.input_width,
         "size_adapters": adapters.size_adapters,
-        **{name: in_session(name) for name in ("load", "status", "chat", "time")},
+        **{name: in_session(name) for name in ("load", "status", "chat", "routes", "time")},
     }

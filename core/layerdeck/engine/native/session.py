@@ -13,11 +13,12 @@ from typing import Any, Literal
 import llama_cpp
 
 from layerdeck.base.errors import CancelledError, EngineError, InputError
-from layerdeck.engine.messages import Message, Reply, Status
+from layerdeck.engine.messages import Message, Reply, Routed, Status
 from layerdeck.engine.native import ggml
 from layerdeck.engine.native.devices import local_devices, rpc_devices
 from layerdeck.engine.native.llama import Llama
 from layerdeck.engine.native.log import DEBUG, Log
+from layerdeck.engine.native.routing import RoutingWatch
 from layerdeck.engine.process.chat_template import render_prompt
 from layerdeck.plan.plan import Plan
 
@@ -70,13 +71,17 @@ class Session:
             self._emit("progress", fraction)
         return True
 
-    def load(self, plan: Plan) -> Status:
+    def load(self, plan: Plan, watches_routing: bool = False) -> Status:
+        self._routing = RoutingWatch()
+        watching = {"cb_eval": self._routing.callback} if watches_routing else {}
         self._settings = plan.settings
         # A quiet Llama also mutes the engine's last words, so only its own prints are dropped.
         with self._log.listening(), redirect_stderr(io.StringIO()):
             try:
                 fields = {"progress_callback": self._progress}
-                self._llama = _Llama.from_plan(plan, verbose=True, model_fields=fields)
+                self._llama = _Llama.from_plan(
+                    plan, verbose=True, model_fields=fields, context_fields=watching
+                )
                 self._llama.verbose = False
             except (InputError, EngineError):
                 raise
@@ -153,6 +158,19 @@ class Session:
         first, count = times[:2][-1], len(times) - 1
         text = "".join(pieces)
         return Reply(text, len(prompt) - cached, first - times[0], count, times[-1] - first, ended)
+
+    def routes(self, prompt: str, max_tokens: int, temperature: float | None) -> list[Routed]:
+        """Each generated token that the model has read back, with the experts that it chose."""
+        routed, previous = [], None
+        tokens = self._prompt([{"role": "user", "content": prompt}])
+        for token in self._generate(tokens, max_tokens + 1, temperature):
+            if previous is not None:
+                routed.append(Routed(previous, dict(self._routing.chosen)))
+                self._emit("progress", len(routed) / max_tokens)
+            if llama_cpp.llama_vocab_is_eog(self._llama._model.vocab, token):
+                break
+            previous = token
+        return routed
 
     def time(self, prompt_tokens: int, new_tokens: int) -> Reply:
         """Process random tokens from an empty cache and generate, ignoring the end of text."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
-from layerdeck.engine.messages import Message, Reply, Status
+from layerdeck.engine.messages import Message, Reply, Routed, Status
 from layerdeck.engine.process.worker import Worker
 from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.plan.compile import compile_plan
@@ -74,3 +74,19 @@ class EmbeddedRunner(Runner):
     def close(self) -> None:
         self._worker.close()
         super().close()
+
+
+class RoutingRunner(EmbeddedRunner):
+    """A slower run that also tells which experts each token chooses."""
+
+    def _load(self, plan: Plan, on_progress: Callable[[float], None]) -> None:
+        self._status = self._call("load", plan, True, on_news=on_progress)
+
+    def routes(
+        self, prompt: str, max_tokens: int, is_greedy: bool, on_progress: Callable[[float], None]
+    ) -> list[Routed]:
+        temperature = 0.0 if is_greedy else None
+        found: list[Routed] = self._call(
+            "routes", prompt, max_tokens, temperature, on_news=on_progress
+        )
+        return found

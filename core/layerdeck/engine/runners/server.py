@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import IO, TYPE_CHECKING, Any, Literal
 
 from layerdeck.base.errors import CancelledError, EngineError
@@ -20,7 +21,7 @@ from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.engine.runners.server_api import ServerApi
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.ambient import ambient_settings, without_config_files
-from layerdeck.formats.llamacpp.arguments import server_arguments
+from layerdeck.formats.llamacpp.arguments import Arguments, server_arguments
 from layerdeck.formats.llamacpp.consent import for_a_run
 from layerdeck.formats.llamacpp.dialect import Dialect
 from layerdeck.formats.llamacpp.flags import Group
@@ -83,11 +84,14 @@ class ServerRunner(Runner):
             self._note(f"Layerdeck: port {wanted} is in use, so this run listens on {port}.")
         return change_settings(runnable.plan, port=port)
 
+    def _arguments(self, plan: Plan) -> Arguments:
+        return server_arguments(plan, self._dialect)
+
     def _command(self, plan: Plan) -> list[str]:
         dialect = self._dialect
         if compile_plan(plan).rpc and not dialect.has("--rpc"):
             raise EngineError(f"{dialect.path} was built without RPC.")
-        arguments = server_arguments(change_settings(plan, api_key=""), dialect)
+        arguments = self._arguments(change_settings(plan, api_key=""))
         for loss in arguments.losses:
             self._note(f"Layerdeck: {loss}")
         # Builds with log levels print buffer sizes from level 4 on.
@@ -286,3 +290,15 @@ class ServerRunner(Runner):
             self._guard.wait()
             self._reader.join(2)
         super().close()
+
+
+class SelfFittingRunner(ServerRunner):
+    """Leaves the placement to llama-server's own --fit, with the plan's devices and settings."""
+
+    def _arguments(self, plan: Plan) -> Arguments:
+        bare = replace(plan, cpu_experts=0, pins=(), pipelining=True, split_mode="layer")
+        arguments = super()._arguments(
+            change_settings(bare, moe_cache_mib=0, moe_cache_cpu_share=0.0)
+        )
+        groups = [group for group in arguments.groups if group[0] not in ("-ngl", "-ts", "--fit")]
+        return Arguments([*groups, ("--fit", "on")], arguments.losses)

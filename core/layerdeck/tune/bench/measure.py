@@ -21,7 +21,7 @@ from layerdeck.plan.file import plan_to_text
 from layerdeck.plan.plan import Plan
 from layerdeck.tune.bench.records import Rate, Result, setup_of
 from layerdeck.tune.fit.balance import slide
-from layerdeck.tune.speed.estimate import TokenTime, cache_share, token_time
+from layerdeck.tune.speed.estimate import TokenTime, breakdown
 
 SWEEPS = {"slider": "CPU expert layers", "micro-batch": "Micro-batch", "threads": "Threads"}
 MAX_POINTS = 64
@@ -224,9 +224,8 @@ class Benchmark:
 
     def _predicted(self, plan: Plan) -> TokenTime:
         """With the cache as full as it was here, not as in a typical chat."""
-        filled = (self.workload.prompt_tokens + self.workload.tokens / 2) / plan.context
-        scale = filled / cache_share(plan)
-        return token_time(plan, [round(size * scale) for size in self._layer_context])
+        depth = self.workload.prompt_tokens + self.workload.tokens // 2
+        return breakdown(plan, self._layer_context, depth=depth).time
 
     def _measure(self, plan: Plan, advance: Callable[[float], None]) -> list[Reply]:
         work, replies = self.workload, []

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from layerdeck.tune.fit.homes import CPU_NUMBER
 from layerdeck.tune.fit.problem import Problem
-from layerdeck.tune.speed.estimate import LAYER_SECONDS
+from layerdeck.tune.speed.estimate import layer_seconds
 
 
 class _Load(NamedTuple):
@@ -64,7 +64,7 @@ class Bound:
         return (
             self._reading_seconds(devices)
             + problem.fixed_seconds
-            + LAYER_SECONDS * problem.plan.model.used_layer_count
+            + layer_seconds(problem.plan.machine) * problem.plan.model.trunk_layer_count
             + sum(problem.crossing_seconds[n] for n in set(devices) - problem.pinned_devices)
             + max(lacking, 0) * problem.seconds_per_paged_byte
         )

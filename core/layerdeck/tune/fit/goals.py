@@ -16,7 +16,7 @@ from layerdeck.tune.fit.context import CONTEXT_STEP, longest_context
 from layerdeck.tune.fit.paging import fits_with_paging, host_excess, load_mode_pages
 from layerdeck.tune.fit.placement import Check, fitting_placement, paging_placement, quick_placement
 from layerdeck.tune.fit.ways_out import WayOut, find_ways_out
-from layerdeck.tune.speed.estimate import prompt_seconds
+from layerdeck.tune.speed.prompt import prompt_seconds
 
 GOALS = {
     "generation": "Fastest generation",

@@ -15,7 +15,7 @@ from layerdeck.plan.plan import Plan
 from layerdeck.tune.fit.homes import CPU_NUMBER
 from layerdeck.tune.fit.paging import seconds_per_paged_byte
 from layerdeck.tune.speed.bandwidth import bandwidths
-from layerdeck.tune.speed.estimate import bytes_per_token, cache_share, crossing_seconds
+from layerdeck.tune.speed.estimate import bytes_per_token, context_shares, crossing_seconds
 
 # The size of a piece on a device that can't run its type, so that it never fits there.
 NEVER_FITS = 1 << 62
@@ -109,6 +109,7 @@ class Problem:
 
         self._sizes = [stored_sizes(plan.model, device.backend) for device in self.devices]
         self._refused = [refused(plan.model, device.backend) for device in self.devices]
+        self._context_shares = context_shares(plan)
         self._reads = bytes_per_token(plan.model)
         self.fixed_bytes = [0] * len(self.devices)  # pinned tensors and the input, by device
         self.fixed_seconds = 0.0  # what a token takes to read those
@@ -213,7 +214,7 @@ class Problem:
     def _core_read(self, stage: int) -> float:
         read = sum(self._reads[tensor.index] for tensor in self._cores[stage])
         if stage < len(self.layer_context):
-            read += self.layer_context[stage] * cache_share(self.plan)
+            read += self.layer_context[stage] * self._context_shares[stage]
         return read
 
     def _sum_cores(self, home: int, layer_context: Sequence[int]) -> CoreSums:
@@ -235,7 +236,7 @@ class Problem:
             seconds.append(
                 sum(reads[tensor.index] for tensor in at_home) * per_byte[home]
                 + sum(reads[tensor.index] for tensor in on_cpu) * per_byte[CPU_NUMBER]
-                + cache * cache_share(self.plan) * per_byte[cache_device]
+                + cache * self._context_shares[stage] * per_byte[cache_device]
             )
         return CoreSums(
             home_bytes=list(accumulate(home_bytes, initial=0)),

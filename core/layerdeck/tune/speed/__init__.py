@@ -1,6 +1,7 @@
 """The speed estimate.
 
 Generating a token is bound by memory: its time is the bytes that it reads on each device over that
-device's bandwidth, plus fixed costs for each layer and each change of device. `bandwidth` has the
-bandwidths. `estimate` adds up the time, and scales it to match the user's measured runs.
+device's bandwidth, plus fixed costs for each layer and each change of device. `costs` has the
+constants and `bandwidth` the bandwidths. `estimate` adds up a token's time, with the expert cache
+and with `drafts`, and scales it to match the user's measured runs. `prompt` does so for prompts.
 """

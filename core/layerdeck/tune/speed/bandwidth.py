@@ -11,11 +11,16 @@ from layerdeck.base.errors import InputError
 from layerdeck.base.json_store import preferences
 from layerdeck.base.units import MIB
 from layerdeck.hardware.machine import CPU, Device, Machine, Origin
+from layerdeck.plan.plan import Plan
+from layerdeck.tune.speed.costs import FITTED, Costs
 
 GIGA = 1e9
-# Matrix kernels reach this share of the maker's figure.
-_DEVICE_EFFICIENCY = 0.7
-_HOST_EFFICIENCY = 0.65
+# Beyond a desktop's two channels, the cores reach an ever smaller share of the RAM's speed.
+_DESKTOP_BANDWIDTH = 110 * GIGA
+_SERVER_EXPONENT = 0.85
+# Uploads over PCIe 4.0 x16. Mapped memory is not pinned, so the driver has to copy it first.
+_PINNED_LINK, _MAPPED_LINK = 25 * GIGA, 11 * GIGA
+_RPC_LINK = 1 * GIGA
 # A device with no stated figure is taken for a mid-range card, and well ahead of the host.
 _UNKNOWN_GPU_BANDWIDTH = 500 * GIGA
 _UNKNOWN_GPU_OVER_HOST = 3.0
@@ -27,6 +32,7 @@ _UNKNOWN_HOST_BANDWIDTH = 70 * GIGA
 
 _PROBE_BYTES = 512 * MIB
 _PROBE_REPEATS = 4
+_PROBE_SHARE = 0.7  # of the RAM's nominal speed, which a plain read is taken to reach
 _BANDWIDTH_KEY = "host_bandwidth"
 _MEASURED_AT_KEY = "host_bandwidth_measured"
 _KEPT_SECONDS = 7 * 24 * 3600
@@ -68,27 +74,46 @@ def host_bandwidth() -> float:
 
 def nominal_host_bandwidth() -> float:
     """The maker's figure, in GB/s, of RAM that would be as fast as this computer's."""
-    return host_bandwidth() / _HOST_EFFICIENCY / GIGA
+    return host_bandwidth() / _PROBE_SHARE / GIGA
 
 
-def _device_bandwidth(device: Device, host: float) -> float:
-    stated = device.bandwidth * GIGA * _DEVICE_EFFICIENCY
+def _device_bandwidth(device: Device, host: float, costs: Costs) -> float:
+    stated = device.bandwidth * GIGA / costs.device_slowdown
     if device.shares_host_memory and device.origin is not Origin.LOOPBACK:
-        return max(stated, _SHARED_OVER_HOST * host)
+        return stated or _SHARED_OVER_HOST * host
     if stated != 0:
         return stated
     if device.origin is Origin.LOOPBACK:
         return host  # A loopback server runs on the host's own cores.
-    return max(_UNKNOWN_GPU_BANDWIDTH * _DEVICE_EFFICIENCY, _UNKNOWN_GPU_OVER_HOST * host)
+    return max(_UNKNOWN_GPU_BANDWIDTH / costs.device_slowdown, _UNKNOWN_GPU_OVER_HOST * host)
 
 
-def bandwidths(machine: Machine) -> dict[str, float]:
+def _usable(nominal: float) -> float:
+    beyond = max(nominal / _DESKTOP_BANDWIDTH, 1.0)
+    return float(nominal * beyond ** (_SERVER_EXPONENT - 1))
+
+
+def bandwidths(machine: Machine, costs: Costs = FITTED) -> dict[str, float]:
     """Bytes a second, by device. Only this computer's own CPU is measured."""
-    if machine.cpu.bandwidth != 0:
-        host = machine.cpu.bandwidth * GIGA * _HOST_EFFICIENCY
-    elif machine.cpu.virtual:
-        host = _UNKNOWN_HOST_BANDWIDTH * _HOST_EFFICIENCY
+    if machine.cpu.bandwidth != 0 or machine.cpu.virtual:
+        nominal = machine.cpu.bandwidth * GIGA or _UNKNOWN_HOST_BANDWIDTH
+        host = _usable(nominal) / costs.host_slowdown
     else:
-        host = host_bandwidth()
-    devices = {device.name: _device_bandwidth(device, host) for device in machine.devices}
+        host = nominal_host_bandwidth() * GIGA / costs.host_slowdown
+    devices = {device.name: _device_bandwidth(device, host, costs) for device in machine.devices}
     return {CPU: host} | devices
+
+
+def is_pinned(plan: Plan, device: Device) -> bool:
+    """Whether the CPU's weights lie in memory that this device can read directly."""
+    return bool(device.pinned_buffer) and plan.settings.pinned_host and not plan.maps_weights
+
+
+def link_bandwidth(plan: Plan, device: Device) -> float:
+    """Bytes a second that the CPU's weights reach this device at."""
+    if device.endpoint:
+        return _RPC_LINK
+    host = bandwidths(plan.machine)[CPU]
+    if device.shares_host_memory:
+        return host / 2  # The same RAM is read and written.
+    return min(_PINNED_LINK, host) if is_pinned(plan, device) else min(_MAPPED_LINK, host / 2)

@@ -6,28 +6,29 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from layerdeck.hardware.machine import CPU, Device, Origin
+from layerdeck.hardware import backends
+from layerdeck.hardware.machine import CPU, Device, Machine, Origin
 from layerdeck.model.model import Model, Tensor
 from layerdeck.model.roles import Role
 from layerdeck.plan.placement import cache_homes, place
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.speed.bandwidth import GIGA, bandwidths
+from layerdeck.tune.experts.guess import CacheUse, guess_use
+from layerdeck.tune.experts.pools import experts_per_token, pools_of
+from layerdeck.tune.speed.bandwidth import GIGA, bandwidths, link_bandwidth
+from layerdeck.tune.speed.costs import FITTED, Costs
+from layerdeck.tune.speed.drafts import drafting
 
-LAYER_SECONDS = 60e-6  # kernel launches and small ops
 TYPICAL_TOKENS = 2048  # in the cache, while a reply is written
-_CROSSING_SECONDS = 25e-6
 _NETWORK_CROSSING_SECONDS = 400e-6
-_BUS_BANDWIDTH = 20 * GIGA  # PCIe 4.0 x16, as reached in practice
 _DISK_BANDWIDTH = 2 * GIGA  # a guess at an NVMe drive that serves page faults
-# Prompts are bound by arithmetic. We know only a device's bandwidth, but on real hardware the two
-# go together: this is the operations it does in the time that it takes to read one byte.
-_OPERATIONS_PER_BYTE = {"cpu": 10, "gpu": 50, "npu": 30}
-_OPERATIONS_PER_PARAMETER = 2  # a multiplication and an addition
+# Attention unpacks a quantized cache as it reads it, which takes longer than the bytes saved.
+_QUANTIZED_CACHE_SLOWDOWN = 5.0
+_PLAIN_CACHE_TYPES = ("f16", "bf16", "f32")
 # The range shown is the likely speed divided and multiplied by the spread.
-_UNCALIBRATED_SPREAD = 1.5
+_UNCALIBRATED_SPREAD = 1.3
 _CALIBRATED_SPREAD = 1.15
 _SHORTEST_TOKEN_SECONDS = 1e-9  # It keeps a speed finite.
-_DECIMAL_SHOWN_BELOW = 10  # tokens a second
+_DECIMAL_SHOWN_BELOW = 100  # tokens a second
 # Runs can tell the host's time from the rest only if they mix the two differently. The measure
 # of that goes from 0, for the same mix in every run, to 1.
 _LEAST_VARIETY = 1e-3
@@ -37,7 +38,7 @@ def _bytes_read(model: Model, tensor: Tensor) -> float:
     if tensor.unused or tensor.role is Role.EMBEDDINGS:
         return 0.0  # A token reads one row of an embedding table, which is too little to count.
     if (tensor.layer or 0) >= model.trunk_layer_count:
-        return 0.0  # Only drafts pass the next-token blocks, and their gain is not estimated.
+        return 0.0  # Only drafts pass the next-token blocks.
     if tensor.is_expert:
         return tensor.nbytes * model.active_share
     return tensor.nbytes
@@ -49,20 +50,37 @@ def bytes_per_token(model: Model) -> tuple[float, ...]:
     return tuple(_bytes_read(model, tensor) for tensor in model.tensors)
 
 
-def cache_share(plan: Plan) -> float:
-    """The part of the KV cache that a typical token reads."""
-    return min(TYPICAL_TOKENS / plan.context, 1.0)
+def cache_share(plan: Plan, depth: int = TYPICAL_TOKENS) -> float:
+    """What reading the KV cache costs a token at this depth, as a share of the cache's size."""
+    types = (plan.settings.cache_k, plan.settings.cache_v)
+    slowdown = sum(1 if t in _PLAIN_CACHE_TYPES else _QUANTIZED_CACHE_SLOWDOWN for t in types) / 2
+    return min(depth / plan.context, 1.0) * slowdown
 
 
-def crossing_seconds(device: Device) -> float:
+@lru_cache(8)
+def _recurrent_layers(model: Model) -> frozenset[int | None]:
+    attending = {t.layer for t in model.tensors if t.stem.startswith(("attn_k.", "attn_kv"))}
+    return frozenset({t.layer for t in model.tensors if t.role is Role.RECURRENT} - attending)
+
+
+def context_shares(plan: Plan, depth: int = TYPICAL_TOKENS) -> list[float]:
+    """The same for each stage. At any depth, a slot's recurrent state is read and written whole."""
+    recurrent, of_cache = _recurrent_layers(plan.model), cache_share(plan, depth)
+    of_state = 2 / plan.settings.sequences
+    return [of_state if stage in recurrent else of_cache for stage in range(plan.stage_count)]
+
+
+def crossing_seconds(device: Device, costs: Costs = FITTED) -> float:
     """What it costs a token to enter or leave a device."""
     on_this_computer = device.endpoint.startswith(("127.", "localhost"))
     if device.origin is Origin.REMOTE and not on_this_computer:
         return _NETWORK_CROSSING_SECONDS
-    return _CROSSING_SECONDS
+    return costs.crossing_seconds
 
 
-def traffic(plan: Plan, layer_context: Sequence[int] = ()) -> dict[str, float]:
+def traffic(
+    plan: Plan, layer_context: Sequence[int] = (), depth: int = TYPICAL_TOKENS
+) -> dict[str, float]:
     """The bytes that one token reads on each device."""
     placement = place(plan)
     read = dict.fromkeys((CPU, *plan.devices), 0.0)
@@ -70,15 +88,19 @@ def traffic(plan: Plan, layer_context: Sequence[int] = ()) -> dict[str, float]:
         read[device or CPU] += size
     if tied := plan.model.tied_embedding:
         read[placement.output] += tied.nbytes
-    for home, size in zip(cache_homes(plan), layer_context, strict=False):
-        read[home] += size * cache_share(plan)
+    shares = context_shares(plan, depth)
+    for home, size, share in zip(cache_homes(plan), layer_context, shares, strict=False):
+        read[home] += size * share
     return read
 
 
-def _all_crossings_seconds(plan: Plan) -> float:
+@lru_cache(16)
+def _all_crossings_seconds(plan: Plan, costs: Costs) -> float:
     """A token changes device between homes, and goes there and back for what is held away."""
     placement = place(plan)
-    cost = {device.name: crossing_seconds(device) for device in (plan.machine.cpu, *plan.listed)}
+    cost = {
+        device.name: crossing_seconds(device, costs) for device in (plan.machine.cpu, *plan.listed)
+    }
     seconds = 0.0
     previous = CPU  # A token starts on the CPU, where the input is.
     for stage, home in enumerate(plan.homes):
@@ -96,9 +118,17 @@ def _all_crossings_seconds(plan: Plan) -> float:
     return seconds
 
 
-def _fixed_seconds(plan: Plan) -> float:
+def layer_seconds(machine: Machine, costs: Costs = FITTED) -> float:
+    """What a layer costs a token beside reading its weights, whatever the placement."""
+    local = {device.backend for device in machine.devices if not device.endpoint}
+    is_off_cuda = bool(local) and backends.CUDA not in local
+    return costs.layer_seconds + (costs.layer_seconds_off_cuda if is_off_cuda else 0.0)
+
+
+def fixed_seconds(plan: Plan, costs: Costs = FITTED) -> float:
     """What a pass through the model costs, however many bytes or tokens it handles."""
-    return LAYER_SECONDS * plan.model.trunk_layer_count + _all_crossings_seconds(plan)
+    layers = layer_seconds(plan.machine, costs) * plan.model.trunk_layer_count
+    return layers + _all_crossings_seconds(plan, costs)
 
 
 class TokenTime(NamedTuple):
@@ -117,53 +147,63 @@ def paged_share_read(model: Model) -> float:
     return model.active_share if model.is_moe else 1.0
 
 
-def token_time(plan: Plan, layer_context: Sequence[int] = (), paged: int = 0) -> TokenTime:
-    """`paged` is the bytes of weights that come from disk."""
-    speeds = bandwidths(plan.machine)
-    seconds = {name: size / speeds[name] for name, size in traffic(plan, layer_context).items()}
-    host = seconds.pop(CPU) + paged * paged_share_read(plan.model) / _DISK_BANDWIDTH
-    return TokenTime(host, rest=sum(seconds.values()) + _fixed_seconds(plan))
+class Breakdown(NamedTuple):
+    """Where the seconds of one generated token go."""
+
+    devices: dict[str, float]  # reading weights and the KV cache
+    uploads: float  # of the experts that the cache misses
+    overhead: float
+    disk: float
+
+    @property
+    def time(self) -> TokenTime:
+        host = self.devices[CPU] + self.uploads + self.disk
+        return TokenTime(host, sum(self.devices.values()) - self.devices[CPU] + self.overhead)
 
 
-def _prompt_device(plan: Plan, holder: str) -> Device:
-    """The device that computes a prompt with the weights that `holder` has.
-
-    The engine hands the CPU's work to the first device that takes offloaded ops.
-    """
-    if holder == CPU and plan.settings.op_offload:
-        for device in plan.listed:
-            if device.backend.offloads != "never":
-                return device
-    return plan.machine[holder]
-
-
-def _layer_bytes_held(plan: Plan) -> Counter[str]:
-    held: Counter[str] = Counter()
+def _expert_traffic(plan: Plan) -> Counter[str]:
+    read: Counter[str] = Counter()
     for tensor, device in zip(plan.model.tensors, place(plan).devices, strict=True):
-        if device is not None and tensor.layer is not None:
-            held[device] += tensor.nbytes
-    return held
+        if tensor.is_expert:
+            read[device or CPU] += round(_bytes_read(plan.model, tensor))
+    return read
 
 
-def prompt_seconds(plan: Plan) -> float:
-    """Seconds for each token of a long prompt. It ranks plans, and is too rough to show.
+def breakdown(
+    plan: Plan,
+    layer_context: Sequence[int] = (),
+    paged: int = 0,
+    depth: int = TYPICAL_TOKENS,
+    use: CacheUse | None = None,
+    costs: Costs = FITTED,
+) -> Breakdown:
+    """`paged` is the bytes of weights that come from disk. Without `use`, the cache is guessed."""
+    read, draft = traffic(plan, layer_context, depth), drafting(plan)
+    if draft.draft_bytes or draft.expert_reads > 1:
+        read[plan.homes[-1]] += draft.draft_bytes
+        for name, size in _expert_traffic(plan).items():
+            read[name] += size * (draft.expert_reads - 1)
+    uploads, overhead = 0.0, fixed_seconds(plan, costs)
+    if plan.settings.moe_cache_mib and (use := use or guess_use(plan)):
+        for pool in (pool for pool in pools_of(plan) if pool.slots):
+            device = plan.machine[pool.device]
+            lookups = len(pool.layers) * experts_per_token(plan.model) * draft.expert_reads
+            needed = lookups * pool.expert_bytes
+            read[CPU] -= needed * (1 - use.on_cpu)
+            read[pool.device] += needed * (1 - use.on_cpu)
+            uploads += needed * use.uploaded / link_bandwidth(plan, device)
+    speeds = bandwidths(plan.machine, costs)
+    return Breakdown(
+        {name: max(size, 0.0) / speeds[name] / draft.tokens for name, size in read.items()},
+        uploads / draft.tokens,
+        overhead / draft.tokens,
+        paged * paged_share_read(plan.model) / _DISK_BANDWIDTH,
+    )
 
-    A batch reads all of the layers' weights once, and its tokens share that time. The arithmetic
-    is done for each token.
-    """
-    model, speeds = plan.model, bandwidths(plan.machine)
-    batch = min(plan.settings.micro_batch, plan.settings.batch, plan.context)
-    held = _layer_bytes_held(plan)
-    operations_per_weight_byte = _OPERATIONS_PER_PARAMETER * model.parameters / max(model.nbytes, 1)
-    seconds = _fixed_seconds(plan) / batch
-    for holder, read in traffic(plan).items():
-        worker = _prompt_device(plan, holder)
-        crosses_the_bus = worker.name != holder and not worker.shares_host_memory
-        bandwidth = _BUS_BANDWIDTH if crosses_the_bus else speeds[worker.name]
-        seconds += held[holder] / bandwidth / batch
-        operations_per_second = speeds[worker.name] * _OPERATIONS_PER_BYTE[worker.kind]
-        seconds += read * operations_per_weight_byte / operations_per_second
-    return seconds
+
+def token_time(plan: Plan, layer_context: Sequence[int] = (), paged: int = 0) -> TokenTime:
+    """At a typical depth. `paged` is the bytes of weights that come from disk."""
+    return breakdown(plan, layer_context, paged).time
 
 
 class Speed(NamedTuple):
@@ -175,9 +215,10 @@ class Speed(NamedTuple):
     calibrated: bool
 
     def __str__(self) -> str:
-        digits = 1 if self.low < _DECIMAL_SHOWN_BELOW else 0
+        digits = 1 if self.likely < _DECIMAL_SHOWN_BELOW else 0
+        span = "–".join(f"{end:.{int(end < 10)}f}" for end in (self.low, self.high))
         basis = "calibrated estimate" if self.calibrated else "estimate"
-        return f"{self.low:.{digits}f}–{self.high:.{digits}f} tokens/s ({basis})"
+        return f"{self.likely:.{digits}f} tokens/s ({basis}, {span})"
 
 
 @dataclass(frozen=True)

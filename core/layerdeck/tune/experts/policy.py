@@ -1,0 +1,183 @@
+"""The engine's rule for what stays in one pool of its expert cache. It is slow to import.
+
+Each use of an expert adds 1 to a count that halves every 128 tokens. The count's whole logarithm
+is the expert's class. To make room, the engine looks at the expert of each class that has waited
+longest, and evicts the one whose wait, halved once for each class, is the longest.
+
+A count doesn't depend on what is cached, so `Lookups` works the counts out once for all sizes.
+"""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+_HALF_LIFE = 128
+_CLASSES = 8
+_WEIGHTS = [0.5**rank for rank in range(_CLASSES)]
+_WHOLE_SHARE = 1 << 16  # The engine counts the CPU's share of the misses in such parts.
+Batch = tuple[int, Sequence[Sequence[int]]]  # a layer, and the experts of each of a few tokens
+
+
+class Tally(NamedTuple):
+    hits: int = 0
+    misses: int = 0
+    on_cpu: int = 0  # those of the misses that the CPU computes; the others are uploaded
+
+
+def _use_counts(keys: NDArray[np.int64], clocks: NDArray[np.int64]) -> NDArray[np.float32]:
+    """Each use's count, in the engine's own precision. All the nth uses are done at once."""
+    order = np.argsort(keys, kind="stable")
+    _, firsts, uses = np.unique(keys[order], return_index=True, return_counts=True)
+    counts = np.ones(len(keys), np.float32)
+    for nth in range(1, int(uses.max(initial=0))):
+        positions = firsts[uses > nth] + nth
+        now, before = order[positions], order[positions - 1]
+        decay = np.exp2((clocks[before] - clocks[now]) / _HALF_LIFE).astype(np.float32)
+        counts[now] = counts[before] * decay + np.float32(1)
+    return counts
+
+
+@dataclass(frozen=True)
+class Lookups:
+    """All that one pool is asked for. A key is a layer times `experts`, plus an expert."""
+
+    experts: int
+    keys: NDArray[np.int64]  # the different experts of each lookup, one lookup after another
+    ends: NDArray[np.int64]  # where each lookup's keys end
+    counts: NDArray[np.float32]  # for each of `keys`
+    batches: dict[int, list[list[int]]]  # each token's keys, for the lookups of several tokens
+
+    @classmethod
+    def of_tokens(cls, routes: NDArray[np.uint16], experts: int) -> Self:
+        """From the experts by token, by layer and by rank, with one token at a time."""
+        tokens, layers, used = routes.shape
+        keys = (routes.astype(np.int64) + np.arange(layers)[:, None] * experts).ravel()
+        clocks = np.repeat(np.arange(tokens), layers * used)
+        ends = np.arange(1, tokens * layers + 1) * used
+        return cls(experts, keys, ends, _use_counts(keys, clocks), {})
+
+    @classmethod
+    def of_batches(cls, batches: Sequence[Batch], experts: int) -> Self:
+        keys: list[int] = []
+        clocks: list[int] = []
+        ends, several, seen = [], {}, dict[int, int]()
+        for number, (layer, tokens) in enumerate(batches):
+            rows = [[layer * experts + expert for expert in token] for token in tokens]
+            different = dict.fromkeys(key for row in rows for key in row)
+            keys += different
+            clocks += [seen.setdefault(layer, 0)] * len(different)
+            seen[layer] += len(rows)
+            ends.append(len(keys))
+            if len(rows) > 1:
+                several[number] = rows
+        all_keys = np.array(keys, np.int64)
+        counts = _use_counts(all_keys, np.array(clocks, np.int64))
+        return cls(experts, all_keys, np.array(ends, np.int64), counts, several)
+
+
+def _with_zero_slots(wanted: list[int], others: list[int], tokens: list[list[int]]) -> list[int]:
+    """A miss on the CPU needs a zero slot that is free in each of its tokens, or else is cached."""
+    taken: list[set[int]] = [set() for _ in tokens]
+    slots, position = set(range(min(len(tokens[0]), 64))), 0
+    while position < len(wanted):
+        users = [
+            used for used, token in zip(taken, tokens, strict=True) if wanted[position] in token
+        ]
+        if free := slots.difference(*users):
+            for used in users:
+                used.add(min(free))
+            position += 1
+        else:
+            wanted[position], wanted[-1] = wanted[-1], wanted[position]
+            others.append(wanted.pop())
+    return others
+
+
+class Replayer:
+    """Runs the same lookups through pools of any size."""
+
+    def __init__(self, lookups: Lookups) -> None:
+        self._lookups = lookups
+        # Python's own lists are several times as fast to walk as arrays.
+        self._keys: list[int] = lookups.keys.tolist()
+        self._ends: list[int] = lookups.ends.tolist()
+        logarithms = np.log2(lookups.counts.astype(np.float64)).astype(np.float32)
+        self._ranks: list[int] = np.minimum(logarithms.astype(np.int64), _CLASSES - 1).tolist()
+        self._layer_of = [key // lookups.experts for key in range(max(self._keys, default=0) + 1)]
+
+    def _to_upload(self, misses: list[int], for_cpu: int, number: int, start: int) -> list[int]:
+        """The least used misses go to the CPU, so that one that recurs is still cached."""
+        end = self._ends[number]
+        counts = dict(
+            zip(self._keys[start:end], self._lookups.counts[start:end].tolist(), strict=True)
+        )
+        misses = sorted(sorted(misses), key=counts.__getitem__)
+        if tokens := self._lookups.batches.get(number):
+            return _with_zero_slots(misses[:for_cpu], misses[for_cpu:], tokens)
+        return misses[for_cpu:]
+
+    def run(self, slots: int, cpu_share: float) -> Tally:
+        """This loop runs millions of times for one curve, so it calls as little as it can."""
+        keys, ranks, layer_of, batches = (
+            self._keys,
+            self._ranks,
+            self._layer_of,
+            self._lookups.batches,
+        )
+        queues: list[OrderedDict[int, int]] = [OrderedDict() for _ in range(_CLASSES)]
+        queue_of: list[OrderedDict[int, int] | None] = [None] * len(layer_of)
+        wanted_rank = [0] * len(layer_of)
+        clocks, carried = [0] * (layer_of[-1] + 1), [0] * (layer_of[-1] + 1)
+        share = round(cpu_share * _WHOLE_SHARE)
+        weighted = list(zip(queues, _WEIGHTS, strict=True))
+        free, missed, on_cpu, start = slots, 0, 0, 0
+        for number, end in enumerate(self._ends):
+            layer = layer_of[keys[start]]
+            now, misses = clocks[layer], []
+            for position in range(start, end):
+                key = keys[position]
+                queue = queue_of[key]
+                if queue is None:
+                    misses.append(key)
+                    wanted_rank[key] = ranks[position]
+                else:
+                    del queue[key]
+                    queue = queue_of[key] = queues[ranks[position]]
+                    queue[key] = now
+            if misses:
+                missed += len(misses)
+                if share and not free:
+                    for_cpu, carried[layer] = divmod(
+                        len(misses) * share + carried[layer], _WHOLE_SHARE
+                    )
+                    uploads = self._to_upload(misses, for_cpu, number, start) if for_cpu else misses
+                    on_cpu += len(misses) - len(uploads)
+                    misses = uploads
+                evictions = len(misses) - free
+                free = 0 if evictions > 0 else -evictions
+                if evictions > 0:
+                    # An expert of this very lookup has waited for no time, and so is never chosen.
+                    scores = [0.0] * _CLASSES
+                    for rank, (queue, weight) in enumerate(weighted):
+                        for key in queue:
+                            scores[rank] = (clocks[layer_of[key]] - queue[key]) * weight
+                            break
+                    for _ in range(evictions):
+                        rank = scores.index(max(scores))
+                        queue = queues[rank]
+                        queue_of[queue.popitem(False)[0]] = None
+                        scores[rank] = 0.0
+                        for key in queue:
+                            scores[rank] = (clocks[layer_of[key]] - queue[key]) * _WEIGHTS[rank]
+                            break
+                misses.sort()
+                for key in misses:
+                    queue = queue_of[key] = queues[wanted_rank[key]]
+                    queue[key] = now
+            clocks[layer] = now + (len(batches[number]) if number in batches else 1)
+            start = end
+        return Tally(len(keys) - missed, missed, on_cpu)

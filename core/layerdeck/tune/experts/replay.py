@@ -1,0 +1,99 @@
+"""Predicts what an expert cache would do, by replaying a trace. It is slow to import."""
+
+import pickle
+import subprocess
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import NamedTuple
+
+import psutil
+
+from layerdeck.base.errors import EngineError
+from layerdeck.engine.process.children import helper_command, no_console
+from layerdeck.tune.experts.guess import CacheUse
+from layerdeck.tune.experts.policy import Lookups, Replayer, Tally
+from layerdeck.tune.experts.pools import Pool
+from layerdeck.tune.experts.trace import Trace
+
+_WORTH_A_PROCESS = 400_000  # experts looked up; fewer are done before a process has started
+_MOST_PROCESSES = 8
+_POLL_SECONDS = 0.1
+Check = Callable[[], object]
+_Setting = tuple[int, float]  # the slots, and the CPU's share of the misses
+
+
+class Cache(NamedTuple):
+    pools: Sequence[Pool]
+    cpu_share: float = 0.0
+
+
+def _in_a_process(lookups: Lookups, settings: list[_Setting], check: Check) -> list[Tally]:
+    command = helper_command("layerdeck.tune.experts.replay_main")
+    pipe = subprocess.PIPE
+    with (
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, **no_console()) as process,
+        ThreadPoolExecutor(1) as reader,
+    ):
+        talk = reader.submit(process.communicate, pickle.dumps((lookups, settings)))
+        try:
+            while not wait([talk], _POLL_SECONDS).done:
+                check()
+        finally:
+            process.kill()
+    output, complaint = talk.result()
+    if not output:
+        raise EngineError(f"The replay failed: {complaint.decode(errors='replace')[-200:]}")
+    tallies: list[Tally] = pickle.loads(output)
+    return tallies
+
+
+def _tallies(lookups: Lookups, settings: list[_Setting], check: Check) -> dict[_Setting, Tally]:
+    """Long replays go to other processes, where they use every core and hold up no window."""
+    if len(lookups.keys) * len(settings) < _WORTH_A_PROCESS:
+        replayer = Replayer(lookups)
+        return {setting: replayer.run(*setting) for setting in settings}
+    count = min(psutil.cpu_count() or 1, _MOST_PROCESSES, len(settings))
+    portions = [settings[first::count] for first in range(count)]
+    with ThreadPoolExecutor(count) as threads:
+        results = threads.map(lambda portion: _in_a_process(lookups, portion, check), portions)
+        return {
+            s: t for pair in zip(portions, results, strict=True) for s, t in zip(*pair, strict=True)
+        }
+
+
+def _traced(pool: Pool, trace: Trace) -> tuple[tuple[int, ...], int]:
+    """The pool's layers that the trace has, and their part of its slots."""
+    layers = tuple(layer for layer in pool.layers if layer in trace.layers)
+    slots = pool.slots * len(layers) // len(pool.layers)
+    return (layers, max(slots, trace.used)) if layers and pool.slots else ((), 0)
+
+
+def replay(
+    trace: Trace, caches: Sequence[Cache], check: Check = lambda: None
+) -> list[CacheUse | None]:
+    """None for a cache that holds nothing, or none of the layers that the trace has."""
+    wanted: dict[tuple[int, ...], set[_Setting]] = defaultdict(set)
+    for cache in caches:
+        for layers, slots in (_traced(pool, trace) for pool in cache.pools):
+            if layers:
+                wanted[layers].add((slots, cache.cpu_share))
+    tallies = {}
+    for layers, settings in wanted.items():
+        check()
+        lookups = Lookups.of_tokens(trace.routes_of(layers), trace.experts)
+        tallies[layers] = _tallies(lookups, sorted(settings), check)
+
+    def use_of(cache: Cache) -> CacheUse | None:
+        hits = on_cpu = total = 0.0
+        for pool in cache.pools:
+            layers, slots = _traced(pool, trace)
+            if layers:
+                tally = tallies[layers][slots, cache.cpu_share]
+                weight = pool.expert_bytes * len(pool.layers) / len(layers)
+                hits += weight * tally.hits
+                on_cpu += weight * tally.on_cpu
+                total += weight * (tally.hits + tally.misses)
+        return CacheUse(hits / total, on_cpu / total, hits / total, hits / total) if total else None
+
+    return [use_of(cache) for cache in caches]

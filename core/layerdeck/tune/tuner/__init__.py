@@ -1,0 +1,11 @@
+"""The tuner: the search for the fastest settings, by real runs.
+
+1. `space` lists the `choices` that the build supports, and dry runs discard what doesn't fit.
+2. `forecasts` gives each candidate its predicted speeds, with the cache replayed from a trace.
+3. `search` loads the most promising one, has it measured by `trials`, and tells the `surrogate`,
+   which learns how the real speeds differ from the predicted ones. This goes on while any
+   candidate may still be faster, and there is time.
+4. `judging` measures the winner against the user's plan again, in turns and on other prompts.
+
+A `journal` keeps the trials of a search that was cut short. `garbage` checks the replies.
+"""
