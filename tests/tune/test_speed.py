@@ -4,8 +4,11 @@ import pytest
 
 from layerdeck.base.units import GIB
 from layerdeck.hardware.machine import CPU, Device, Machine
-from layerdeck.plan.edits import new_plan
-from layerdeck.tune.speed.estimate import Calibration, calibrate, token_time, traffic
+from layerdeck.plan.edits import change_settings, new_plan
+from layerdeck.tune.experts.guess import CacheUse
+from layerdeck.tune.speed.estimate import Calibration, breakdown, calibrate, token_time, traffic
+from layerdeck.tune.speed.prompt import prompt_seconds
+from support.simulated import poor_start
 
 
 @pytest.fixture
@@ -33,3 +36,29 @@ def test_one_run_is_matched_and_a_failed_one_is_ignored(plan):
     time = token_time(replace(plan, cpu_experts=4))
     assert calibrate([(time, 20.0)]).speed(time).likely == pytest.approx(20)
     assert calibrate([(time, 0.0)]) == Calibration()
+
+
+def test_depth_a_quantized_cache_and_missed_experts_cost_time(sizer):
+    plan = change_settings(poor_start(), context=32768)
+
+    def seconds(depth=0, hits=None, **settings):
+        changed = change_settings(plan, **settings)
+        use = None if hits is None else CacheUse(hits, 0, hits, hits)
+        return breakdown(
+            changed, sizer.confirm(changed).layer_context, depth=depth, use=use
+        ).time.total
+
+    assert seconds() < seconds(32768) < seconds(32768, cache_k="q8_0", cache_v="q8_0")
+    assert seconds(hits=0.9, moe_cache_mib=3000) < seconds() < seconds(hits=0.3, moe_cache_mib=3000)
+    assert seconds(hits=0.7, moe_cache_mib=3000, load_mode="none") < seconds(
+        hits=0.7, moe_cache_mib=3000
+    )
+
+
+def test_prompts_gain_from_the_micro_batch_and_pinned_memory():
+    plan = change_settings(poor_start(), micro_batch=512)
+    larger, pinned = (
+        change_settings(plan, micro_batch=4096),
+        change_settings(plan, load_mode="none"),
+    )
+    assert prompt_seconds(larger) < prompt_seconds(pinned) < prompt_seconds(plan)

@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # slow to import
 
 _FAST_RAM, _FAST_RAM_TITLE = 96, "two channels of DDR5-6000"  # in GB/s
 _WORTH_SAYING = 0.05
+_WORTH_NEW_RAM = 1.2
 _MICRO_BATCHES = (2048, 4096)
 _TOKENS_REPLAYED = 400
 
@@ -174,7 +175,7 @@ def best_single_change(sizer: Sizer, figures: Figures, depth: int, check: Check)
     setting = None
     if gain > 1 + _WORTH_SAYING and _fits_the_build(best, check):
         setting = Suggestion(f"Predicted: {gain - 1:+.0%} with {best.title}.", best.figures.plan)
-    if of_ram > max(gain, 1 + _WORTH_SAYING):
+    if of_ram > max(gain, _WORTH_NEW_RAM):
         text = (
             f"Slow RAM costs most: {_FAST_RAM_TITLE} would give about {of_ram - 1:+.0%}. Check "
             "that XMP or EXPO is on, and that both channels are filled."

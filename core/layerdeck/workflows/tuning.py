@@ -17,7 +17,7 @@ from layerdeck.plan.plan import Plan
 from layerdeck.tune import prompts
 from layerdeck.tune.bench.records import record_reply
 from layerdeck.tune.speed.estimate import breakdown
-from layerdeck.tune.tuner.choices import GOALS, Choice, Speeds, cores_here, own_choice
+from layerdeck.tune.tuner.choices import GOALS, Choice, Cores, Speeds, cores_here, own_choice
 from layerdeck.tune.tuner.forecasts import DEPTH, forecasts
 from layerdeck.tune.tuner.journal import Journal
 from layerdeck.tune.tuner.judging import Judgement
@@ -86,11 +86,17 @@ class Tuning:
         options: Options,
         agreed: Collection[Group] = (),
         bench: Bench | None = None,
+        cores: Cores | None = None,
     ) -> None:
+        """`bench` and `cores` are for another computer than this one, such as a simulated one."""
         if options.goal not in GOALS:
             raise InputError(f"The goal is one of {', '.join(GOALS)}, not {options.goal!r}.")
         self._plan, self._sizer, self._options, self._agreed = plan, sizer, options, agreed
-        self._build, self._goal, self._cores = sizer.build, GOALS[options.goal], cores_here()
+        self._build, self._goal, self._cores = (
+            sizer.build,
+            GOALS[options.goal],
+            cores or cores_here(),
+        )
         self._bench = bench or RealBench(
             self._runner, self._goal, options.minutes * 60 / _EXPECTED_LOADS
         )
@@ -136,7 +142,8 @@ class Tuning:
         """Returns the loads that it took."""
         own = own_choice(self._plan, self._cores)
         if not self._options.afresh:
-            self._bench.workload, self._trials = self._journal.read()
+            workload, self._trials = self._journal.read()
+            self._bench.workload = workload or self._bench.workload
         if own in self._trials:
             self.on_status(f"Resuming after {len(self._trials)} trials")
             return 0
@@ -185,11 +192,11 @@ class Tuning:
         build = self._build
         has_own_fit = bool(self._plan.devices) and build.can_serve and build.dialect.has("--fit")
         try:
-            search.explore(lambda: self._has_time(deadline, LOADS_FOR_CHECKING + has_own_fit))
-            outcome = search.check(
+            outcome = search.run(
+                lambda: self._has_time(deadline, LOADS_FOR_CHECKING + has_own_fit),
                 lambda done: self.on_status(
                     f"Checking the winner, {done + 1} of {LOADS_FOR_CHECKING}"
-                )
+                ),
             )
             if has_own_fit:
                 self.on_status("Measuring llama.cpp's own --fit")

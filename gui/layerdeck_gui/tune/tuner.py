@@ -29,7 +29,7 @@ _KV_HINT = "Also try another KV cache type, which can cost quality. The context 
 
 def _item(title: str, speeds: Speeds | None, hint: str = "") -> QTreeWidgetItem:
     figures = [f"{speeds.generation:,.1f}", f"{speeds.prompt:,.0f}"] if speeds else ["failed", ""]
-    item = QTreeWidgetItem([title[:1].upper() + title[1:], *figures])
+    item = QTreeWidgetItem([title, *figures])
     for position in range(3):
         item.setToolTip(position, tip(hint or title))
         if position:

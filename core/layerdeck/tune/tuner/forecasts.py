@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # slow to import
     from layerdeck.tune.experts.trace import Trace
 
 _TOKENS_REPLAYED = 400  # There are dozens of caches to rank, and this many tokens rank them.
+_THREADS_THAT_FILL_RAM, _THREAD_EXPONENT = 8, 0.7
 DEPTH = 256  # about that of the tuner's own prompts and replies
 
 
@@ -38,11 +39,11 @@ def cache_uses(plans: Sequence[Plan], trace: "Trace | None", check: Check) -> li
     return [use or guess for use, guess in zip(replay(trace, caches, check), guessed, strict=True)]
 
 
-def _thread_slowdown(threads: int, cores: Cores, exponent: float) -> float:
-    """Threads beyond the cores wait for each other. Too few cost generation less than prompts."""
+def _thread_slowdown(threads: int, enough: int, cores: Cores) -> float:
+    """Threads beyond the cores wait for each other."""
     if threads > cores.logical:
         return 2.0 * threads / cores.logical
-    return float(max(cores.physical / threads, 1.0) ** exponent)
+    return float(max(min(enough, cores.physical) / threads, 1.0) ** _THREAD_EXPONENT)
 
 
 def forecasts(
@@ -61,10 +62,10 @@ def forecasts(
         on_cores = sum(
             t for name, t in parts.devices.items() if name not in [d.name for d in cards]
         )
-        slower = on_cores * _thread_slowdown(choice.threads, cores, 0.4)
+        slower = on_cores * _thread_slowdown(choice.threads, _THREADS_THAT_FILL_RAM, cores)
         seconds = parts.time.total - on_cores + slower
         if not cards:
-            prompt *= _thread_slowdown(choice.batch_threads, cores, 1.0)
+            prompt *= _thread_slowdown(choice.batch_threads, cores.physical, cores)
         speeds = Speeds(1 / seconds, 1 / prompt)
         found.append(Forecast(speeds, slower / seconds, parts.uploads / seconds, use))
     return found

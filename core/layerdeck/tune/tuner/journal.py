@@ -29,7 +29,7 @@ class _Entry(BaseModel):
 
 
 class _Search(BaseModel):
-    workload: tuple[PositiveInt, PositiveInt]
+    workload: tuple[PositiveInt, PositiveInt] | None
     trials: list[_Entry]
 
 
@@ -50,7 +50,7 @@ class Journal:
             kept = _Search.model_validate(_store.get("searches", {}).get(self._key))
         except ValidationError:
             return None, {}
-        return Workload(*kept.workload), {
+        return Workload(*kept.workload) if kept.workload else None, {
             e.choice: Trial(Speeds(*e.speeds) if e.speeds else None, e.texts, e.error, e.seconds)
             for e in kept.trials
         }

@@ -15,7 +15,7 @@ from layerdeck.tune.tuner.surrogate import Surrogate
 from layerdeck.tune.tuner.trials import Bench, Trial
 
 LOADS_FOR_CHECKING = 2 * len(prompts.FOR_CHECKING)
-_OPTIMISM = 1.5  # A candidate is tried if it would win with this many standard deviations of luck.
+_OPTIMISM = 2.0  # A candidate is tried if it would win with this many standard deviations of luck.
 _AFTER_A_FAILURE = 0.15  # what each failure costs the candidates that are like it, as a logarithm
 _FOR_EACH_CHANGE = 0.002  # Among equals, the one nearest to the user's plan is tried.
 _FOR_THE_OTHER_SPEED = 0.02  # the weight of the speed that the goal is not about
@@ -94,9 +94,13 @@ class Search:
         self.trials[candidate.choice] = trial
         self.on_trial(candidate, trial)
 
-    def explore(self, has_time: Callable[[], bool]) -> None:
-        while has_time() and (number := self._next()) is not None:
-            self._try(number)
+    def run(self, has_time: Callable[[], bool], on_check: Callable[[int], object]) -> Outcome:
+        """`on_check` hears how many of the winner's loads are done."""
+        while True:
+            while has_time() and (number := self._next()) is not None:
+                self._try(number)
+            if outcome := self._check(on_check):
+                return outcome
 
     def best_so_far(self) -> Outcome:
         """By the surrogate, which averages the noise of trials that are alike."""
@@ -109,8 +113,11 @@ class Search:
             best = 0
         return Outcome(best, measured.get(0), measured[best])
 
-    def check(self, on_load: Callable[[int], object]) -> Outcome:
-        """Measure the best and the user's plan in turns, on prompts that the search didn't see."""
+    def _check(self, on_load: Callable[[int], object]) -> Outcome | None:
+        """Measure the best and the user's plan in turns, on prompts that the search didn't see.
+
+        None if it fails there. A plan that fails now and then is no gain.
+        """
         outcome = self.best_so_far()
         if outcome.best == 0 or outcome.before is None:
             return outcome
@@ -123,11 +130,10 @@ class Search:
                 trials[number] = self.bench.measure(self.candidates[number].plan, unseen)
             own, winner = trials[0], trials[outcome.best]
             if fault := winner.error or garbage_in(winner.texts, own.texts):
-                # A plan that fails now and then is no gain, so the next best has its turn.
                 failed = Trial(None, error=f"When it was measured again: {fault}")
                 self.trials[self.candidates[outcome.best].choice] = failed
                 self.on_trial(self.candidates[outcome.best], failed)
-                return self.check(on_load)
+                return None
             if own.speeds and winner.speeds:
                 pairs.append((own.speeds, winner.speeds))
         if len(pairs) < 2:

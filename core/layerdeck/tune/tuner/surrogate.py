@@ -21,9 +21,9 @@ _NOISE = 0.03
 _MACHINE, _HOST, _UPLOADS = 1.0, 0.3, 0.5  # how far each may be from the model, as logarithms
 # What candidates may share, and how large its effect may be on generation and on prompts.
 _EFFECTS: tuple[tuple[Callable[[Choice], Hashable], float, float], ...] = (
-    (lambda c: c.layout, 0.12, 0.12),
+    (lambda c: c.layout, 0.2, 0.15),
     (lambda c: (c.layout, c.cpu_share), 0.05, 0.0),
-    (lambda c: c.micro_batch, 0.01, 0.15),
+    (lambda c: c.micro_batch, 0.02, 0.15),
     (lambda c: c.load_mode, 0.04, 0.10),
     (lambda c: c.threads, 0.10, 0.0),
     (lambda c: c.batch_threads, 0.0, 0.10),

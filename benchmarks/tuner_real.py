@@ -1,0 +1,120 @@
+"""The tuner on real runs here, against an exhaustive grid. Exits with 1 on a missed target.
+
+One trial is too noisy to tell 5%, and the best of a grid's trials is mostly the luckiest. So the
+grid's best few and the tuner's choice are measured again in turns, and those figures are compared.
+"""
+
+import argparse
+import itertools
+import os
+import statistics
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from common import hardware, print_row, print_table
+from layerdeck.base.units import MIB
+from layerdeck.engine.build import BUILT_IN
+from layerdeck.engine.runners.base import Runner
+from layerdeck.hardware.machine import Machine, host, with_loopback_devices
+from layerdeck.memory.figures import Verdict
+from layerdeck.memory.sizer import Sizer
+from layerdeck.model.shards import open_file
+from layerdeck.plan.edits import change_settings, new_plan, set_cpu_experts
+from layerdeck.plan.plan import Plan
+from layerdeck.plan.settings import Settings
+from layerdeck.tune import prompts
+from layerdeck.tune.experts.pools import cacheable_bytes
+from layerdeck.tune.tuner.choices import GOALS, cores_here, with_threads
+from layerdeck.tune.tuner.trials import RealBench, Workload
+from layerdeck.workflows.tuning import Options, Tuning
+
+TOLERANCE, GOAL = 0.05, "request"
+_WORKLOAD = Workload(prompt_tokens=64, tokens=16)
+_FINALISTS, _TURNS = 3, 5
+
+
+def _bench() -> RealBench:
+    def start(plan: Plan, by_own_fit: bool) -> Runner:
+        return BUILT_IN.self_fitting_server(plan) if by_own_fit else BUILT_IN.server(plan)
+
+    bench = RealBench(start, GOALS[GOAL], 0)
+    bench.workload = _WORKLOAD
+    return bench
+
+
+def poor_start(model_path: Path, has_rpc: bool) -> Plan:
+    model = open_file(model_path)
+    machine = with_loopback_devices(Machine(host()), has_rpc, int(model.nbytes * 0.6))
+    plan = new_plan(model, machine, Settings(context=1024, micro_batch=8, threads=1))
+    if not has_rpc:
+        return plan
+    plan = set_cpu_experts(plan, model.layer_count)
+    return change_settings(plan, moe_cache_mib=cacheable_bytes(plan) // 4 // MIB)
+
+
+def _placements(start: Plan) -> list[Plan]:
+    if not start.devices:
+        return [start]
+    bare, layers = change_settings(start, moe_cache_mib=0), start.model.layer_count
+    larger = change_settings(start, moe_cache_mib=2 * start.settings.moe_cache_mib)
+    return [
+        start,
+        change_settings(larger, moe_cache_cpu_share=0.8),
+        bare,
+        set_cpu_experts(bare, layers * 2 // 3),
+        new_plan(start.model, Machine(start.machine.cpu), bare.settings),
+    ]
+
+
+def grid(start: Plan, sizer: Sizer) -> Iterator[Plan]:
+    """What a patient person would try. It is not the tuner's own list of candidates."""
+    cores = cores_here().physical
+    threads = sorted({1, max(cores // 2, 1), cores})
+    sizes = (8, 512) if start.devices else (8, 16, 32, 64, 128, 512)
+    modes = ("auto", "none") if start.devices else ("auto", "none", "dio")
+    for placed, size, mode in itertools.product(_placements(start), sizes, modes):
+        plan = change_settings(placed, micro_batch=size, load_mode=mode)
+        if sizer.best_effort(plan).verdict is Verdict.FITS:
+            yield from (with_threads(plan, *pair) for pair in itertools.product(threads, repeat=2))
+
+
+def _seconds(bench: RealBench, plan: Plan) -> float:
+    speeds = bench.measure(plan, prompts.FOR_SEARCH).speeds
+    return GOALS[GOAL].seconds(speeds) if speeds else float("inf")
+
+
+def compare(start: Plan, sizer: Sizer) -> bool:
+    options, bench = Options(minutes=30, goal=GOAL, afresh=True), _bench()
+    tuned = Tuning(start, sizer, options, bench=_bench()).run()
+    points = list(grid(start, sizer))
+    finalists = sorted(points, key=lambda plan: _seconds(bench, plan))[:_FINALISTS]
+    contenders = [tuned.best, *finalists]
+    turns = [[_seconds(bench, plan) for plan in contenders] for _ in range(_TURNS)]
+    ours, *theirs = map(statistics.median, zip(*turns, strict=True))
+    again = Tuning(finalists[theirs.index(min(theirs))], sizer, options, bench=_bench()).run()
+    missed = 1 - min(theirs) / ours
+    where = "CPU and RPC" if start.devices else "CPU"
+    print_row((where, len(points), tuned.loads, tuned.summary, f"{missed:+.1%}", again.summary))
+    return missed <= TOLERANCE and tuned.loads * 4 <= len(points) and again.best == again.baseline
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path, help="a small trained MoE")
+    parser.add_argument("--only", choices=("cpu", "rpc"))
+    arguments = parser.parse_args()
+    print(f"{hardware()}\n")
+    print_table(
+        ("Machine", "Grid", "Loads", "From a poor start", "Behind the best", "From the best")
+    )
+    with tempfile.TemporaryDirectory() as home, Sizer() as sizer:
+        os.environ["LAYERDECK_HOME"] = home
+        kinds = [arguments.only] if arguments.only else ["cpu", "rpc"]
+        results = [compare(poor_start(arguments.model, kind == "rpc"), sizer) for kind in kinds]
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
