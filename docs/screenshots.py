@@ -58,11 +58,23 @@ def running(window: Window) -> None:
     window.state.document.edit(set_cpu_experts(window.state.document.plan, 3), "Slide")
     window.state.running.toggle()
     wait(window, lambda: window.state.running.state is State.READY)
+    window.workspace.run.chat.limit.setValue(96)
     window.workspace.run.chat.input.setPlainText("Say something, random weights.")
     window.workspace.run.chat.send.click()
     wait(window, seconds=2)
     window.workspace.command.hide()  # it names a temporary folder
     save(window, "running")
+
+
+def tuning(window: Window) -> None:
+    window.theme.set_mode("dark")
+    window.workspace.show_tab("Experts")
+    window.workspace.tune.experts.record.click()
+    wait(window)
+    window.workspace.tune.tuner.minutes.setValue(1)
+    window.workspace.tune.tuner.start.click()
+    wait(window, seconds=1)
+    save(window, "tuning")
 
 
 def main() -> None:
@@ -76,7 +88,7 @@ def main() -> None:
         window = Window()
         window.showNormal()
         window.resize(1440, 860)
-        for scene in (planning, running):
+        for scene in (planning, running, tuning):
             scene(window)
         window.close()
 

@@ -32,7 +32,7 @@ def test_a_build_changes_the_figures_and_the_command_and_says_so_but_never_the_m
     use_build(app, older_server)
     assert not app.confirmed().fits
     assert "more on CUDA0" in app.message and "no longer fits" in app.message
-    command = app.space.command.line.text()
+    command = app.command
     assert command.startswith(str(older_server)) and "--no-mmap" in command
     app.menu(app.space.header.build_menu, "Built-in engine")
     app.idle()

@@ -104,7 +104,7 @@ def test_gpt_oss_20b_on_four_hexagon_sessions_with_embeddings_on_the_cpu(app):
     assert all(
         len(app.space.place.lanes.lanes[name].gauge.chunks) >= 3 for name in app.plan.devices
     )
-    assert app.space.command.line.text().startswith("GGML_HEXAGON_DEVICES=4 llama-server")
+    assert app.command.startswith("GGML_HEXAGON_DEVICES=4 llama-server")
 
 
 @pytest.mark.parametrize("which", ["tiny_path", "trained_path"])

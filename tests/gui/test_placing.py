@@ -14,7 +14,7 @@ CONTROL = Qt.KeyboardModifier.ControlModifier
 def test_a_box_of_cells_moves_one_role_of_a_range(demo):
     demo.drag_box((1, "Expert down"), (2, "Expert down"), "RPC1")
     assert dict(demo.plan.pins) == {f"blk.{n}.ffn_down_exps.weight": "RPC1" for n in (1, 2)}
-    assert "-ot '^blk\\.[12]\\.ffn_down_exps=RPC0[" in demo.space.command.line.text()
+    assert "-ot '^blk\\.[12]\\.ffn_down_exps=RPC0[" in demo.command
     assert {"Experts 5-7", "Expert down 1-2"} <= set(demo.cards("RPC1"))
 
 
@@ -68,7 +68,7 @@ def test_a_slider_sweep_is_one_undo_step_with_instant_then_confirmed_figures(app
     app.slide(61, 50, 40, 30)
     assert (app.plan.cpu_experts, app.document.figures.certainty) == (30, Certainty.INSTANT)
     instant = app.document.figures.usage["CUDA0"]
-    assert "--n-cpu-moe 30" in app.space.command.line.text()
+    assert "--n-cpu-moe 30" in app.command
     assert app.confirmed().usage["CUDA0"].weights == instant.weights > 200 * GIB
     QTest.keyClick(app.window, Qt.Key.Key_Z, CONTROL)
     assert app.plan == start

@@ -55,6 +55,7 @@ class Driver:
             QTest.mouseMove(widget, point)
         if release:
             QTest.mouseRelease(widget, LEFT, pos=points[-1])
+            self.document.catch_up()
 
     def drag(self, widget, start, device, release=True):
         self.qtbot.wait(1)  # new lanes are laid out by the event loop
@@ -74,7 +75,13 @@ class Driver:
         titles = self.space.place.map.grid.titles
         self.drag_box((first, titles[0]), (last, titles[-1]), device)
 
+    @property
+    def command(self):
+        self.document.catch_up()
+        return self.space.command.line.text()
+
     def cards(self, device):
+        self.document.catch_up()
         return [group.title for group in self.space.place.lanes.lanes[device].cards.groups]
 
     def drag_card(self, source, title, device, release=True):

@@ -56,7 +56,9 @@ def describe_cpu_experts(plan: Plan) -> str:
     reasons = list(found.nbytes)
     if reasons in ([], [Reason.SLIDER]):
         covered = (t for layer in plan.model.layers[: plan.cpu_experts] for t in layer)
-        elsewhere = any(t.is_expert and plan.pinned.get(t.name, CPU) != CPU for t in covered)
+        elsewhere = plan.pins and any(
+            t.is_expert and plan.pinned.get(t.name, CPU) != CPU for t in covered
+        )
         return f"{text} of experts{', without those pinned' if elsewhere else ''}"
     if len(reasons) == 1:
         return f"{text}, all {reasons[0].value}"

@@ -28,6 +28,7 @@ if TYPE_CHECKING:  # slow to import
 _FAST_RAM, _FAST_RAM_TITLE = 96, "two channels of DDR5-6000"  # in GB/s
 _WORTH_SAYING = 0.05
 _WORTH_NEW_RAM = 1.2
+_MOST_FROM_RAM = 3  # Beyond this, it is the cores that were measured and not the RAM.
 _MICRO_BATCHES = (2048, 4096)
 _TOKENS_REPLAYED = 400
 
@@ -154,7 +155,7 @@ def _with_fast_ram(figures: Figures, now: Prediction) -> float:
         cpu.virtual and not cpu.bandwidth
     ):
         return 1.0
-    faster = max(_FAST_RAM / (cpu.bandwidth or nominal_host_bandwidth()), 1.0)
+    faster = min(max(_FAST_RAM / (cpu.bandwidth or nominal_host_bandwidth()), 1), _MOST_FROM_RAM)
     total = now.parts.time.total
     return total / (total - now.parts.devices[CPU] * (1 - 1 / faster))
 

@@ -85,4 +85,6 @@ def refreshed(machine: Machine, detected: Machine) -> Machine:
 def summary(machine: Machine) -> str:
     """Such as 'RTX 3090, 64 GiB of DDR5-5600, 2 channels'."""
     parts = [device.description or device.name for device in machine.devices]
-    return ", ".join([*parts, machine.cpu.description or f"{machine.cpu.capacity / GIB:.0f} GiB"])
+    cpu = machine.cpu
+    ram = cpu.description if cpu.virtual else f"{cpu.capacity / GIB:.0f} GiB of free RAM"
+    return ", ".join([*parts, ram or f"{cpu.capacity / GIB:.0f} GiB of RAM"])

@@ -112,8 +112,10 @@ class Chart(QWidget):
             axis.setPen(self.theme["border"])
             axis.setTextPen(self.theme["muted"])
             axis.setStyle(maxTickLevel=1, maxTextLevel=1, tickFont=small_font())
-        self.plot.getAxis("left").setLabel(self.y_label or None)
-        self._x_title.setText(f"{self.x_label} →")
+        # A low chart has no room for a long title along its side.
+        is_long = self.y_label == PERCENT
+        self.plot.getAxis("left").setLabel(None if is_long else self.y_label or None)
+        self._x_title.setText(f"{f'{PERCENT} ↑  ' if is_long else ''}{self.x_label} →")
         self.refresh()
 
     def show_nothing(self, hint: str) -> None:

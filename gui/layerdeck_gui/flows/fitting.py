@@ -56,7 +56,7 @@ class Fitting(QObject):
 
     def _suggest(self, of_fit: Message | None, suggestion: Suggestion | None) -> None:
         """It follows what Fit has said, unless something else has been said since."""
-        if of_fit and of_fit is self._messages.current and suggestion and suggestion.plan:
+        if of_fit and self._messages.current in (of_fit, None) and suggestion and suggestion.plan:
             take = partial(self._document.edit, suggestion.plan, "Use the recommended settings")
             self._offers = [Offer("Use these settings", take)]
             self._messages.say("good", f"{of_fit.text} {suggestion.text}", self._offers)

@@ -25,7 +25,7 @@ class CommandBar(QWidget):
         self.setLayout(row((self.line, 1), self.copy.with_icon(theme, "content-copy")))
         self._reset = QTimer(self, singleShot=True, interval=1500)
         self._reset.timeout.connect(lambda: self.copy.setText("Copy"))
-        document.plan_changed.connect(self._show_plan)
+        document.paused.connect(self._show_plan)
 
     def _show_plan(self) -> None:
         try:
@@ -40,6 +40,7 @@ class CommandBar(QWidget):
         self.line.setCursorPosition(len(text) if too_long else 0)
 
     def copy_command(self) -> None:
+        self._document.catch_up()
         QApplication.clipboard().setText(self.line.text())
         self.copy.setText("Copied")
         self._reset.start()

@@ -61,6 +61,5 @@ class Workspace(QWidget):
         self.show_tab("Memory")
 
     def _follow_run(self) -> None:
-        """Somebody who has the buffer chart open wants to see the measured bars arrive."""
-        if self._running.state is State.LOADING and not self.place.buffers.isVisible():
+        if self._running.state is State.LOADING:
             self.show_view("Run")

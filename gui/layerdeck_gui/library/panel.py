@@ -175,9 +175,7 @@ class LibraryPanel(Card):
         self.empty.say("No model matches." if everything else nothing)
         state = "scanning…" if self._busy else "fit by weights"
         machine = self.rows.machine
-        self.basis.say(
-            f"on {machine.name or 'your machine'}: {summary(machine)}" if machine else ""
-        )
+        self.basis.say(f"on {summary(machine)}" if machine else "")
         self.basis.setVisible(bool(shown and machine))
         self.summary.say(f"{plural(len(shown), 'model')} · {state}")
         self.summary.setVisible(bool(shown))

@@ -30,7 +30,7 @@ from layerdeck_gui.place.gauge import Gauge
 from layerdeck_gui.state.document import Document
 
 _ORIGINS = {Origin.VIRTUAL: "virtual", Origin.REMOTE: "remote"}
-_LEAST_HEIGHT = 136
+_LEAST_HEIGHT, _FEW_CARDS = 136, 5
 _RIM = QMargins(9, 4, 9, 4)  # holds the outline of a drop target, and none of the lane's widgets
 
 
@@ -39,7 +39,6 @@ class Lane(Card):
         super().__init__()
         self.name, self._document, self._theme = name, document, theme
         self._target = self._droppable = False
-        self._colour = QColor()
         self.about, self.total = ElidedLabel(tone="muted"), ElidedLabel()
         self.verdict = ElidedLabel(right=True)
         for label in (self.total, self.verdict):
@@ -66,8 +65,11 @@ class Lane(Card):
         layout.setContentsMargins(10, 7, 10, 4)
         self.setLayout(layout)
 
+    @property
+    def _colour(self) -> QColor:
+        return self._theme.device(self._document.plan.machine, self.name)
+
     def show_groups(self, groups: list[Group]) -> None:
-        self._colour = self._theme.device(self._document.plan.machine, self.name)
         self.cards.show_groups(groups, self._colour)
         self.cards.setVisible(bool(groups))
         self._empty.setVisible(not groups)
@@ -128,9 +130,20 @@ class Lanes(QWidget):
         dragger.started.connect(self._preview)
         dragger.hovered.connect(self._hover)
         dragger.ended.connect(self._show_figures)
-        document.plan_changed.connect(self._show_plan)
+        document.plan_changed.connect(self._show_lanes)
+        document.paused.connect(self._show_cards)
         document.figures_changed.connect(self._show_figures)
         theme.changed.connect(self._recolour)
+
+    def share_width(self) -> None:
+        """A lane with many cards gets up to twice the width of one with few."""
+        for lane in self.lanes.values():
+            self._row.setStretchFactor(
+                lane, min(max(len(lane.cards.groups), _FEW_CARDS), 2 * _FEW_CARDS)
+            )
+        self._row.activate()
+        for lane in self.lanes.values():
+            lane.cards.doItemsLayout()
 
     def wanted_height(self) -> int:
         """Enough to show every card of the fullest lane."""
@@ -141,7 +154,7 @@ class Lanes(QWidget):
 
     def _recolour(self) -> None:
         if self._document.is_open:
-            self._show_plan()
+            self._show_cards()
             self._show_figures()
 
     def _add_lane(self, name: str) -> Lane:
@@ -159,16 +172,19 @@ class Lanes(QWidget):
             lane.menu.addAction(
                 label, lambda: document.set_machine(document.plan.machine.without(name), label)
             )
-        self._row.addWidget(lane, 1)
+        self._row.addWidget(lane, _FEW_CARDS)
         return lane
 
-    def _show_plan(self) -> None:
-        groups = lane_groups(self._document.plan)
-        if list(groups) != list(self.lanes):
+    def _show_lanes(self) -> None:
+        names = [device.name for device in self._document.plan.machine.all]
+        if names != list(self.lanes):
             clear(self._row)
-            self.lanes = {name: self._add_lane(name) for name in groups}
-        for name, lane in self.lanes.items():
-            lane.show_groups(groups[name])
+            self.lanes = {name: self._add_lane(name) for name in names}
+            self._show_cards()
+
+    def _show_cards(self) -> None:
+        for name, groups in lane_groups(self._document.plan).items():
+            self.lanes[name].show_groups(groups)
 
     def _show_figures(self) -> None:
         self._previews = {}

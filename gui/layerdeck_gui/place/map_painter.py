@@ -37,10 +37,11 @@ def _looks(
     pins: Pins,
     chosen: frozenset[int],
 ) -> list[_PlainLook]:
+    has_pins = bool(pins.by_hand or pins.by_fit)
     return [
         (
             (device_of(cell[0]),) if len(cell) == 1 else tuple(dict.fromkeys(map(device_of, cell))),
-            pins.of(cell),
+            pins.of(cell) if has_pins else Pin.NONE,
             not chosen.isdisjoint(cell),
         )
         for cell in cells

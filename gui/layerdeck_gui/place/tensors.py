@@ -111,7 +111,7 @@ class TensorsTab(QWidget):
             signal.connect(self._fill)
         self.tree.selectionModel().selectionChanged.connect(self._publish_selection)
         document.model_changed.connect(self._fill)
-        document.plan_changed.connect(self._show_plan)
+        document.paused.connect(self._show_plan)
         document.selection_changed.connect(self._follow_selection)
 
     def _matching(self) -> list[Tensor]:

@@ -24,7 +24,7 @@ _HINT = (
     "Select a box of cells, a row or some layer numbers, then drag it to a lane. "
     "Hatched = your pins, dotted = Fit's."
 )
-_BOARD_SHARE, _MOST_LANES_SHARE = 0.32, 0.3  # of the window's height
+_BOARD_SHARE, _MOST_LANES_SHARE = 0.32, 0.26  # of the window's height
 _LEAST_TABS_HEIGHT = 90
 
 
@@ -77,6 +77,7 @@ class PlaceView(QWidget):
         """The lanes get what their cards need, and the tabs all that is left."""
         if self._is_shared_by_hand or self.dragger.is_dragging or not self.isVisible():
             return
+        self.lanes.share_width()
         window, total = self.window().height(), sum(self._rows.sizes())
         board = max(self._board.minimumSizeHint().height(), int(window * _BOARD_SHARE))
         lanes = min(self.lanes.wanted_height(), int(window * _MOST_LANES_SHARE))

@@ -76,7 +76,7 @@ class Transcript(QTextBrowser):
             f".box {{ background: {colour['raised']}; margin: 4px 0; }}"
             f".user {{ background: {colour['selection']}; margin: 4px 0; }}"
             f".muted {{ color: {colour['muted']}; }}"
-            f".grid {{ border-collapse: collapse; }}"
+            f".grid {{ border-collapse: collapse; margin: 6px 0; }}"
             f".grid td, .grid th {{ border: 1px solid {colour['border']}; }}"
             f"a {{ color: {self._theme['accent'].name()}; text-decoration: none; }}"
             f"pre, code {{ font-family: '{fixed_font().family()}', monospace; }}"

@@ -22,13 +22,15 @@ from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.state.messages import Messages
 from layerdeck_gui.state.setup import Setup
 
-_SETTLE_MS = 150
+_PAUSE_MS, _SETTLE_MS = 40, 150
 
 
 class Document(QObject):
     opened = Signal()
     model_changed = Signal()
     plan_changed = Signal()
+    # It follows `plan_changed` once edits pause, for the details that would not fit in a frame.
+    paused = Signal()
     figures_changed = Signal()
     settled = Signal()  # the plan is confirmed and has stood still for a moment
     selection_changed = Signal()
@@ -46,6 +48,8 @@ class Document(QObject):
         self._confirming = Latest(tasks)
         self._asking_build = Latest(tasks)
         self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MS)
+        self._pause = QTimer(self, singleShot=True, interval=_PAUSE_MS)
+        self._pause.timeout.connect(self.paused)
         self._settle.timeout.connect(self._stood_still)
         setup.build_changed.connect(self._size_again)
 
@@ -139,12 +143,21 @@ class Document(QObject):
             self.selection = Selection()
             self.model_changed.emit()
         self.plan_changed.emit()
+        self._pause.start()
+        if new_model:
+            self.catch_up()
         if self.confirmed:
             self._confirming.cancel()
             self._arrived(self.figures)
         else:
             self.figures_changed.emit()
             self._confirming.submit(lambda _: sizer.best_effort(plan, known), self._arrived)
+
+    def catch_up(self) -> None:
+        """Bring the details up to date now."""
+        if self._pause.isActive():
+            self._pause.stop()
+            self.paused.emit()
 
     def _arrived(self, figures: Figures) -> None:
         self.figures = replace(figures, plan=self.plan)
@@ -167,3 +180,4 @@ class Document(QObject):
     def close(self) -> None:
         self._asking_build.cancel()
         self._settle.stop()
+        self._pause.stop()

@@ -8,7 +8,8 @@ from layerdeck.tune.experts.pools import Pool, experts_per_token, pools_of
 
 # Two curves of the share of experts held, which enclose the hit rates posted for five models.
 _WORST_EXPONENT, _BEST_EXPONENT = 0.55, 8.5
-_LEAST_TOKENS_FOR_REUSE = 3  # A pool that holds fewer tokens' experts does no better than chance.
+# A pool that holds only two tokens' experts may do no better than chance. From four it does.
+_TOO_FEW_TOKENS, _ENOUGH_TOKENS = 2, 4
 
 
 class CacheUse(NamedTuple):
@@ -38,8 +39,9 @@ def guess_for_pools(pools: Sequence[Pool], used: int, cpu_share: float) -> Cache
     low = high = total = 0.0
     for pool in (pool for pool in pools if pool.slots):
         held, weight = pool.held_share, len(pool.layers) * pool.expert_bytes
-        reuses = pool.slots >= _LEAST_TOKENS_FOR_REUSE * used * len(pool.layers)
-        worst = held**_WORST_EXPONENT if reuses else held
+        tokens = pool.slots / (used * len(pool.layers))
+        reuse = min(max((tokens - _TOO_FEW_TOKENS) / (_ENOUGH_TOKENS - _TOO_FEW_TOKENS), 0), 1)
+        worst = held + reuse * (held**_WORST_EXPONENT - held)
         low += weight * worst
         high += weight * max(1 - (1 - held) ** _BEST_EXPONENT, worst)
         total += weight

@@ -10,6 +10,7 @@ from layerdeck.base.errors import EngineError, InputError
 from layerdeck.base.units import MIB
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.hardware.buffers import Owner
+from layerdeck.hardware.machine import CPU
 from layerdeck.memory.figures import Figures, Verdict
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.edits import change_settings
@@ -89,8 +90,8 @@ class Space:
 
     def _stages_on_devices(self, plan: Plan) -> int:
         """It is -1 if they don't fit there even without their experts."""
-        stages = sum(plan.shares)
-        return stages if self._fitting(slide(plan, plan.model.layer_count)) else -1
+        fits = self._fitting(slide(plan, plan.model.layer_count)) is not None
+        return plan.stage_count - plan.homes.count(CPU) if fits else -1
 
     def _placements(self, plan: Plan) -> dict[str, Plan]:
         """Those with a cache are still without it."""
@@ -102,10 +103,10 @@ class Space:
             found[choices.FITTED] = fitted
         # Fit leaves out a device that seems no faster than the CPU, but a cache needs it.
         spread = max((fitted or bare, bare), key=self._stages_on_devices)
-        if plan.model.is_moe and sum(spread.shares):
+        if plan.model.is_moe and any(spread.shares):
             layers = plan.model.layer_count
             found[choices.ON_CPU] = found[choices.CACHED] = slide(spread, layers)
-            if fitted and fitted.cpu_experts < layers - 1 and sum(fitted.shares):
+            if fitted and fitted.cpu_experts < layers - 1 and any(fitted.shares):
                 found[choices.MIXED] = slide(fitted, (fitted.cpu_experts + layers + 1) // 2)
         return found
 
