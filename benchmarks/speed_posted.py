@@ -117,10 +117,8 @@ def _row(title: str, ratios: Sequence[float]) -> tuple[object, ...]:
 def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         runs = posted_runs(Path(folder))
-    # Runs that are all on a device tell the device's part of the time from the CPU's.
-    training = [run for run in runs if run.group != "server"]
     without = {
-        machine: fit_costs([run for run in training if run.machine != machine])
+        machine: fit_costs([run for run in runs if run.machine != machine])
         for machine in dict.fromkeys(run.machine for run in runs)
     }
     generation: dict[str, list[float]] = {}
@@ -134,7 +132,7 @@ def main() -> int:
     rows = [_row(f"Generation, {group}", ratios) for group, ratios in generation.items()]
     rows += [_row(f"Prompts, {group}", ratios) for group, ratios in prompts.items()]
     print_table(("Runs", "Points", "Median error", "Median bias", f"Within {SPREAD}×"), rows)
-    fitted = fit_costs(training)
+    fitted = fit_costs(runs)
     print(f"\nFitted to all: {fitted}")
     desktop = generation["desktop"]
     is_close = statistics.median(abs(ratio - 1) for ratio in desktop) <= MEDIAN_ERROR

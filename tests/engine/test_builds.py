@@ -64,15 +64,15 @@ def test_figures_in_flight_stay_with_the_build_that_they_were_asked_of(older_ser
     with Sizer() as usual:
         run, started, switched = usual.dry_runner.run, threading.Event(), threading.Event()
 
-        def held_back(*arguments):
+        def held_back(*arguments, **options):
             started.set()
             switched.wait()
-            return run(*arguments)
+            return run(*arguments, **options)
 
         usual.dry_runner.run = held_back
         in_flight = threading.Thread(target=usual.confirm, args=(plan,))
         in_flight.start()
-        started.wait()
+        assert started.wait(60)
         older = usual.for_build(open_build(older_server))
         switched.set()
         in_flight.join()

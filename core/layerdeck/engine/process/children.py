@@ -25,6 +25,7 @@ _TUNING_VARIABLE = re.compile(
 _FATAL = re.compile(r"GGML_ASSERT|\.(?:cpp|cu|c|h):[0-9]+: |what\(\)|out of memory|error", re.I)
 # Beside its own errors, psutil lets through those of a system that lacks or hides a counter.
 PSUTIL_FAULTS = (psutil.Error, OSError, ValueError, RuntimeError)
+_NO_RPC_SERVER = re.compile(r"Failed to connect to ([\w.-]+:[0-9]+)")
 _WRONG_CPU = "it was built for CPU features that this computer lacks"
 _KNOWN_ENDS = {  # a signal, then Windows's status codes
     -4: _WRONG_CPU,
@@ -83,6 +84,9 @@ def describe_exit(who: str, code: int, last_lines: Iterable[str]) -> str:
     """One sentence on why a process died, from its exit status and last words."""
     if code == -9:
         return f"{who} was killed, most likely because the system ran out of memory."
+    last_lines = list(last_lines)
+    if silent := _NO_RPC_SERVER.search("\n".join(last_lines)):
+        return f"No llama.cpp RPC server of this version answers at {silent[1]}."
     reason = next((line for line in last_lines if _FATAL.search(line)), "")
     reason = re.sub(r"^\S*[/\\](?=[\w.-]+:[0-9]+: )", "", reason.strip())[:300].rstrip(".")
     reason = _KNOWN_ENDS.get(code, reason)

@@ -15,9 +15,6 @@ from layerdeck.plan.plan import Plan
 from layerdeck.tune.speed.costs import FITTED, Costs
 
 GIGA = 1e9
-# Beyond a desktop's two channels, the cores reach an ever smaller share of the RAM's speed.
-_DESKTOP_BANDWIDTH = 110 * GIGA
-_SERVER_EXPONENT = 0.85
 # Uploads over PCIe 4.0 x16. Mapped memory is not pinned, so the driver has to copy it first.
 _PINNED_LINK, _MAPPED_LINK = 25 * GIGA, 11 * GIGA
 _RPC_LINK = 1 * GIGA
@@ -88,16 +85,11 @@ def _device_bandwidth(device: Device, host: float, costs: Costs) -> float:
     return max(_UNKNOWN_GPU_BANDWIDTH / costs.device_slowdown, _UNKNOWN_GPU_OVER_HOST * host)
 
 
-def _usable(nominal: float) -> float:
-    beyond = max(nominal / _DESKTOP_BANDWIDTH, 1.0)
-    return float(nominal * beyond ** (_SERVER_EXPONENT - 1))
-
-
 def bandwidths(machine: Machine, costs: Costs = FITTED) -> dict[str, float]:
     """Bytes a second, by device. Only this computer's own CPU is measured."""
     if machine.cpu.bandwidth != 0 or machine.cpu.virtual:
         nominal = machine.cpu.bandwidth * GIGA or _UNKNOWN_HOST_BANDWIDTH
-        host = _usable(nominal) / costs.host_slowdown
+        host = nominal / costs.host_slowdown
     else:
         host = nominal_host_bandwidth() * GIGA / costs.host_slowdown
     devices = {device.name: _device_bandwidth(device, host, costs) for device in machine.devices}

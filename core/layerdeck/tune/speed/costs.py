@@ -13,4 +13,4 @@ class Costs(NamedTuple):
     crossing_seconds: float  # to enter or leave a device
 
 
-FITTED = Costs(2.03, 1.11, 62.6e-6, 123e-6, 10e-6)
+FITTED = Costs(1.8, 1.0, 131e-6, 97.2e-6, 39.2e-6)

@@ -13,8 +13,8 @@ from layerdeck.tune.speed.estimate import fixed_seconds
 
 # Prompts are bound by arithmetic. We know only a device's bandwidth, but on real hardware the two
 # go together: this is the operations it does in the time that it takes to read one byte.
-_OPERATIONS_PER_BYTE = {"cpu": 10, "gpu": 35, "npu": 30}
-_OPERATIONS_PER_BYTE_ON_CUDA = 100
+_OPERATIONS_PER_BYTE = {"cpu": 7, "gpu": 26, "npu": 20}
+_OPERATIONS_PER_BYTE_ON_CUDA = 90
 _OPERATIONS_PER_PARAMETER = 2  # a multiplication and an addition
 _LEAST_OFFLOADED_BATCH = 32
 # Mapped memory slows a prompt's long uploads less than it does the expert cache's short ones.
