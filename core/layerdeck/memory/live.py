@@ -28,7 +28,6 @@ class Sample:
     process_memory: int  # 0 where the system doesn't tell
     swap: int
     disk_read: int | None
-    cache_size: int = 0  # bytes of the context buffers
 
 
 class Monitor:
@@ -94,7 +93,6 @@ class Monitor:
             memory,
             _swap_used(),
             sum(reads) if reads else None,
-            context,
         )
 
 

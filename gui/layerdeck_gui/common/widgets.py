@@ -202,6 +202,8 @@ def searchable(name: str, items: Sequence[str]) -> QComboBox:
     assert completer
     completer.setFilterMode(Qt.MatchFlag.MatchContains)
     completer.setCompletionMode(QCompleter.CompletionMode.PopupCompletion)
+    if popup := completer.popup():
+        popup.setObjectName("matches")
     return combo
 
 

@@ -91,7 +91,7 @@ class BuildsDialog(Dialog):
         advice, listed = found
         if self._advice is None:
             self._advice = advice
-            self.advice.setText(f"{advice.reason} It comes from llama.cpp's page on GitHub.")
+            self.advice.setText(f"{advice.reason} Releases are downloaded from GitHub.")
             self.backend.setCurrentIndex(self.backend.findData(advice.backend))
         self.table.clear()
         self._listed = listed

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from PySide6.QtGui import QColor
 
 from layerdeck.hardware.buffers import device_of
-from layerdeck.hardware.machine import Machine
 from layerdeck.memory.live import Sample
+from layerdeck.plan.placement import cache_homes
+from layerdeck.plan.plan import Plan
 from layerdeck_gui.common.chart import Chart, Series
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.state.running import Running, State
@@ -36,7 +37,7 @@ class Timeline(Chart):
         if self._running.state is not State.REPLYING or self._samples_seen % _SAMPLES_A_REDRAW == 0:
             self.refresh()
 
-    def readings(self, latest: Sample, machine: Machine) -> list[Reading]:
+    def readings(self, latest: Sample, plan: Plan) -> list[Reading]:
         raise NotImplementedError
 
     def draw(self) -> None:
@@ -45,7 +46,7 @@ class Timeline(Chart):
             self.show_nothing("Press Run to watch memory through load and generation.")
             return
         series = []
-        for name, read, colour, style, whole in self.readings(samples[-1], plan.machine):
+        for name, read, colour, style, whole in self.readings(samples[-1], plan):
             points = [(s.seconds, value) for s in samples if (value := read(s)) is not None]
             if points:
                 series.append(
@@ -66,8 +67,8 @@ class BuffersTimeline(Timeline):
     def __init__(self, running: Running, theme: Theme) -> None:
         super().__init__(running, theme, "Buffers over time")
 
-    def readings(self, latest: Sample, machine: Machine) -> list[Reading]:
-        theme = self.theme
+    def readings(self, latest: Sample, plan: Plan) -> list[Reading]:
+        theme, machine = self.theme, plan.machine
         used, size = latest.cache_tokens
         self.caption.setText(f"KV cache: {used:,} of {size:,} tokens" if size else "")
         owners: list[str] = []
@@ -77,7 +78,10 @@ class BuffersTimeline(Timeline):
             style = ("solid", "dash", "dot")[(owners.count(owner) - 1) % 3]
             colour, whole = theme.device(machine, owner), (machine.find(owner) or machine.cpu).whole
             readings.append(Reading(name, _entry("buffers", name), colour, style, whole))
-        cache, ram = max(latest.cache_size, 1), machine.cpu.whole
+        cache, ram = (
+            sum(machine[name].whole for name in set(cache_homes(plan))) or 1,
+            machine.cpu.whole,
+        )
         return [
             *readings,
             Reading("KV cache in use", lambda s: s.cache_used, theme["text"], "solid", cache),
@@ -91,8 +95,8 @@ class SystemTimeline(Timeline):
     def __init__(self, running: Running, theme: Theme) -> None:
         super().__init__(running, theme, "System")
 
-    def readings(self, latest: Sample, machine: Machine) -> list[Reading]:
-        theme = self.theme
+    def readings(self, latest: Sample, plan: Plan) -> list[Reading]:
+        theme, machine = self.theme, plan.machine
         free = [
             Reading(
                 f"{d.name} free",
