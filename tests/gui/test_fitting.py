@@ -2,6 +2,7 @@ from dataclasses import replace
 
 from layerdeck.base.units import GIB
 from layerdeck.hardware.machine import described, parse_device
+from layerdeck.tune.speed.estimate import breakdown
 
 
 def on(app, source, *devices):
@@ -54,12 +55,14 @@ def test_the_estimate_is_a_range_and_a_curve_with_the_unfit_part_shaded(app):
     points = app.space.tune.speed.points
     assert [p.fits for p in points] == [n >= app.space.place.slider.slider.mark for n in range(25)]
     assert points[0].speed.likely > points[12].speed.likely > points[24].speed.likely
-    assert app.space.place.slider.speed.text().endswith("tokens/s (estimate)")
+    assert "tokens/s (estimate, " in app.space.place.slider.speed.text()
 
 
 def test_a_measured_reply_calibrates_the_estimate(demo):
     demo.run()
     demo.ask("Hello", 32)
     demo.until(lambda: "calibrated" in demo.space.place.slider.speed.text())
-    speed = demo.window.state.speeds.of(demo.plan)
+    context, depth = demo.confirmed().layer_context, demo.running.traffic.cached_tokens
+    time = breakdown(demo.plan, context, depth=depth).time
+    speed = demo.window.state.speeds.calibration.speed(time)
     assert speed.low < float(demo.space.run.chat.speed.text().split()[0]) < speed.high

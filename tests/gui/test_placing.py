@@ -132,6 +132,7 @@ def test_the_pins_of_a_fit_look_different_from_those_by_hand(demo):
     cards = demo.space.place.lanes.lanes["CPU"].cards
 
     def looks():
+        demo.document.catch_up()
         position = [group.title for group in cards.groups].index("Experts 5-7")
         return (
             demo.space.place.map.grab().toImage(),

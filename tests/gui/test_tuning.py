@@ -29,7 +29,7 @@ def test_the_time_of_a_token_and_the_change_that_helps(app):
     app.press("Keep this plan")
     card = app.space.tune.time
     app.until(lambda: card.bars.parts)
-    assert [part.title for part in card.bars.parts][:2] == ["CPU", "CUDA0"]
+    assert card.bars.parts[0].title == "CPU" and len(card.bars.parts) == 3
     app.press("Make that change")
     table = app.space.tune.comparison.table
     app.until(lambda: any(row[0] == "Flags" for row in rows(table)))

@@ -69,8 +69,9 @@ def test_a_profile_needs_a_name():
         ("NVIDIA GeForce RTX 3090 Ti", "RTX 3090 Ti"),
         ("NVIDIA GeForce RTX 3090", "RTX 3090"),
         ("NVIDIA GeForce RTX 4070 Ti SUPER", "RTX 4070 Ti SUPER"),
-        ("NVIDIA GeForce RTX 3070 Ti", None),
-        ("NVIDIA GeForce RTX 4090 Laptop GPU", None),
+        ("NVIDIA GeForce RTX 3050 Ti", None),
+        ("NVIDIA GeForce RTX 4090 Laptop GPU", "RTX 4090 Laptop"),
+        ("NVIDIA GeForce RTX 5090 Laptop GPU", None),
         ("llvmpipe (LLVM 15.0.6, 256 bits)", None),
     ],
 )

@@ -48,9 +48,10 @@ def test_each_engine_library_is_taken_once(spellings, plug_in, first, linked):
 
 
 def test_every_helper_module_can_be_started_in_a_bundle():
-    found = Path(engine.__file__).parent.glob("*/*_main.py")
+    core = Path(engine.__file__).parents[2]
     assert set(frozen_main.HELPERS) == {
-        f"layerdeck.engine.{file.parent.name}.{file.stem}" for file in found
+        ".".join(file.relative_to(core).with_suffix("").parts)
+        for file in core.glob("layerdeck/**/*_main.py")
     }
 
 

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,16 +19,30 @@ from layerdeck.tune.tuner.trials import RealBench, Trial
 from layerdeck.workflows.advice import best_single_change
 from layerdeck.workflows.tuning import Options, Tuning
 from support.builds import scripted_build
-from support.simulated import CORES, SOUND, SimulatedBench, poor_start, shortfall, whole_grid
+from support.simulated import CORES, SOUND, SimulatedBench, poor_start, shortfall
 
 
 def tuning(sizer, plan, bench, **options):
     return Tuning(plan, sizer, Options(**options), bench=bench, cores=CORES)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def shared_candidates(sizer):
+    """The poor start's dry runs take seconds, and give the same candidates each time."""
+    found = Space(sizer, poor_start(), Freedom(CORES), lambda: None).candidates()
+
+    def space(sizer, plan, *rest):
+        is_known = plan == poor_start()
+        return SimpleNamespace(candidates=lambda: found) if is_known else Space(sizer, plan, *rest)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("layerdeck.workflows.tuning.Space", space)
+        yield found
+
+
 @pytest.fixture(scope="module")
-def grid(sizer):
-    return whole_grid(sizer, poor_start())
+def grid(shared_candidates):
+    return [candidate.plan for candidate in shared_candidates]
 
 
 @pytest.mark.parametrize(
@@ -62,14 +77,12 @@ def test_a_build_without_the_cache_is_offered_none(sizer, programs):
     assert {candidate.choice.layout for candidate in candidates} == {"own", "fitted"}
 
 
-@pytest.mark.parametrize("fault", ["crash", "garbage", "crash when checked"])
+@pytest.mark.parametrize("fault", ["crash", "garbage"])
 def test_a_broken_candidate_is_recorded_and_never_wins(sizer, fault):
     class Broken(SimulatedBench):
         def measure(self, plan, asked, by_own_fit=False):
             trial = super().measure(plan, asked)
-            if not plan.settings.moe_cache_mib or (
-                fault == "crash when checked" and asked == prompts.FOR_SEARCH
-            ):
+            if not plan.settings.moe_cache_mib:
                 return trial
             if fault == "garbage":
                 return Trial(Speeds(999, 999), ("GGGG" * 30,) * 2)
@@ -78,6 +91,21 @@ def test_a_broken_candidate_is_recorded_and_never_wins(sizer, fault):
     tuned = tuning(sizer, poor_start(), Broken(1, "wins")).run()
     assert any(tried.trial.error for tried in tuned.tried)
     assert tuned.judgement.is_real and not tuned.best.settings.moe_cache_mib
+
+
+def test_a_winner_that_fails_when_it_is_checked_gives_way_to_the_next(sizer):
+    doomed = []
+
+    class Flaky(SimulatedBench):
+        def measure(self, plan, asked, by_own_fit=False):
+            if asked != prompts.FOR_SEARCH and not doomed:
+                doomed.append(plan)
+                return Trial(None, error="llama-server crashed (SIGABRT).")
+            return super().measure(plan, asked)
+
+    tuned = tuning(sizer, poor_start(), Flaky(1, "wins")).run()
+    assert tuned.judgement.is_real and tuned.best not in doomed
+    assert [tried.plan for tried in tuned.tried if tried.trial.error] == doomed
 
 
 def test_a_cancelled_search_gives_its_best_and_is_resumed(sizer):

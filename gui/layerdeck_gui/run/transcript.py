@@ -36,7 +36,7 @@ def _markdown() -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
     parser = MarkdownIt("js-default", {"html": False, "breaks": True})
-    parser.disable(["image", "link", "autolink", "reference"])
+    parser.disable(["image", "link", "autolink", "reference", "entity"])
     parser.add_render_rule("fence", _code)
     parser.add_render_rule("code_block", _code)
     parser.add_render_rule("table_open", lambda *_: "<table class='grid' cellpadding='4'>")
