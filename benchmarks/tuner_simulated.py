@@ -11,7 +11,7 @@ from layerdeck.workflows.tuning import Options, Tuning
 from support.simulated import CORES, SimulatedBench, poor_start, shortfall, whole_grid
 
 TOLERANCE = 0.05
-_SEEDS = range(5)
+_MACHINES_A_ROW = 2
 _SETUPS = (("gpt-oss-20b", 8), ("Qwen3-30B", 12))
 
 
@@ -28,7 +28,7 @@ def main() -> int:
             "False gains",
         )
     )
-    passed = True
+    passed, seeds = True, itertools.count()
     with tempfile.TemporaryDirectory() as home, Sizer() as sizer:
         os.environ["LAYERDECK_HOME"] = home
         for (sample, gib), cache in itertools.product(_SETUPS, ("wins", "loses", "either")):
@@ -36,7 +36,7 @@ def main() -> int:
             grid = whole_grid(sizer, start)
             for goal in ("generation", "request"):
                 loads, shortfalls, cached, false_gains = [], [], 0, 0
-                for seed in _SEEDS:
+                for seed in itertools.islice(seeds, _MACHINES_A_ROW):
                     bench, options = SimulatedBench(seed, cache), Options(goal=goal)
                     tuned = Tuning(start, sizer, options, bench=bench, cores=CORES).run()
                     missed, best = shortfall(bench, tuned.best, grid, goal)
@@ -46,7 +46,7 @@ def main() -> int:
                     false_gains += (
                         Tuning(best, sizer, options, bench=bench, cores=CORES).run().best != best
                     )
-                counts = (f"{cached} of {len(_SEEDS)}", false_gains)
+                counts = (f"{cached} of {_MACHINES_A_ROW}", false_gains)
                 print_row(
                     (sample, cache, goal, len(grid), max(loads), f"{max(shortfalls):.1%}", *counts)
                 )

@@ -11,7 +11,7 @@ from layerdeck.hardware.machine import Machine, host
 from layerdeck.plan.edits import change_settings, new_plan
 from layerdeck.tune import prompts
 from layerdeck.tune.tuner import trials
-from layerdeck.tune.tuner.choices import GOALS, Speeds
+from layerdeck.tune.tuner.choices import GOALS, Cores, Speeds
 from layerdeck.tune.tuner.garbage import garbage_in
 from layerdeck.tune.tuner.judging import judge
 from layerdeck.tune.tuner.space import Freedom, Space
@@ -66,6 +66,13 @@ def test_every_candidate_fits_and_keeps_the_context_and_the_kv_type(sizer, grid)
     freedom = Freedom(CORES, (), may_change_cache_type=True, varies_run_settings=False)
     allowed = Space(sizer, poor_start(), freedom, lambda: None).candidates()
     assert {candidate.plan.settings.cache_k for candidate in allowed} == {"f16", "q8_0"}
+
+
+def test_a_model_with_a_next_token_layer_is_offered_drafts(sizer):
+    plan = change_settings(poor_start("GLM-4.5-Air", 24), micro_batch=512)
+    candidates = Space(sizer, plan, Freedom(Cores(2, 2), ()), lambda: None).candidates()
+    offered = {(c.plan.settings.speculation, c.plan.settings.draft_max) for c in candidates}
+    assert offered == {((), None), *((("draft-mtp",), length) for length in (2, 3, 5))}
 
 
 def test_a_build_without_the_cache_is_offered_none(sizer, programs):

@@ -12,9 +12,10 @@ from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.tune.fit import goals
-from layerdeck.workflows.advice import predict, recommend
+from layerdeck.workflows.advice import recommend
 from layerdeck.workflows.assemble import Request, assemble
 from layerdeck.workflows.fitting import fit_for_build
+from layerdeck.workflows.prediction import predict
 from layerdeck.workflows.rules import pin_typed_rules
 
 

@@ -14,9 +14,9 @@ from layerdeck.memory.last_word import settle
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan
-from layerdeck.workflows.advice import predict
 from layerdeck.workflows.assemble import Request, assemble
 from layerdeck.workflows.notes import ambient_notes, plan_notes
+from layerdeck.workflows.prediction import predict
 
 fitter_option = click.option(
     "--as-fitter",

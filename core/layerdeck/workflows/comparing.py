@@ -14,7 +14,7 @@ from layerdeck.memory.sizer import Sizer
 from layerdeck.memory.verdict import verdict_title
 from layerdeck.plan.cpu_experts import describe_cpu_experts
 from layerdeck.plan.plan import Plan
-from layerdeck.workflows.advice import predict
+from layerdeck.workflows.prediction import predict
 
 _ABSENT = "–"
 

@@ -11,7 +11,7 @@ from layerdeck.model.model import Model
 from layerdeck.plan.plan import Plan
 from layerdeck.tune.fit.placement import Check, best_placement
 from layerdeck.tune.speed.estimate import Speed
-from layerdeck.workflows.advice import predict
+from layerdeck.workflows.prediction import predict
 from layerdeck.workflows.starting import starting_plan
 
 

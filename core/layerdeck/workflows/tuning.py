@@ -25,7 +25,7 @@ from layerdeck.tune.tuner.reasons import describe_choice, reasons
 from layerdeck.tune.tuner.search import LOADS_FOR_CHECKING, Outcome, Search
 from layerdeck.tune.tuner.space import MICRO_BATCHES, Candidate, Freedom, Space
 from layerdeck.tune.tuner.trials import Bench, RealBench, Trial
-from layerdeck.workflows.advice import kept_trace
+from layerdeck.workflows.prediction import kept_trace
 from layerdeck.workflows.running import readiness
 
 _EXPECTED_LOADS = 20

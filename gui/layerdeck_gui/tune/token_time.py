@@ -9,7 +9,8 @@ from PySide6.QtWidgets import QComboBox, QWidget
 
 from layerdeck.hardware.machine import Machine
 from layerdeck.tune.speed.estimate import TYPICAL_TOKENS, Breakdown
-from layerdeck.workflows.advice import Prediction, Suggestion, best_single_change, predict
+from layerdeck.workflows.advice import Suggestion, best_single_change
+from layerdeck.workflows.prediction import Prediction, predict
 from layerdeck_gui.common.tasks import Latest
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Button, Card, ElidedLabel, Label, column, named, row

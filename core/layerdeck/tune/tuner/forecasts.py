@@ -16,7 +16,7 @@ from layerdeck.tune.tuner.space import Candidate
 if TYPE_CHECKING:  # slow to import
     from layerdeck.tune.experts.trace import Trace
 
-_TOKENS_REPLAYED = 400  # There are dozens of caches to rank, and this many tokens rank them.
+TOKENS_FOR_RANKING = 400  # of a trace; there are dozens of caches, and this many rank them
 _THREADS_THAT_FILL_RAM, _THREAD_EXPONENT = 8, 0.7
 DEPTH = 256  # about that of the tuner's own prompts and replies
 
@@ -50,7 +50,7 @@ def forecasts(
     candidates: Sequence[Candidate], cores: Cores, trace: "Trace | None", check: Check
 ) -> list[Forecast]:
     sized = {candidate.sized.plan: candidate.sized for candidate in candidates}
-    uses = cache_uses(list(sized), trace.first(_TOKENS_REPLAYED) if trace else None, check)
+    uses = cache_uses(list(sized), trace.first(TOKENS_FOR_RANKING) if trace else None, check)
     predicted = {}
     for (plan, figures), use in zip(sized.items(), uses, strict=True):
         parts = breakdown(plan, figures.layer_context, depth=DEPTH, use=use)

@@ -42,9 +42,8 @@ class Freedom:
     cores: Cores
     micro_batches: tuple[int, ...] = MICRO_BATCHES
     may_change_cache_type: bool = False
-    varies_run_settings: bool = (
-        True  # threads, the CPU's share and drafts, which only runs can judge
-    )
+    # These are the threads, the CPU's share and drafts, which only runs can judge.
+    varies_run_settings: bool = True
 
 
 class Space:
@@ -145,10 +144,8 @@ class Space:
                         if cached := self._with_cache(figures, share):
                             yield chosen._replace(cpu_share=share), cached
                 elif figures:
-                    yield (
-                        (chosen if layout == choices.OWN else chosen._replace(cpu_share=0.0)),
-                        figures,
-                    )
+                    share = chosen.cpu_share if layout == choices.OWN else 0.0
+                    yield chosen._replace(cpu_share=share), figures
 
     def _thread_counts(self) -> list[tuple[int, int]]:
         own, (physical, logical) = self._own, self._freedom.cores

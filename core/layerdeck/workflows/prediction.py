@@ -1,0 +1,76 @@
+"""A plan's predicted speeds, corrected by the user's measured runs and the model's trace."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from layerdeck.base.errors import InputError
+from layerdeck.hardware.machine import CPU
+from layerdeck.memory.figures import Figures
+from layerdeck.model.model import Model
+from layerdeck.tune.bench.records import calibration_for
+from layerdeck.tune.experts.guess import CacheUse
+from layerdeck.tune.fit.placement import Check
+from layerdeck.tune.speed.estimate import TYPICAL_TOKENS, Breakdown, Speed, breakdown
+from layerdeck.tune.speed.prompt import prompt_seconds
+from layerdeck.tune.tuner.choices import Speeds
+from layerdeck.tune.tuner.forecasts import cache_uses
+
+if TYPE_CHECKING:  # slow to import
+    from layerdeck.tune.experts.trace import Trace
+
+
+class Prediction(NamedTuple):
+    parts: Breakdown
+    speed: Speed
+    prompt_speed: float
+    use: CacheUse | None
+
+    @property
+    def speeds(self) -> Speeds:
+        return Speeds(self.speed.likely, self.prompt_speed)
+
+
+def kept_trace(model: Model) -> "Trace | None":
+    """A damaged trace counts as none here; the experts' own view says what is wrong with it."""
+    from layerdeck.tune.experts.trace import load_trace
+
+    with suppress(InputError):
+        return load_trace(model)
+    return None
+
+
+def predict_with(
+    figures: Figures, use: CacheUse | None, depth: int = TYPICAL_TOKENS, paged: int = 0
+) -> Prediction:
+    plan, context = figures.plan, figures.layer_context
+    calibration = calibration_for(plan, figures.build.path)
+    parts = breakdown(plan, context, paged, depth, use)
+    speed = calibration.speed(parts.time)
+    if use and not use.is_replayed:
+        # The range of the hit rate widens that of the speed.
+        share = plan.settings.moe_cache_cpu_share
+        ends = (use._replace(hits=hits, on_cpu=(1 - hits) * share) for hits in (use.low, use.high))
+        worst, best = (
+            calibration.speed(breakdown(plan, context, paged, depth, end).time) for end in ends
+        )
+        speed = speed._replace(low=worst.low, high=best.high)
+    devices = {
+        name: t * (calibration.host if name == CPU else calibration.rest)
+        for name, t in parts.devices.items()
+    }
+    scaled = Breakdown(
+        devices,
+        parts.uploads * calibration.host,
+        parts.overhead * calibration.rest,
+        parts.disk * calibration.host,
+    )
+    return Prediction(scaled, speed, 1 / max(prompt_seconds(plan, context, depth), 1e-9), use)
+
+
+def predict(
+    figures: Figures, depth: int = TYPICAL_TOKENS, paged: int = 0, check: Check = lambda: None
+) -> Prediction:
+    """This is slow for a plan with an expert cache, if its model has a trace to replay."""
+    plan = figures.plan
+    trace = kept_trace(plan.model) if plan.settings.moe_cache_mib else None
+    return predict_with(figures, cache_uses([plan], trace, check)[0], depth, paged)
