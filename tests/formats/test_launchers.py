@@ -232,3 +232,13 @@ def test_the_servers_margin_becomes_the_headroom(capsys):
 def test_other_kinds_of_text_are_refused_as_such(text, kind):
     with pytest.raises(InputError, match=kind):
         read_import(text)
+
+
+def test_a_row_of_bars_in_a_case_is_read_at_once():
+    script = f"case $1 {'|' * 1500}\n a|b) C=1 ;;\nesac\nllama-server -m a.gguf -c 512"
+    assert read_import(script)[0].flags.settings["context"] == 512
+
+
+def test_a_flood_of_stray_words_is_refused():
+    with pytest.raises(InputError, match="words that are no setting"):
+        read_import(f"llama-server -m a.gguf {'word ' * 5000}")

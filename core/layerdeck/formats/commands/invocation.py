@@ -20,7 +20,9 @@ from layerdeck.formats.llamacpp.variables import PREFIX, engine_variables, varia
 from layerdeck.formats.programs import bindings, koboldcpp
 from layerdeck.formats.programs.foreign import foreign_title
 from layerdeck.formats.shells import split_posix
+from layerdeck.formats.shells.reader import MOST_WORDS
 
+_MOST_PASSED_ON = 1000  # Every one of llama-server's flags together takes fewer words.
 _OLD_PROGRAMS = ("main", "server")  # as llama.cpp once named its own
 _IK_ONLY = frozenset(
     """-mla --mla-use -amb --attention-max-batch -fmoe --fused-moe -no-fmoe --no-fused-moe -rtr
@@ -113,7 +115,11 @@ def _read_as_its_program_would(call: Invocation) -> Flags:
 def read_invocation(call: Invocation) -> Flags:
     if any("\0" in name + value for name, value in call.env.items()):
         raise InputError("A variable holds a NUL character.")
+    if len(call.arguments) > MOST_WORDS:
+        raise InputError(f"A command has more than {MOST_WORDS} arguments.")
     result = _read_as_its_program_would(call)
+    if len(result.passthrough) > _MOST_PASSED_ON:
+        raise InputError(f"A command has over {_MOST_PASSED_ON} words that are no setting.")
     result.env = engine_variables(call.env, call.repairs)
     result.model = _on_the_host(result.model, call)
     for setting in result.settings.keys() & {"projector", "draft_model"}:

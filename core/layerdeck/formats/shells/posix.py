@@ -16,7 +16,7 @@ from layerdeck.formats.shells.reader import CURLY_DOUBLE, CURLY_SINGLE, Reader
 _NAME = r"[A-Za-z_]\w*"
 _KEYWORD = r"(?:(if|elif|else|fi|case|esac|for|while|until|done)|then|do|!|\{)(?=[\s;]|\Z)[ \t]*"
 _GROUP_START = r"(?:\(|[\w-]+ ?\(\) *\{)[ \t]+"
-_CASE_LABEL = r"\(?[^\s()=]{1,80}(?: *\| *[^\s()]{1,80}){0,20}\)\s*"
+_CASE_LABEL = r"\(?[^\s()=|]{1,80}(?: *\| *[^\s()|]{1,80}){0,20}\)\s*"
 # The last two are a Dockerfile's.
 _DECLARATION = r"(export|declare|local|readonly|typeset|ARG|ENV)((?:[ \t]+-\w+)*)[ \t]+"
 _TESTS = ("[", "[[", "test", "]", "]]")

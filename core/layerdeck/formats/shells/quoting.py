@@ -54,7 +54,7 @@ def _batch_word(word: str) -> str:
     if _BARE.fullmatch(word):
         return word
     # A doubled quote reaches the program as one, and keeps cmd itself inside the quotes.
-    escaped = re.sub(r'(\\+)(?="|\Z)', r"\1\1", _batch_text(word)).replace('"', '""')
+    escaped = re.sub(r'(?<!\\)(\\++)(?="|\Z)', r"\1\1", _batch_text(word)).replace('"', '""')
     return f'"{escaped}"'
 
 

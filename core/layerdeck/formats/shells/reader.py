@@ -13,8 +13,8 @@ from layerdeck.formats.shells.command import Command
 
 MOST_CHARACTERS = 300_000
 _MOST_EXPANDED = 2_000_000
-_MOST_STATEMENTS = 10_000
-_MOST_WORDS = 10_000
+_MOST_STATEMENTS = 4000
+MOST_WORDS = 10_000
 _MOST_VARIABLES = 1000
 _DEEPEST = 20
 _DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212"
@@ -303,8 +303,8 @@ class Reader(ABC):
                 start = self.position
                 words += [flag] if (flag := self._mended_flag()) else self.word(words)
                 self.position = max(self.position, start + 1)
-            if len(words) > _MOST_WORDS:
-                raise InputError(f"A command has more than {_MOST_WORDS} arguments.")
+            if len(words) > MOST_WORDS:
+                raise InputError(f"A command has more than {MOST_WORDS} arguments.")
         if closer:
             self.unclosed("(")
         return words

@@ -41,7 +41,7 @@ def _quote(word: str, windows: bool) -> str:
     if "${" in word:  # a quote between the two keeps it from being a macro
         return "{".join(_quote(part, windows) for part in re.split(r"(?<=\$)\{", word))
     if windows:
-        word = re.sub(r'(\\+)(?="|$)', r"\1\1", word)
+        word = re.sub(r'(?<!\\)(\\++)(?="|$)', r"\1\1", word)
     else:
         word = re.sub(r'\\(?=[$`"\\]|$)', r"\\\\", word)
     return '"' + word.replace('"', '\\"') + '"'
