@@ -34,6 +34,7 @@ class CacheSlider(QWidget):
         self._shown: object = None
         self.slider = named(QSlider(Qt.Orientation.Horizontal), "Expert cache")
         self.slider.setToolTip(tip(_HINT))
+        self.slider.setObjectName("cache")
         self.slider.setFixedWidth(170)
         self.effect = ElidedLabel(tone="muted")
         self.share = QSpinBox(maximum=100, singleStep=10, suffix="% of misses on CPU")

@@ -32,7 +32,9 @@ class TuneView(QWidget):
         self.tabs.addTab(self.benchmarks, "Benchmarks")
         self.tabs.addTab(self.comparison, "Compare")
         top = splitter("tune-columns", False, (self.time, 510), (self.tuner, 820))
-        self.setLayout(column(splitter("tune-rows", True, (top, 290), (self.tabs, 310))))
+        rows = splitter("tune-rows", True, (top, 290), (self.tabs, 310))
+        rows.setStretchFactor(1, 3)
+        self.setLayout(column(rows))
 
     def stop_loading(self) -> None:
         """End every run that this view has started, and wait for that."""
