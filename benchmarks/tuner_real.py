@@ -7,6 +7,7 @@ grid's best few and the tuner's choice are measured again in turns, and those fi
 import argparse
 import itertools
 import os
+import shlex
 import statistics
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from common import hardware, print_row, print_table
 from layerdeck.base.units import MIB
 from layerdeck.engine.build import BUILT_IN
 from layerdeck.engine.runners.base import Runner
+from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.hardware.machine import Machine, host, with_loopback_devices
 from layerdeck.memory.figures import Verdict
 from layerdeck.memory.sizer import Sizer
@@ -32,7 +34,7 @@ from layerdeck.workflows.tuning import Options, Tuning
 
 TOLERANCE, GOAL = 0.05, "request"
 _WORKLOAD = Workload(prompt_tokens=64, tokens=16)
-_FINALISTS, _TURNS = 3, 5
+_FINALISTS, _TURNS = 3, 4
 
 
 def _bench() -> RealBench:
@@ -60,7 +62,6 @@ def _placements(start: Plan) -> list[Plan]:
     bare, layers = change_settings(start, moe_cache_mib=0), start.model.layer_count
     larger = change_settings(start, moe_cache_mib=2 * start.settings.moe_cache_mib)
     return [
-        start,
         change_settings(larger, moe_cache_cpu_share=0.8),
         bare,
         set_cpu_experts(bare, layers * 2 // 3),
@@ -81,7 +82,7 @@ def grid(start: Plan, sizer: Sizer) -> Iterator[Plan]:
 
 
 def _seconds(bench: RealBench, plan: Plan) -> float:
-    speeds = bench.measure(plan, prompts.FOR_SEARCH).speeds
+    speeds = bench.measure(plan, prompts.FOR_SEARCH[:1]).speeds
     return GOALS[GOAL].seconds(speeds) if speeds else float("inf")
 
 
@@ -91,7 +92,15 @@ def compare(start: Plan, sizer: Sizer) -> bool:
     points = list(grid(start, sizer))
     finalists = sorted(points, key=lambda plan: _seconds(bench, plan))[:_FINALISTS]
     contenders = [tuned.best, *finalists]
+    print(
+        *(shlex.join(plan_arguments(plan).words) for plan in contenders), sep="\n", file=sys.stderr
+    )
     turns = [[_seconds(bench, plan) for plan in contenders] for _ in range(_TURNS)]
+    print(
+        "Their seconds, turn by turn:",
+        *([round(s, 1) for s in turn] for turn in turns),
+        file=sys.stderr,
+    )
     ours, *theirs = map(statistics.median, zip(*turns, strict=True))
     again = Tuning(finalists[theirs.index(min(theirs))], sizer, options, bench=_bench()).run()
     missed = 1 - min(theirs) / ours

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import QBuffer, QPointF, Qt
-from PySide6.QtGui import QColor, QCursor, QShowEvent
+from PySide6.QtGui import QColor, QCursor, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QFileDialog, QLabel, QMenu, QMessageBox, QToolTip, QWidget
 
 # isort: split
@@ -22,6 +22,7 @@ from layerdeck_gui.common.theme import Theme, small_font
 from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, holding, row, tip
 
 _SMOOTH_POINTS = 130  # smoothing a long history costs time that a running model needs
+_LEAST_WITH_LEGEND = 130  # pixels of height
 _STYLES = {
     "solid": (Qt.PenStyle.SolidLine, "━"),
     "dash": (Qt.PenStyle.DashLine, "╍"),
@@ -78,7 +79,7 @@ class Chart(QWidget):
         unused.setParent(self, unused.windowFlags())
         self.plot.setAntialiasing(True)
         self.plot.setAccessibleName(title)
-        self.plot.setMinimumSize(120, 60)
+        self.plot.setMinimumSize(120, 30)
         self.plot.setMouseEnabled(False, False)
         self.plot.hideButtons()
         self.plot.scene().sigMouseMoved.connect(self._hover)
@@ -104,6 +105,13 @@ class Chart(QWidget):
         if self._stale:
             self.refresh()
 
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._show_footer()
+
+    def _show_footer(self) -> None:
+        """In a very low chart, the legend would leave the plot no room."""
+        self._footer.setVisible(not self.empty.text() and self.height() >= _LEAST_WITH_LEGEND)
+
     def _restyle(self) -> None:
         self.plot.setBackground(self.theme["surface"])
         for side in ("bottom", "left"):
@@ -123,7 +131,7 @@ class Chart(QWidget):
         self.empty.setText(hint)
         self.empty.setVisible(bool(hint))
         self.plot.setVisible(not hint)
-        self._footer.setVisible(not hint)
+        self._show_footer()
         if hint:
             self.series = []
             self.caption.setText("")
