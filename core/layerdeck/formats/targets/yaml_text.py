@@ -32,6 +32,9 @@ def compose(text: str) -> Any:
 
     if len(text) > MAX_TEXT:
         raise InputError("The YAML is over 1 MiB, too large for a config.")
+    # The parser takes seconds to find that out by itself.
+    if re.search(r"(?:[\[{]\s?){100}", text):
+        raise InputError("The YAML is nested too deeply.")
     try:
         return YAML(typ="safe", pure=True).compose(re.sub("[\udc80-\udcff]", UNREAD, text))
     except RecursionError:
