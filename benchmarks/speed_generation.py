@@ -48,7 +48,7 @@ def figures(inputs: Inputs) -> Iterator[Figure]:
     spawning = multiprocessing.get_context("spawn")
     with closing(Desk(0)) as desk, ProcessPoolExecutor(1, spawning) as bare:
         desk.open(inputs.trained)
-        desk.document.change_settings("Context", context=_CONTEXT)
+        desk.document.change_settings("Context", context=_CONTEXT, temperature=0.0)
         desk.settle()
         desk.window.state.running.replied.connect(replies.append)
         desk.run()

@@ -31,7 +31,7 @@ def _code(_renderer: object, tokens: "Sequence[Token]", at: int, _options: objec
 
 
 @cache
-def _markdown() -> "MarkdownIt":
+def markdown_parser() -> "MarkdownIt":
     """Links and images stay the text that the model wrote, so no address can hide behind one."""
     from markdown_it import MarkdownIt
 
@@ -112,7 +112,7 @@ class Transcript(QTextBrowser):
                 parts.append(_plain(reasoning, "muted"))
         self._code[position] = []
         parts.append(
-            _markdown().render(answer, {"position": position, "code": self._code[position]})
+            markdown_parser().render(answer, {"position": position, "code": self._code[position]})
         )
         if answer:
             parts.append(f"<p><small><a href='answer:{position}'>Copy the answer</a></small></p>")

@@ -10,6 +10,7 @@ from layerdeck_gui.run.server_settings import ServerSettings
 from layerdeck_gui.run.status import RunStatus
 from layerdeck_gui.run.timeline import BuffersTimeline, SystemTimeline
 from layerdeck_gui.run.traffic_chart import TrafficChart
+from layerdeck_gui.run.transcript import markdown_parser
 from layerdeck_gui.state.app_state import AppState
 
 
@@ -19,6 +20,7 @@ class RunView(QWidget):
         document, running = state.document, state.running
         self.status = RunStatus(document, running, theme)
         self.chat = Chat(document, running, state.messages, theme)
+        running.claimed.connect(lambda: state.tasks.run(markdown_parser))  # slow to import
         self.traffic = TrafficChart(running, theme)
         self.timeline, self.system = BuffersTimeline(running, theme), SystemTimeline(running, theme)
         self.server = ServerSettings(document, state.messages, theme)

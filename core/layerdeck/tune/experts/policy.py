@@ -102,12 +102,13 @@ class Replayer:
 
     def __init__(self, lookups: Lookups) -> None:
         self._lookups = lookups
-        # Python's own lists are several times as fast to walk as arrays.
-        self._keys: list[int] = lookups.keys.tolist()
+        # Lists are several times as fast to walk as arrays, the more so with one object a key.
+        every_key = np.arange(lookups.keys.max(initial=0) + 1).astype(object)
+        self._keys: list[int] = every_key[lookups.keys].tolist()
         self._ends: list[int] = lookups.ends.tolist()
         logarithms = np.log2(lookups.counts.astype(np.float64)).astype(np.float32)
         self._ranks: list[int] = np.minimum(logarithms.astype(np.int64), _CLASSES - 1).tolist()
-        self._layer_of = [key // lookups.experts for key in range(max(self._keys, default=0) + 1)]
+        self._layer_of = [key // lookups.experts for key in every_key]
 
     def _to_upload(self, misses: list[int], for_cpu: int, number: int, start: int) -> list[int]:
         """The least used misses go to the CPU, so that one that recurs is still cached."""

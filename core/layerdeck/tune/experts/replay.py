@@ -54,7 +54,11 @@ def _tallies(lookups: Lookups, settings: list[_Setting], check: Check) -> dict[_
         replayer = Replayer(lookups)
         return {setting: replayer.run(*setting) for setting in settings}
     count = min(psutil.cpu_count() or 1, _MOST_PROCESSES, len(settings))
-    portions = [settings[first::count] for first in range(count)]
+    # Small caches take longest, so they are dealt out there and back again.
+    portions = [
+        settings[first :: 2 * count] + settings[2 * count - 1 - first :: 2 * count]
+        for first in range(count)
+    ]
     with ThreadPoolExecutor(count) as threads:
         results = threads.map(lambda portion: _in_a_process(lookups, portion, check), portions)
         return {
