@@ -86,24 +86,36 @@ def _seconds(bench: RealBench, plan: Plan) -> float:
     return GOALS[GOAL].seconds(speeds) if speeds else float("inf")
 
 
+def _command(plan: Plan) -> str:
+    return shlex.join(plan_arguments(plan).words)
+
+
+def _shortfall(bench: RealBench, chosen: Plan, finalists: list[Plan]) -> tuple[float, Plan]:
+    """The share of its time that the best finalist saves on `chosen`, and which one that is."""
+    # A plan that met itself would differ by noise alone, so each command runs once in a turn.
+    contenders = {_command(plan): plan for plan in (chosen, *finalists)}
+    seconds: dict[str, list[float]] = {command: [] for command in contenders}
+    for _, (command, plan) in itertools.product(range(_TURNS), contenders.items()):
+        seconds[command].append(_seconds(bench, plan))
+    for command, turns in seconds.items():
+        print(command, [round(turn, 1) for turn in turns], file=sys.stderr)
+
+    def saving(plan: Plan) -> float:
+        # The machine's speed drifts between turns, so times are compared within a turn.
+        pairs = zip(seconds[_command(plan)], seconds[_command(chosen)], strict=True)
+        return statistics.median(1 - theirs / ours for theirs, ours in pairs)
+
+    best = max(finalists, key=saving)
+    return saving(best), best
+
+
 def compare(start: Plan, sizer: Sizer) -> bool:
     options, bench = Options(minutes=30, goal=GOAL, afresh=True), _bench()
     tuned = Tuning(start, sizer, options, bench=_bench()).run()
     points = list(grid(start, sizer))
     finalists = sorted(points, key=lambda plan: _seconds(bench, plan))[:_FINALISTS]
-    contenders = [tuned.best, *finalists]
-    print(
-        *(shlex.join(plan_arguments(plan).words) for plan in contenders), sep="\n", file=sys.stderr
-    )
-    turns = [[_seconds(bench, plan) for plan in contenders] for _ in range(_TURNS)]
-    print(
-        "Their seconds, turn by turn:",
-        *([round(s, 1) for s in turn] for turn in turns),
-        file=sys.stderr,
-    )
-    ours, *theirs = map(statistics.median, zip(*turns, strict=True))
-    again = Tuning(finalists[theirs.index(min(theirs))], sizer, options, bench=_bench()).run()
-    missed = 1 - min(theirs) / ours
+    missed, best = _shortfall(bench, tuned.best, finalists)
+    again = Tuning(best, sizer, options, bench=_bench()).run()
     where = "CPU and RPC" if start.devices else "CPU"
     print_row((where, len(points), tuned.loads, tuned.summary, f"{missed:+.1%}", again.summary))
     return missed <= TOLERANCE and tuned.loads * 4 <= len(points) and again.best == again.baseline
