@@ -61,7 +61,7 @@ def running(window: Window) -> None:
     window.workspace.run.chat.limit.setValue(96)
     window.workspace.run.chat.input.setPlainText("Say something, random weights.")
     window.workspace.run.chat.send.click()
-    wait(window, seconds=2)
+    wait(window)  # A longer wait would never end, since a running server is polled.
     window.workspace.command.hide()  # it names a temporary folder
     save(window, "running")
 
