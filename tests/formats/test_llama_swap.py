@@ -119,3 +119,36 @@ def test_merging_refuses_what_it_would_damage(tiny, text):
 def test_other_servers_are_left_out():
     text = "a:\n  cmd: llama-server -c 8\nb:\n  cmd: whisper-server -m b.bin --port ${PORT}\n"
     assert "whisper.cpp" in only(text).repairs[-1]
+
+
+def test_an_anchors_name_may_be_used_again():
+    loaded = yaml_text.load("a: &x 1\nb: *x\nc: &x 2\nd: *x\n")
+    assert loaded == {"a": "1", "b": "1", "c": "2", "d": "2"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("- " * 400_000, "nest"),
+        ("[" * 400_000, "nest"),
+        ("[a, " * 200_000, "nest"),
+        ("- a\n" * 200_000, "over 100,000 values"),
+    ],
+    ids=["dashes", "brackets", "brackets with values", "a long list"],
+)
+def test_yaml_that_no_config_holds_is_refused_with_its_cause(text, cause):
+    with pytest.raises(InputError, match=cause):
+        yaml_text.load(text)
+
+
+def test_a_merge_finds_its_place_after_characters_of_several_bytes(tiny):
+    before = "# 模型 😀 é\n" * 40 + "macros: {name: 模型😀}\nmodels:\n"
+    merged = llama_swap.merge(
+        before + "  moe:\n    cmd: llama-server -m a\n", plan_at(tiny, "/new.gguf", "moe")
+    )
+    assert merged.text.startswith(before)
+    assert only(merged.text).model == "/new.gguf"
+
+
+def test_a_block_with_spaces_at_a_lines_end_stays_a_block():
+    assert yaml_text.dump({"cmd": "a \nb\n"}) == "cmd: |\n  a \n  b\n"

@@ -1,9 +1,13 @@
 """YAML as configs use it. Scalars stay text."""
 
-import io
 import re
 from collections.abc import Container, Mapping
 from typing import Any
+
+import yaml
+from yaml._yaml import CParser
+from yaml.composer import Composer
+from yaml.resolver import Resolver
 
 from layerdeck.base.errors import InputError
 
@@ -25,21 +29,35 @@ class _Bare(str):
         return int(self) if re.fullmatch(r"0|-?[1-9][0-9]{0,18}", self) else str(self)
 
 
+class _Reader(Composer, CParser, Resolver):
+    """libyaml parses, and Python builds the tree: in C, a deep text would overflow the stack."""
+
+    def __init__(self, text: str) -> None:
+        CParser.__init__(self, text)
+        Composer.__init__(self)
+        Resolver.__init__(self)
+        self._values = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._values += 1
+        if self._values > _MAX_VALUES:
+            raise InputError(f"The YAML has over {_MAX_VALUES:,} values, too many for a config.")
+        event: Any = self.peek_event()
+        if not isinstance(event, yaml.AliasEvent):
+            # YAML lets an anchor's name be used again, which PyYAML would refuse.
+            self.anchors.pop(event.anchor, None)
+        return super().compose_node(parent, index)
+
+
 def compose(text: str) -> Any:
     """The tree of nodes, each of which knows its place in the text."""
-    from ruamel.yaml import YAML  # slow to import, and rarely needed
-    from ruamel.yaml import error as errors
-
     if len(text) > MAX_TEXT:
         raise InputError("The YAML is over 1 MiB, too large for a config.")
-    # The parser takes seconds to find that out by itself.
-    if re.search(r"(?:[\[{]\s?){100}", text):
-        raise InputError("The YAML is nested too deeply.")
     try:
-        return YAML(typ="safe", pure=True).compose(re.sub("[\udc80-\udcff]", UNREAD, text))
+        return _Reader(re.sub("[\ud800-\udfff]", UNREAD, text)).get_single_node()
     except RecursionError:
         raise InputError("The YAML is nested too deeply.") from None
-    except (errors.YAMLError, ValueError, AssertionError) as error:
+    except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
         where = f" at line {mark.line + 1}" if mark else ""
@@ -113,27 +131,46 @@ def revised_variables(
     return kept + [f"{name}={value}" for name, value in values.items()]
 
 
+class _Quoted(str):
+    """A text among the values. Keys are quoted only where they need it."""
+
+
+class _Writer(yaml.SafeDumper):
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        """A list is indented below its key, as people write it."""
+        super().increase_indent(flow, indentless=False)
+
+    def choose_scalar_style(self) -> Any:
+        """PyYAML would squeeze a block into one quoted line if a line of it ends in a space."""
+        event: Any = self.event
+        return "|" if event.style == "|" else super().choose_scalar_style()
+
+    def represent_quoted(self, text: _Quoted) -> yaml.ScalarNode:
+        # Always quoted, since versions of YAML disagree on which bare words are text.
+        style = "'" if text.isprintable() else '"'
+        if text.endswith("\n") and text.replace("\n", "").isprintable():
+            style = "|"
+        return self.represent_scalar(self.DEFAULT_SCALAR_TAG, str(text), style)
+
+    def represent_nothing(self, _none: None) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:null", "")
+
+
+_Writer.add_representer(_Quoted, _Writer.represent_quoted)
+_Writer.add_representer(type(None), _Writer.represent_nothing)
+
+
+def _styled(item: object) -> object:
+    if isinstance(item, Mapping):
+        return {str(key): _styled(inner) for key, inner in item.items()}
+    if isinstance(item, list):
+        return [_styled(inner) for inner in item]
+    if isinstance(item, _Bare):
+        return item.typed()
+    return _Quoted(item) if isinstance(item, str) else item
+
+
 def dump(value: Mapping[str, object]) -> str:
-    from ruamel.yaml import YAML, scalarstring
-
-    def styled(item: object) -> object:
-        if isinstance(item, Mapping):
-            return {key: styled(inner) for key, inner in item.items()}
-        if isinstance(item, list):
-            return [styled(inner) for inner in item]
-        if isinstance(item, _Bare):
-            return item.typed()
-        if not isinstance(item, str):
-            return item
-        if item.endswith("\n") and item.replace("\n", "").isprintable():
-            return scalarstring.LiteralScalarString(item)
-        # Always quoted, since readers of YAML 1.1 take a bare `off` for a boolean.
-        if item.isprintable():
-            return scalarstring.SingleQuotedScalarString(item)
-        return scalarstring.DoubleQuotedScalarString(item)
-
-    yaml, stream = YAML(), io.StringIO()
-    yaml.width = MAX_TEXT
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump(styled(value), stream)
-    return stream.getvalue()
+    return yaml.dump(
+        _styled(value), Dumper=_Writer, width=MAX_TEXT, allow_unicode=True, sort_keys=False
+    )
