@@ -7,9 +7,10 @@ longest, and evicts the one whose wait, halved once for each class, is the longe
 A count doesn't depend on what is cached, so `Lookups` works the counts out once for all sizes.
 """
 
-from collections import OrderedDict
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from heapq import heapify, heappop, heapreplace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,9 +18,19 @@ from numpy.typing import NDArray
 
 _HALF_LIFE = 128
 _CLASSES = 8
-_WEIGHTS = [0.5**rank for rank in range(_CLASSES)]
+# They halve from class to class. All are multiples of _CLASSES, which leaves room to add a rank.
+_WEIGHTS = [_CLASSES * 2 ** (_CLASSES - 1 - rank) for rank in range(_CLASSES)]
 _WHOLE_SHARE = 1 << 16  # The engine counts the CPU's share of the misses in such parts.
 Batch = tuple[int, Sequence[Sequence[int]]]  # a layer, and the experts of each of a few tokens
+# These are made and unpacked millions of times, which named tuples would slow severalfold.
+_Use = tuple[int, int, int]  # the key, its layer, and that layer's clock at the time
+_Class = tuple[int, deque[_Use], int]  # the rank, the queue and the weight
+
+
+class Job(NamedTuple):
+    layers: tuple[int, ...]  # those of the pool
+    slots: int
+    cpu_share: float
 
 
 class Tally(NamedTuple):
@@ -97,6 +108,32 @@ def _with_zero_slots(wanted: list[int], others: list[int], tokens: list[list[int
     return others
 
 
+def _evict(count: int, classes: list[_Class], latest: list[_Use | None], clocks: list[int]) -> None:
+    """An expert of the present lookup has waited for no time, and so is never chosen."""
+    # Each class offers its oldest use as one number: the rank, less the weighted wait. So the
+    # longest wait is at the top of the heap, and the lower class wins a tie.
+    offers = []
+    for rank, queue, weight in classes:
+        while queue:
+            key, layer, then = use = queue[0]
+            if latest[key] is use:
+                offers.append(rank - (clocks[layer] - then) * weight)
+                break
+            queue.popleft()
+    heapify(offers)
+    for _ in range(count):
+        rank, queue, weight = classes[offers[0] % _CLASSES]
+        latest[queue.popleft()[0]] = None
+        while queue:
+            key, layer, then = use = queue[0]
+            if latest[key] is use:
+                heapreplace(offers, rank - (clocks[layer] - then) * weight)
+                break
+            queue.popleft()
+        else:
+            heappop(offers)
+
+
 class Replayer:
     """Runs the same lookups through pools of any size."""
 
@@ -123,32 +160,28 @@ class Replayer:
 
     def run(self, slots: int, cpu_share: float) -> Tally:
         """This loop runs millions of times for one curve, so it calls as little as it can."""
-        keys, ranks, layer_of, batches = (
-            self._keys,
-            self._ranks,
-            self._layer_of,
-            self._lookups.batches,
-        )
-        queues: list[OrderedDict[int, int]] = [OrderedDict() for _ in range(_CLASSES)]
-        queue_of: list[OrderedDict[int, int] | None] = [None] * len(layer_of)
+        keys, ranks, layer_of = self._keys, self._ranks, self._layer_of
+        batches = self._lookups.batches
+        # Each class queues its uses. One that is no longer its expert's latest is left in the
+        # queue and passed over later, which is quicker than taking it out.
+        queues: list[deque[_Use]] = [deque() for _ in range(_CLASSES)]
+        classes = [(rank, queue, _WEIGHTS[rank]) for rank, queue in enumerate(queues)]
+        latest: list[_Use | None] = [None] * len(layer_of)  # None for an expert that isn't cached
         wanted_rank = [0] * len(layer_of)
         clocks, carried = [0] * (layer_of[-1] + 1), [0] * (layer_of[-1] + 1)
         share = round(cpu_share * _WHOLE_SHARE)
-        weighted = list(zip(queues, _WEIGHTS, strict=True))
         free, missed, on_cpu, start = slots, 0, 0, 0
         for number, end in enumerate(self._ends):
             layer = layer_of[keys[start]]
             now, misses = clocks[layer], []
             for position in range(start, end):
                 key = keys[position]
-                queue = queue_of[key]
-                if queue is None:
+                if latest[key] is None:
                     misses.append(key)
                     wanted_rank[key] = ranks[position]
                 else:
-                    del queue[key]
-                    queue = queue_of[key] = queues[ranks[position]]
-                    queue[key] = now
+                    use = latest[key] = (key, layer, now)
+                    queues[ranks[position]].append(use)
             if misses:
                 missed += len(misses)
                 if share and not free:
@@ -161,24 +194,16 @@ class Replayer:
                 evictions = len(misses) - free
                 free = 0 if evictions > 0 else -evictions
                 if evictions > 0:
-                    # An expert of this very lookup has waited for no time, and so is never chosen.
-                    scores = [0.0] * _CLASSES
-                    for rank, (queue, weight) in enumerate(weighted):
-                        for key in queue:
-                            scores[rank] = (clocks[layer_of[key]] - queue[key]) * weight
-                            break
-                    for _ in range(evictions):
-                        rank = scores.index(max(scores))
-                        queue = queues[rank]
-                        queue_of[queue.popitem(False)[0]] = None
-                        scores[rank] = 0.0
-                        for key in queue:
-                            scores[rank] = (clocks[layer_of[key]] - queue[key]) * _WEIGHTS[rank]
-                            break
+                    _evict(evictions, classes, latest, clocks)
                 misses.sort()
                 for key in misses:
-                    queue = queue_of[key] = queues[wanted_rank[key]]
-                    queue[key] = now
+                    use = latest[key] = (key, layer, now)
+                    queues[wanted_rank[key]].append(use)
             clocks[layer] = now + (len(batches[number]) if number in batches else 1)
             start = end
         return Tally(len(keys) - missed, missed, on_cpu)
+
+
+def run_jobs(lookups: Mapping[tuple[int, ...], Lookups], jobs: Sequence[Job]) -> dict[Job, Tally]:
+    replayers = {layers: Replayer(lookups[layers]) for layers in {job.layers for job in jobs}}
+    return {job: replayers[job.layers].run(job.slots, job.cpu_share) for job in jobs}

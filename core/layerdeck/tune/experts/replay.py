@@ -2,7 +2,6 @@
 
 import pickle
 import subprocess
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import NamedTuple
@@ -12,7 +11,7 @@ import psutil
 from layerdeck.base.errors import EngineError
 from layerdeck.engine.process.children import helper_command, no_console
 from layerdeck.tune.experts.guess import CacheUse
-from layerdeck.tune.experts.policy import Lookups, Replayer, Tally
+from layerdeck.tune.experts.policy import Job, Lookups, Tally, run_jobs
 from layerdeck.tune.experts.pools import Pool
 from layerdeck.tune.experts.trace import Trace
 
@@ -20,7 +19,7 @@ _WORTH_A_PROCESS = 400_000  # experts looked up; fewer are done before a process
 _MOST_PROCESSES = 8
 _POLL_SECONDS = 0.1
 Check = Callable[[], object]
-_Setting = tuple[int, float]  # the slots, and the CPU's share of the misses
+_ByPool = dict[tuple[int, ...], Lookups]
 
 
 class Cache(NamedTuple):
@@ -28,14 +27,14 @@ class Cache(NamedTuple):
     cpu_share: float = 0.0
 
 
-def _in_a_process(lookups: Lookups, settings: list[_Setting], check: Check) -> list[Tally]:
+def _in_a_process(lookups: _ByPool, jobs: list[Job], check: Check) -> dict[Job, Tally]:
     command = helper_command("layerdeck.tune.experts.replay_main")
     pipe = subprocess.PIPE
     with (
         subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, **no_console()) as process,
         ThreadPoolExecutor(1) as reader,
     ):
-        talk = reader.submit(process.communicate, pickle.dumps((lookups, settings)))
+        talk = reader.submit(process.communicate, pickle.dumps((lookups, jobs)))
         try:
             while not wait([talk], _POLL_SECONDS).done:
                 check()
@@ -44,26 +43,27 @@ def _in_a_process(lookups: Lookups, settings: list[_Setting], check: Check) -> l
     output, complaint = talk.result()
     if not output:
         raise EngineError(f"The replay failed: {complaint.decode(errors='replace')[-200:]}")
-    tallies: list[Tally] = pickle.loads(output)
+    tallies: dict[Job, Tally] = pickle.loads(output)
     return tallies
 
 
-def _tallies(lookups: Lookups, settings: list[_Setting], check: Check) -> dict[_Setting, Tally]:
+def _tallies(trace: Trace, jobs: list[Job], check: Check) -> dict[Job, Tally]:
     """Long replays go to other processes, where they use every core and hold up no window."""
-    if len(lookups.keys) * len(settings) < _WORTH_A_PROCESS:
-        replayer = Replayer(lookups)
-        return {setting: replayer.run(*setting) for setting in settings}
-    count = min(psutil.cpu_count() or 1, _MOST_PROCESSES, len(settings))
+    lookups: _ByPool = {}
+    for layers in {job.layers for job in jobs}:
+        check()
+        lookups[layers] = Lookups.of_tokens(trace.routes_of(layers), trace.experts)
+    if sum(len(lookups[job.layers].keys) for job in jobs) < _WORTH_A_PROCESS:
+        return run_jobs(lookups, jobs)
+    count = min(psutil.cpu_count() or 1, _MOST_PROCESSES, len(jobs))
     # Small caches take longest, so they are dealt out there and back again.
     portions = [
-        settings[first :: 2 * count] + settings[2 * count - 1 - first :: 2 * count]
+        jobs[first :: 2 * count] + jobs[2 * count - 1 - first :: 2 * count]
         for first in range(count)
     ]
     with ThreadPoolExecutor(count) as threads:
         results = threads.map(lambda portion: _in_a_process(lookups, portion, check), portions)
-        return {
-            s: t for pair in zip(portions, results, strict=True) for s, t in zip(*pair, strict=True)
-        }
+        return {job: tally for result in results for job, tally in result.items()}
 
 
 def _traced(pool: Pool, trace: Trace) -> tuple[tuple[int, ...], int]:
@@ -77,23 +77,15 @@ def replay(
     trace: Trace, caches: Sequence[Cache], check: Check = lambda: None
 ) -> list[CacheUse | None]:
     """None for a cache that holds nothing, or none of the layers that the trace has."""
-    wanted: dict[tuple[int, ...], set[_Setting]] = defaultdict(set)
-    for cache in caches:
-        for layers, slots in (_traced(pool, trace) for pool in cache.pools):
-            if layers:
-                wanted[layers].add((slots, cache.cpu_share))
-    tallies = {}
-    for layers, settings in wanted.items():
-        check()
-        lookups = Lookups.of_tokens(trace.routes_of(layers), trace.experts)
-        tallies[layers] = _tallies(lookups, sorted(settings), check)
+    jobs = {Job(*_traced(pool, trace), cache.cpu_share) for cache in caches for pool in cache.pools}
+    tallies = _tallies(trace, sorted(job for job in jobs if job.layers), check)
 
     def use_of(cache: Cache) -> CacheUse | None:
         hits = on_cpu = total = 0.0
         for pool in cache.pools:
             layers, slots = _traced(pool, trace)
             if layers:
-                tally = tallies[layers][slots, cache.cpu_share]
+                tally = tallies[Job(layers, slots, cache.cpu_share)]
                 weight = pool.expert_bytes * len(pool.layers) / len(layers)
                 hits += weight * tally.hits
                 on_cpu += weight * tally.on_cpu
