@@ -19,6 +19,8 @@ BACKEND = "portable"
 SYSTEM = {"win32": "windows", "darwin": "macos"}.get(sys.platform, sys.platform)
 _LIBRARY = re.compile(r"(?:lib)?(llama|mtmd|ggml.*?)(?:\.\d+)*\.(?:so|dylib|dll)(?:\.\d+)*")
 _LINKED = ("ggml", "ggml-base")
+# Common versions of GCC make AMX code that crashes. Without it, such a CPU takes the AVX-512 code.
+_WITH_AMX = "ggml-cpu-sapphirerapids"
 
 
 def engine_libraries(members: Iterable[str]) -> list[str]:
@@ -30,7 +32,7 @@ def engine_libraries(members: Iterable[str]) -> list[str]:
     copies: dict[str, dict[str, str]] = {}
     for member in sorted(members):  # llama_cpp/lib comes last and wins: its copies find each other
         name = PurePosixPath(member).name
-        if match := _LIBRARY.fullmatch(name):
+        if (match := _LIBRARY.fullmatch(name)) and match[1] != _WITH_AMX:
             copies.setdefault(match[1], {})[name] = member
     chosen = []
     for library, by_name in copies.items():

@@ -40,6 +40,7 @@ def test_each_engine_library_is_taken_once(spellings, plug_in, first, linked):
         for spelling in spellings
     ]
     members += [*cpus, "include/ggml.h", "lib/cmake/ggml/ggml-config.cmake"]
+    members.append(f"bin/{plug_in.format('ggml-cpu-sapphirerapids')}")  # has AMX code
     core = [first.format(name) for name in ("llama", "mtmd")]
     core += [linked.format(name) for name in ("ggml", "ggml-base")]
     assert sorted(bundle.engine_libraries(members)) == sorted(
