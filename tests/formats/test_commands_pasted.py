@@ -144,6 +144,7 @@ def test_nothing_is_run(tmp_path):
         ("load_tensors: CUDA0 model buffer size = 1.00 MiB", "load log"),
         ("a=xxxxxxxx\n" + "a=$a$a\n" * 60, "expand"),
         ("llama-server -c " + "${a:-" * 99, "too deeply"),
+        ("llama-server -m " + "\\a" * 140_000, "too many words"),
         ('["-m", ["a"]]', "only strings"),
     ],
     ids=lambda value: value[:20],

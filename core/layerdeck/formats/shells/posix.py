@@ -23,7 +23,8 @@ _TESTS = ("[", "[[", "test", "]", "]]")
 _WORD_END = r"[\s;&|<>]|\Z|\\[^\S\n]*(?:\n|\Z)(?!\w)|\\[ \t]+[#-]"
 _PLAIN = rf"[^\s;&|<>()\\'\"$`{CURLY_DOUBLE}{CURLY_SINGLE}]+"
 _WINDOWS_PATH = r"(?:[A-Za-z]:|\.\.?)\\\w[^\s'\"=]*(?=\s|\Z)"
-_BARE_RULES = r"[^\s'\"=]*=[^\s'\";&]*[^\s'\";&\\)]"
+# No rule starts with a closing bracket, and each of a run of them would have the rest searched.
+_BARE_RULES = r"(?!\))[^\s'\"=]*=[^\s'\";&]*[^\s'\";&\\)]"
 # Model cards keep one rule per line in a variable, and join them with this pipeline.
 _JOINED_LINES = r"\s*echo \"\$\{?(\w+)\}?\"\s*\|\s*grep -v '\^#'\s*\|[\s\\]*sed -Ez 's:\\n\+:,:g"
 

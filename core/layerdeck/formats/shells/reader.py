@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 from layerdeck.base.errors import InputError
 from layerdeck.formats.llamacpp import flags
@@ -14,6 +15,7 @@ from layerdeck.formats.shells.command import Command
 MOST_CHARACTERS = 300_000
 _MOST_EXPANDED = 2_000_000
 _MOST_STATEMENTS = 2000
+_MOST_PEEKS = 500_000  # A word takes about twenty.
 MOST_WORDS = 10_000
 _MOST_VARIABLES = 1000
 _DEEPEST = 20
@@ -34,6 +36,7 @@ _NEEDS_VALUE = {
     for name in flag.names
 }
 PRINTERS = ("echo", "printf", "rem", "title", "write-host", "write-output")
+_compiled = lru_cache(512)(re.compile)  # Finding a pattern here takes a third of re's own time.
 
 
 class Reader(ABC):
@@ -55,6 +58,7 @@ class Reader(ABC):
         self._used: set[str] = set()
         self._blocks: list[Block] = []
         self._expanded = 0
+        self._peeks = 0
         self._depth = 0
 
     @abstractmethod
@@ -86,7 +90,10 @@ class Reader(ABC):
 
     def peek(self, pattern: str) -> re.Match[str] | None:
         """Match at the current position. `take` does the same and moves past the match."""
-        return re.compile(pattern).match(self.text, self.position)
+        self._peeks += 1
+        if self._peeks > _MOST_PEEKS:
+            raise InputError("The text has too many words and signs; paste the command alone.")
+        return _compiled(pattern).match(self.text, self.position)
 
     def take(self, pattern: str) -> re.Match[str] | None:
         if found := self.peek(pattern):

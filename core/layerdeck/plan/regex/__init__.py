@@ -26,12 +26,18 @@ def check_pattern(pattern: str) -> None:
     _translate(pattern)
 
 
+@lru_cache(256)
+def _would_hang(pattern: str, names: tuple[str, ...]) -> bool:
+    """One import asks this more than once, and a long pattern takes a while."""
+    return would_hang(_translate(pattern).tree, names)
+
+
 def find_matches(pattern: str, names: Sequence[str]) -> list[int]:
     """The indices of the names that hold a match. A pattern that would hang is refused."""
-    compiled, tree = _translate(pattern)
+    compiled = _translate(pattern).compiled
     if not all(map(str.isascii, names)):
         names = [bytewise(name) for name in names]
-    if would_hang(tree, names):
+    if _would_hang(pattern, tuple(names)):
         raise InputError(
             f"The pattern {pattern[:80]!r} backtracks so much that loading would hang; "
             "remove its nested or repeated wildcards."

@@ -76,6 +76,8 @@ class _Walk:
         after = ways
         for part in node.parts:
             after = self.advance(part, after)
+            if not after:
+                break
         return ways if node.kind is Kind.ASSERTION else after
 
 
