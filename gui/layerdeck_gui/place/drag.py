@@ -71,14 +71,14 @@ class Dragger(QObject):
         self, source: QWidget, origin: QPoint, on_click: Callable[[], None] | None = None
     ) -> None:
         """Call at a press on something selected. If the mouse then moves, that is a drag."""
-        self._finish()
+        self._cancel()
         self._source, self._origin, self._on_click = source, origin, on_click
         source.installEventFilter(self)
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if isinstance(event, QKeyEvent) and event.key() == Qt.Key.Key_Escape and self._ghost:
             if event.type() == QEvent.Type.KeyPress:
-                self._finish()
+                self._cancel()
             event.accept()
             return True
         if not isinstance(event, QMouseEvent) or watched is not self._source:
@@ -89,10 +89,12 @@ class Dragger(QObject):
             return True
         if event.type() == QEvent.Type.MouseButtonRelease:
             dragged, device = self._ghost is not None, self.lane_at(position)
-            self._finish()
+            self._let_go()
             if dragged and device:
                 self._document.move(self._document.selection, device)
-            elif not dragged and self._on_click:
+            if dragged:
+                self.ended.emit()  # Before the move, it would send the lanes to the old figures.
+            elif self._on_click:
                 self._on_click()
             return dragged
         return False
@@ -115,7 +117,13 @@ class Dragger(QObject):
         self._ghost.move(window.mapFromGlobal(position) + _GHOST_OFFSET)
         self.hovered.emit(self.lane_at(position))
 
-    def _finish(self) -> None:
+    def _cancel(self) -> None:
+        was_dragging = self.is_dragging
+        self._let_go()
+        if was_dragging:
+            self.ended.emit()
+
+    def _let_go(self) -> None:
         if self._source:
             self._source.removeEventFilter(self)
             self._source = None
@@ -125,4 +133,3 @@ class Dragger(QObject):
             self._ghost.hide()
             self._ghost.deleteLater()
             self._ghost = None
-            self.ended.emit()

@@ -15,6 +15,7 @@ from layerdeck_gui.common.theme import Theme, blend
 from layerdeck_gui.place.grid import HEADER_HEIGHT, Geometry, Grid, Spot
 
 _PlainLook = tuple[tuple[str | None, ...], Pin, bool]  # a Look, but much quicker to make
+_LEAST_LABELLED_WIDTH = 20  # Pins cut rows into many bars that no device's name fits in.
 _PIN_PATTERNS = {Pin.HAND: Qt.BrushStyle.BDiagPattern, Pin.FIT: Qt.BrushStyle.Dense6Pattern}
 
 
@@ -146,7 +147,8 @@ class MapPainter:
             )
             painter.drawLines([QLineF(x, HEADER_HEIGHT, x, geometry.height) for x in xs])
         for bar, box in shown:
-            self._label(bar, box, fade and not bar.look.selected)
+            if box.width() >= _LEAST_LABELLED_WIDTH:
+                self._label(bar, box, fade and not bar.look.selected)
             if bar.look.selected:
                 painter.setPen(QPen(self._theme["text"], 1))
                 painter.drawRect(box.adjusted(0, 0, -1, -1))

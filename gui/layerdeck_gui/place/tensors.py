@@ -112,7 +112,8 @@ class TensorsTab(QWidget):
         self.tree.selectionModel().selectionChanged.connect(self._publish_selection)
         document.model_changed.connect(self._fill)
         document.paused.connect(self._show_plan)
-        document.selection_changed.connect(self._follow_selection)
+        document.paused.connect(self._follow_selection)
+        document.selection_changed.connect(self._follow_selection_soon)
 
     def _matching(self) -> list[Tensor]:
         tensors, text = self._document.plan.model.tensors, self.filter.text()
@@ -176,6 +177,11 @@ class TensorsTab(QWidget):
                 found.select(self.model.index_of(child), self.model.index_of(child, DEVICE))
             elif any(inside):
                 self._collect(child, selection, found)
+
+    def _follow_selection_soon(self) -> None:
+        """A drop clears the selection, and has no time in its frame to repaint the tree."""
+        if not self._document.is_pause_awaited:
+            self._follow_selection()
 
     def _follow_selection(self) -> None:
         if self._syncing or not self.isVisible():

@@ -75,6 +75,11 @@ class Document(QObject):
         """Whether better figures are on their way, so that those on show must not be green."""
         return self._waiting
 
+    @property
+    def is_pause_awaited(self) -> bool:
+        """Whether `paused` is about to come, so that a detail may leave its update until then."""
+        return self._pause.isActive()
+
     def open(self, plan: Plan, path: Path | None = None, unsaved: bool = False) -> None:
         self.history, self.path, self.saved = History(plan), path, None if unsaved else plan
         self.known = None
@@ -105,8 +110,11 @@ class Document(QObject):
         except InputError as error:
             self._messages.error(str(error))
             return
+        # The selection goes first, so that the panels work out one new picture and not two.
+        had_selection, self.selection = bool(self.selection), Selection()
         self.edit(moved.plan, moved.label)
-        self.select(Selection())
+        if had_selection:
+            self.selection_changed.emit()
         self._messages.say("info", moved.remark)
 
     def set_machine(self, machine: Machine, label: str) -> None:
