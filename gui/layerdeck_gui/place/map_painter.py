@@ -147,8 +147,7 @@ class MapPainter:
             )
             painter.drawLines([QLineF(x, HEADER_HEIGHT, x, geometry.height) for x in xs])
         for bar, box in shown:
-            if box.width() >= _LEAST_LABELLED_WIDTH:
-                self._label(bar, box, fade and not bar.look.selected)
+            self._label(bar, box, fade and not bar.look.selected)
             if bar.look.selected:
                 painter.setPen(QPen(self._theme["text"], 1))
                 painter.drawRect(box.adjusted(0, 0, -1, -1))
@@ -159,8 +158,11 @@ class MapPainter:
         return self._widths[text]
 
     def _label(self, bar: Bar, box: QRectF, faded: bool) -> None:
+        is_in_row = 0 <= bar.first < self._geometry.grid.columns
+        if is_in_row and box.width() < _LEAST_LABELLED_WIDTH:
+            return
         text = " + ".join([device or "unused" for device in bar.look.devices])
-        if 0 <= bar.first < self._geometry.grid.columns:
+        if is_in_row:
             self._write(text, bar, box, faded)
             return
         long = f"{'Embeddings' if bar.first < 0 else 'Output'} · {text}"
