@@ -13,6 +13,7 @@ from layerdeck_gui.common.theme import Theme, small_font
 from layerdeck_gui.common.widgets import tip
 
 _BAR, _LINE, _CHUNKS = 14, 15, 17
+_ONE_LINE_CHARACTERS = 76  # This is room for weights, KV, compute and headroom side by side.
 _TITLES = {"weights": "Weights", "context": "KV", "compute": "Compute"}
 # Each owner has a pattern of its own, so that colour is never the only sign.
 _OWNERS = {
@@ -70,7 +71,8 @@ class Gauge(QWidget):
     def _fit_height(self) -> None:
         """It depends on the width alone, so that the cards below don't jump with the figures."""
         is_npu = self.usage is not None and self.usage.device.kind == "npu"
-        lines = 1 if self.width() > 64 * self.fontMetrics().averageCharWidth() else 2
+        one_line = _ONE_LINE_CHARACTERS * self.fontMetrics().averageCharWidth()
+        lines = 1 if self.width() > one_line else 2
         self.setFixedHeight(_BAR + 4 + lines * _LINE + (_CHUNKS if is_npu else 0))
 
     def resizeEvent(self, event: QResizeEvent) -> None:

@@ -33,7 +33,7 @@ from layerdeck_gui.place.tensor_model import (
 from layerdeck_gui.state.document import Document
 
 _EXPAND_UP_TO = 200
-_WIDTHS = (0, 150, 70, 80, 110, 150)
+_WIDTHS = (0, 150, 70, 80, 80, 180)
 
 
 class _ShareBar(QStyledItemDelegate):
