@@ -81,6 +81,27 @@ def test_an_entry_keeps_what_the_plan_does_not_set_and_the_others_their_bytes(co
     assert entries("llama-swap", file)[ENTRY].settings["context"] == 4096
 
 
+def test_an_imported_entry_is_fitted_and_updated_in_place(copy_of, tmp_path):
+    file, plan = copy_of("swap-roundtrip.yaml"), str(tmp_path / "fitted.toml")
+    small_card = ["--device", "CUDA0=8GiB", "--device", "CPU=64GiB"]
+    fit = ["fit", "sample:gpt-oss-20b", *small_card, "--from", str(file), "--save", plan]
+    assert execute(fit) == 0
+    assert export("llama-swap", file, source=[plan]) == 0
+
+    models = yaml_text.load(file.read_text())["models"]
+    assert list(models) == ["oss"]
+    assert models["oss"]["cmd"].startswith("/opt/llama/llama-server --port ${PORT} ")
+    updated = entries("llama-swap", file)["oss"]
+    assert updated.model == "/srv/gguf/gpt-oss-20b-MXFP4.gguf"
+    assert updated.settings == {"context": 8192, "api_key": "SECRET"}
+
+    fresh_file = tmp_path / "fresh.yaml"
+    assert export("llama-swap", fresh_file, source=[plan]) == 0
+    [fresh] = entries("llama-swap", fresh_file).values()
+    assert fresh.overrides
+    assert (updated.placement, updated.overrides) == (fresh.placement, fresh.overrides)
+
+
 def test_a_preset_in_a_code_page_keeps_its_bytes(copy_of):
     file = copy_of("preset-cp1251.ini")
     before = file.read_bytes()
