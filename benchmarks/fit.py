@@ -18,6 +18,7 @@ from common import hardware, print_row, print_table, write_skeleton
 from layerdeck.base.units import GIB, MIB
 from layerdeck.engine.process.children import child_environment
 from layerdeck.engine.runners.loopback import LoopbackServers
+from layerdeck.fit.goals import fit
 from layerdeck.formats.llamacpp.arguments import model_group, plan_arguments
 from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.machine import CPU, Device, Machine, Origin
@@ -30,8 +31,7 @@ from layerdeck.plan.edits import change_settings, new_plan
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.resolve import resolve
 from layerdeck.plan.settings import Settings
-from layerdeck.tune.fit.goals import fit
-from layerdeck.tune.speed.estimate import traffic
+from layerdeck.speed.estimate import traffic
 
 SETTINGS = Settings(context=16384, slots=1, flash_attention="on")
 SIZES_MIB = (14000, 7000, 4000)

@@ -10,13 +10,13 @@ from pathlib import Path
 from accuracy_fitter import fitter_figures
 from layerdeck.base.units import GIB
 from layerdeck.engine.runners.loopback import LoopbackServers
+from layerdeck.fit.goals import fit
 from layerdeck.hardware.machine import Device, Origin, described, parse_device
 from layerdeck.memory.sizer import Sizer
 from layerdeck.model.shards import open_file
 from layerdeck.plan.edits import new_plan
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import Settings
-from layerdeck.tune.fit.goals import fit
 from speed_figure import Figure, Inputs, milliseconds
 
 _ROUNDS = 5

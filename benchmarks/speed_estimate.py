@@ -11,7 +11,7 @@ from accuracy_logs import PostedLog, posted_plan
 from common import print_row, print_table
 from layerdeck.hardware.catalogue import entries
 from layerdeck.hardware.machine import Machine
-from layerdeck.tune.speed.estimate import Calibration, TokenTime, calibrate, token_time
+from layerdeck.speed.estimate import Calibration, TokenTime, calibrate, token_time
 
 TOLERANCE = 0.15
 Point = tuple[int, float]  # expert layers on the CPU, tokens a second

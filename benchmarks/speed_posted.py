@@ -21,9 +21,9 @@ from layerdeck.hardware.machine import Machine
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.edits import change_settings, new_plan
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.speed.costs import FITTED, Costs
-from layerdeck.tune.speed.estimate import breakdown
-from layerdeck.tune.speed.prompt import prompt_seconds
+from layerdeck.speed.costs import FITTED, Costs
+from layerdeck.speed.estimate import breakdown
+from layerdeck.speed.prompt import prompt_seconds
 
 SPREAD, MEDIAN_ERROR, INSIDE = 1.3, 0.10, 0.8
 _UNSTATED_DEPTH = 512

@@ -9,8 +9,8 @@ import numpy as np
 from layerdeck.hardware.machine import Machine, host
 from layerdeck.model.samples import open_sample
 from layerdeck.plan.edits import new_plan
-from layerdeck.tune.experts.pools import expert_weights, experts_per_token
-from layerdeck.tune.experts.trace import Trace
+from layerdeck.speed.experts.pools import expert_weights, experts_per_token
+from layerdeck.speed.experts.trace import Trace
 from layerdeck.workflows.experts import curve, usual_sizes
 from speed_figure import Figure, Inputs
 

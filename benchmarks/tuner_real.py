@@ -26,8 +26,8 @@ from layerdeck.model.shards import open_file
 from layerdeck.plan.edits import change_settings, new_plan, set_cpu_experts
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import Settings
-from layerdeck.tune import prompts
-from layerdeck.tune.experts.pools import cacheable_bytes
+from layerdeck.speed import prompts
+from layerdeck.speed.experts.pools import cacheable_bytes
 from layerdeck.tune.tuner.choices import GOALS, cores_here, with_threads
 from layerdeck.tune.tuner.trials import RealBench, Workload
 from layerdeck.workflows.tuning import Options, Tuning

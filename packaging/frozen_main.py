@@ -12,7 +12,7 @@ HELPERS = (
     "layerdeck.engine.native.worker_main",
     "layerdeck.engine.process.guard_main",
     "layerdeck.engine.process.template_main",
-    "layerdeck.tune.experts.replay_main",
+    "layerdeck.speed.experts.replay_main",
 )
 
 

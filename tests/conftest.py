@@ -29,7 +29,7 @@ def private_home(tmp_path, monkeypatch):
     monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "user-home/.ollama/models"))
     # Nor does it reach GitHub, or take the port on which the user's own server listens.
     monkeypatch.setenv("LAYERDECK_RELEASES_URL", f"http://127.0.0.1:{free_port()}")
-    monkeypatch.setattr("layerdeck.workflows.serving.DEFAULT_PORT", free_port())
+    monkeypatch.setattr("layerdeck.serve.serving.DEFAULT_PORT", free_port())
     for name in _MODEL_FOLDER_VARIABLES:
         monkeypatch.delenv(name, raising=False)
     for name in [name for name in os.environ if name.startswith("LLAMA_ARG_")]:

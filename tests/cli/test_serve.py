@@ -9,7 +9,7 @@ import pytest
 
 from layerdeck.cli import execute
 from layerdeck.engine.process.children import free_port
-from layerdeck.workflows.serving import set_usual_port
+from layerdeck.serve.serving import set_usual_port
 
 HELLO = {"model": "any", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 3}
 

@@ -10,7 +10,7 @@ import pytest
 from layerdeck.base.units import MIB
 from layerdeck.cli import execute
 from layerdeck.engine.process.children import child_environment, free_port
-from layerdeck.workflows.explain.explanation import open_log, read_only
+from layerdeck.explain.explanation import open_log, read_only
 from support import cardless
 from support.builds import TOO_LONG, cramped_build
 from support.skeletons import write_skeleton

@@ -10,8 +10,8 @@ from PySide6.QtWidgets import QFileDialog
 
 from layerdeck.base.units import GIB
 from layerdeck.hardware.machine import Device, Machine
-from layerdeck.tune.speed.bandwidth import bandwidths
-from layerdeck.workflows.serving import usual_port
+from layerdeck.serve.serving import usual_port
+from layerdeck.speed.bandwidth import bandwidths
 from support.releases import archive_name
 
 
@@ -112,7 +112,7 @@ def test_a_card_that_is_not_on_the_list_is_said(app):
 
 
 def test_a_described_machine_never_borrows_this_computers_bandwidth(monkeypatch):
-    monkeypatch.setattr("layerdeck.tune.speed.bandwidth.host_bandwidth", lambda: 1.0)
+    monkeypatch.setattr("layerdeck.speed.bandwidth.host_bandwidth", lambda: 1.0)
     assert bandwidths(Machine(Device("CPU", GIB)))["CPU"] > 1e9
 
 

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from layerdeck.base.units import GIB
 from layerdeck.hardware.machine import described, parse_device
-from layerdeck.tune.speed.estimate import breakdown
+from layerdeck.speed.estimate import breakdown
 
 
 def on(app, source, *devices):

@@ -6,8 +6,8 @@ from PySide6.QtCore import Qt, QUrl
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
+from layerdeck.serve.serving import usual_port
 from layerdeck.workflows.conversation import Conversation
-from layerdeck.workflows.serving import usual_port
 from layerdeck_gui.state.running import State
 
 

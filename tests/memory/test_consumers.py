@@ -4,8 +4,8 @@ import pytest
 
 from layerdeck.base.units import MIB
 from layerdeck.cli.report import tensor_devices
+from layerdeck.fit.limits import context_curve, largest_context, lowest_fitting
 from layerdeck.memory.instant import estimate
-from layerdeck.memory.limits import context_curve, largest_context, lowest_fitting
 from layerdeck.plan.edits import change_settings, set_cpu_experts
 from support.planning import by_name, planned
 

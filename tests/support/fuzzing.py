@@ -12,6 +12,8 @@ from layerdeck.base.errors import InputError
 from layerdeck.base.files import decode_text
 from layerdeck.base.ggml_types import BY_ID, BY_NAME, GgmlType
 from layerdeck.cli.browse import inspect
+from layerdeck.explain.explanation import open_log, read_only
+from layerdeck.explain.rebuild import rebuild
 from layerdeck.formats.importing import read_import
 from layerdeck.formats.llamacpp.applying import apply_flags
 from layerdeck.formats.llamacpp.dialect import Dialect
@@ -30,8 +32,6 @@ from layerdeck.plan.file import plan_from_text, plan_to_text
 from layerdeck.plan.groups import lane_groups
 from layerdeck.plan.plan import Plan
 from layerdeck.workflows.assemble import Request
-from layerdeck.workflows.explain.explanation import open_log, read_only
-from layerdeck.workflows.explain.rebuild import rebuild
 from support.mutators import mutate_bytes, mutate_text
 from support.plans import random_plan
 

@@ -12,8 +12,8 @@ from layerdeck.model.samples import open_sample
 from layerdeck.plan.edits import new_plan, set_cpu_experts
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import Settings
-from layerdeck.tune.experts.pools import pools_of
-from layerdeck.tune.speed.estimate import traffic
+from layerdeck.speed.estimate import traffic
+from layerdeck.speed.experts.pools import pools_of
 from layerdeck.tune.tuner.choices import GOALS, Cores, Speeds, own_choice
 from layerdeck.tune.tuner.space import Freedom, Space
 from layerdeck.tune.tuner.trials import Trial, Workload

@@ -7,17 +7,17 @@ import pytest
 
 from layerdeck.base.errors import InputError
 from layerdeck.engine.runners.embedded import EmbeddedRunner
+from layerdeck.fit.balance import slide
 from layerdeck.hardware.machine import Machine, described, host, parse_device, with_loopback_devices
 from layerdeck.memory.instant import estimate
 from layerdeck.plan.edits import change_settings, new_plan
 from layerdeck.plan.file import plan_to_text
 from layerdeck.plan.settings import Settings
+from layerdeck.speed.estimate import TokenTime
 from layerdeck.tune.bench import records
 from layerdeck.tune.bench.compare import side_by_side
 from layerdeck.tune.bench.measure import Benchmark, Workload, best, parse_values, sweep_points
 from layerdeck.tune.bench.records import Rate, Result
-from layerdeck.tune.fit.balance import slide
-from layerdeck.tune.speed.estimate import TokenTime
 
 SMALL = Workload(16, 4, 3)
 TIME = TokenTime(0.03, 0.02)

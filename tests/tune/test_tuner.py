@@ -9,7 +9,7 @@ from layerdeck.engine.build import BUILT_IN
 from layerdeck.engine.process.programs import read_dialect
 from layerdeck.hardware.machine import Machine, host
 from layerdeck.plan.edits import change_settings, new_plan
-from layerdeck.tune import prompts
+from layerdeck.speed import prompts
 from layerdeck.tune.tuner import trials
 from layerdeck.tune.tuner.choices import GOALS, Cores, Speeds
 from layerdeck.tune.tuner.garbage import garbage_in

@@ -11,11 +11,11 @@ from layerdeck.cli.output import print_json, print_notes, print_table, progress_
 from layerdeck.memory.notes import Note
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import RANGES
-from layerdeck.tune.experts.pools import cacheable_layers
+from layerdeck.speed.experts.pools import cacheable_layers
 from layerdeck.workflows.assemble import Request, assemble
 
 if TYPE_CHECKING:  # These need numpy, which other commands should not wait for.
-    from layerdeck.tune.experts.trace import Trace
+    from layerdeck.speed.experts.trace import Trace
     from layerdeck.workflows.experts import CurvePoint
 
 _SHADES = " ░▒▓█"
@@ -32,8 +32,8 @@ def _sizes(text: str) -> list[int]:
 def _obtain(
     plan: Plan, prompts: tuple[str, ...], max_tokens: int | None, file: str | None, again: bool
 ) -> "Trace | None":
-    from layerdeck.tune.experts.server_trace import trace_from_server
-    from layerdeck.tune.experts.trace import load_trace, save_trace
+    from layerdeck.speed.experts.server_trace import trace_from_server
+    from layerdeck.speed.experts.trace import load_trace, save_trace
     from layerdeck.workflows.experts import TOKENS_A_PROMPT, Recording
 
     if file:

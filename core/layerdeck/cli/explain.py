@@ -10,15 +10,15 @@ from layerdeck.base.units import format_size
 from layerdeck.cli.options import FILE_NAME, json_option, with_request
 from layerdeck.cli.output import print_json, print_notes, print_table, printable
 from layerdeck.cli.report import buffer_record, report
+from layerdeck.explain import explanation as explaining
+from layerdeck.explain.account import Shortage
+from layerdeck.explain.explanation import Explanation
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.formats.llamacpp.server_log.text import read_log_file, read_log_stream
 from layerdeck.formats.targets.shell import one_line
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.workflows.assemble import Request
-from layerdeck.workflows.explain import explanation as explaining
-from layerdeck.workflows.explain.account import Shortage
-from layerdeck.workflows.explain.explanation import Explanation
 
 _OF_THE_PLAN = ("verdict", "unsized", "sized_by", "devices", "args", "env")
 

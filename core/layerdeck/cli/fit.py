@@ -8,13 +8,13 @@ from layerdeck.cli.options import json_option, remarks, with_request
 from layerdeck.cli.plan import fitter_option, show
 from layerdeck.cli.report import speed_record
 from layerdeck.cli.saving import save_option, save_with_notes
+from layerdeck.fit import goals
+from layerdeck.fit.for_build import fit_for_build
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
-from layerdeck.tune.fit import goals
 from layerdeck.workflows.advice import recommend
 from layerdeck.workflows.assemble import Request, assemble
-from layerdeck.workflows.fitting import fit_for_build
 from layerdeck.workflows.prediction import predict
 from layerdeck.workflows.rules import pin_typed_rules
 

@@ -12,12 +12,12 @@ from layerdeck.cli.output import printable, progress_bar
 from layerdeck.cli.plan import show
 from layerdeck.engine.build import Build
 from layerdeck.engine.runners.base import ignore
+from layerdeck.explain.own_run import RunLog, explain_run
 from layerdeck.memory.figures import Certainty, Figures, in_device_order
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan
 from layerdeck.workflows.assemble import Request, assemble
-from layerdeck.workflows.explain.own_run import RunLog, explain_run
 from layerdeck.workflows.running import unapplied
 
 

@@ -18,7 +18,7 @@ from layerdeck.engine.runners.address import PortInUseError
 from layerdeck.engine.runners.base import Runner
 from layerdeck.formats.llamacpp.consent import for_a_run
 from layerdeck.memory.notes import Note
-from layerdeck.workflows import serving
+from layerdeck.serve import serving
 from layerdeck.workflows.assemble import Request, assemble
 
 _POLL_SECONDS = 0.25

@@ -21,6 +21,7 @@ FIRST_RPC_PORT = 50052
 
 class Origin(Enum):
     VIRTUAL = "virtual"  # described by the user; nothing here can run on it
+    ASSUMED = "assumed"  # named by imported text; the machine lacks it, so its size is a guess
     DETECTED = "detected"
     LOOPBACK = "loopback"  # an RPC server on this CPU, started for each run
     REMOTE = "remote"  # somebody's RPC server
@@ -57,7 +58,7 @@ class Device:
 
     @property
     def virtual(self) -> bool:
-        return self.origin is Origin.VIRTUAL
+        return self.origin in (Origin.VIRTUAL, Origin.ASSUMED)
 
     @property
     def label(self) -> str:

@@ -41,6 +41,8 @@ class Plan:
     env: Pairs = ()
     fitted_pins: Pairs = ()  # those of the pins that Fit made, and so may move again
     held_env: Pairs = ()  # a file's variables that could load code; unused until the user agrees
+    left_out: tuple[str, ...] = ()  # a sentence for each part that an import could not read
+    memory_limit: int | None = None  # the bytes that its container or systemd unit may use
     # Its entry in a config of several models. Plans that differ only in name run the same.
     name: str = field(default="", compare=False)
 
@@ -75,11 +77,6 @@ class Plan:
     def stage_count(self) -> int:
         """Each layer is one stage of the model, and the output is the last stage."""
         return self.model.layer_count + 1
-
-    @property
-    def slot_count(self) -> int:
-        """The same number, under the name that released programs use."""
-        return self.stage_count
 
     @cached_property
     def homes(self) -> tuple[str, ...]:

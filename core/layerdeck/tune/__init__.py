@@ -1,1 +1,1 @@
-"""Fit, the speed estimate and benchmarks."""
+"""The tuner, which measures what `fit` proposes, and benchmarks."""

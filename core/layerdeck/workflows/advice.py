@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
+from layerdeck.base.cancel import Check, never_cancelled
 from layerdeck.hardware.machine import CPU
 from layerdeck.memory.figures import Figures, Verdict
 from layerdeck.memory.last_word import settle
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.fit.placement import Check
-from layerdeck.tune.speed.bandwidth import nominal_host_bandwidth
-from layerdeck.tune.speed.estimate import TYPICAL_TOKENS
+from layerdeck.speed.bandwidth import nominal_host_bandwidth
+from layerdeck.speed.estimate import TYPICAL_TOKENS
 from layerdeck.tune.tuner.choices import GOALS, cores_here
 from layerdeck.tune.tuner.forecasts import TOKENS_FOR_RANKING, cache_uses
 from layerdeck.tune.tuner.reasons import describe_choice
@@ -63,7 +63,7 @@ def _change(before: float, after: float) -> str:
     return f"{after / before - 1:+.0%}"
 
 
-def recommend(sizer: Sizer, plan: Plan, check: Check = lambda: None) -> Suggestion | None:
+def recommend(sizer: Sizer, plan: Plan, check: Check = never_cancelled) -> Suggestion | None:
     """The micro-batch, load mode and expert cache that should make a typical request shortest."""
     if not plan.devices or not plan.model.is_moe:
         return None

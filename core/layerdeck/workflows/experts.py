@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from layerdeck.base.cancel import Check, never_cancelled
 from layerdeck.base.errors import EngineError, InputError
 from layerdeck.base.units import MIB, plural
 from layerdeck.engine.build import BUILT_IN
@@ -15,11 +16,11 @@ from layerdeck.model.model import Model
 from layerdeck.plan.edits import change_settings, new_plan
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import SAMPLING, Settings
-from layerdeck.tune import prompts as built_in
-from layerdeck.tune.experts import pools
-from layerdeck.tune.experts.guess import CacheUse, guess_for_pools
-from layerdeck.tune.experts.replay import Cache, Check, replay
-from layerdeck.tune.experts.trace import MOST_TOKENS, Trace, length_before_loop, save_trace
+from layerdeck.speed import prompts as built_in
+from layerdeck.speed.experts import pools
+from layerdeck.speed.experts.guess import CacheUse, guess_for_pools
+from layerdeck.speed.experts.replay import Cache, replay
+from layerdeck.speed.experts.trace import MOST_TOKENS, Trace, length_before_loop, save_trace
 from layerdeck.workflows.running import readiness
 
 TOKENS_A_PROMPT = 96
@@ -107,7 +108,7 @@ def usual_sizes(plan: Plan) -> list[int]:
 
 
 def curve(
-    plan: Plan, trace: Trace | None, sizes: Sequence[int], check: Check = lambda: None
+    plan: Plan, trace: Trace | None, sizes: Sequence[int], check: Check = never_cancelled
 ) -> list[CurvePoint]:
     """For the layers that the plan would cache or, if there are none, for all on one GPU."""
     share = plan.settings.moe_cache_cpu_share

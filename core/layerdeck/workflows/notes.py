@@ -17,7 +17,7 @@ from layerdeck.memory.figures import Certainty, Figures
 from layerdeck.memory.notes import Note
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan, pairs
-from layerdeck.tune.experts.pools import cacheable_layers, expert_weights, split_layers
+from layerdeck.speed.experts.pools import cacheable_layers, expert_weights, split_layers
 
 
 def ambient_notes() -> list[Note]:

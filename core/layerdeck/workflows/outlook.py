@@ -2,15 +2,16 @@
 
 from typing import NamedTuple
 
+from layerdeck.base.cancel import Check, never_cancelled
 from layerdeck.base.units import format_size
+from layerdeck.fit.placement import best_placement
 from layerdeck.hardware.machine import CPU, Machine
 from layerdeck.memory.figures import Figures, Verdict
 from layerdeck.memory.sizer import Sizer
 from layerdeck.memory.verdict import verdict_sentence
 from layerdeck.model.model import Model
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.fit.placement import Check, best_placement
-from layerdeck.tune.speed.estimate import Speed
+from layerdeck.speed.estimate import Speed
 from layerdeck.workflows.prediction import predict
 from layerdeck.workflows.starting import starting_plan
 
@@ -36,7 +37,9 @@ def _where(plan: Plan) -> str:
     return "Fits"
 
 
-def outlook(sizer: Sizer, model: Model, machine: Machine, check: Check = lambda: None) -> Outlook:
+def outlook(
+    sizer: Sizer, model: Model, machine: Machine, check: Check = never_cancelled
+) -> Outlook:
     if model.obstacle:
         return Outlook(model.obstacle, None)
     figures = best_placement(sizer, starting_plan(model, machine), check)

@@ -10,7 +10,7 @@ from layerdeck.hardware import adapters, catalogue, computers
 from layerdeck.hardware.computers import MY_COMPUTER, Description, RamType, Whole
 from layerdeck.hardware.machine import Device, Machine, Origin
 from layerdeck.hardware.profiles import profile_names, save_profile
-from layerdeck.tune.speed.bandwidth import nominal_host_bandwidth
+from layerdeck.speed.bandwidth import nominal_host_bandwidth
 
 _ASKED_KEY = "hardware_asked"
 _RESERVED_BY_FIRMWARE = 0.04  # The system reports up to this share less RAM than was bought.

@@ -3,20 +3,20 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
+from layerdeck.base.cancel import Check, never_cancelled
 from layerdeck.base.errors import InputError
 from layerdeck.hardware.machine import CPU
 from layerdeck.memory.figures import Figures
 from layerdeck.model.model import Model
+from layerdeck.speed.estimate import TYPICAL_TOKENS, Breakdown, Speed, breakdown
+from layerdeck.speed.experts.guess import CacheUse
+from layerdeck.speed.prompt import prompt_seconds
 from layerdeck.tune.bench.records import calibration_for
-from layerdeck.tune.experts.guess import CacheUse
-from layerdeck.tune.fit.placement import Check
-from layerdeck.tune.speed.estimate import TYPICAL_TOKENS, Breakdown, Speed, breakdown
-from layerdeck.tune.speed.prompt import prompt_seconds
 from layerdeck.tune.tuner.choices import Speeds
 from layerdeck.tune.tuner.forecasts import cache_uses
 
 if TYPE_CHECKING:  # slow to import
-    from layerdeck.tune.experts.trace import Trace
+    from layerdeck.speed.experts.trace import Trace
 
 
 class Prediction(NamedTuple):
@@ -32,7 +32,7 @@ class Prediction(NamedTuple):
 
 def kept_trace(model: Model) -> "Trace | None":
     """A damaged trace counts as none here; the experts' own view says what is wrong with it."""
-    from layerdeck.tune.experts.trace import load_trace
+    from layerdeck.speed.experts.trace import load_trace
 
     with suppress(InputError):
         return load_trace(model)
@@ -68,7 +68,7 @@ def predict_with(
 
 
 def predict(
-    figures: Figures, depth: int = TYPICAL_TOKENS, paged: int = 0, check: Check = lambda: None
+    figures: Figures, depth: int = TYPICAL_TOKENS, paged: int = 0, check: Check = never_cancelled
 ) -> Prediction:
     """This is slow for a plan with an expert cache, if its model has a trace to replay."""
     plan = figures.plan

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from layerdeck.base.units import MIB
+from layerdeck.fit.context import longest_context
 from layerdeck.formats.llamacpp.parse import Flags, ServerFit
 from layerdeck.hardware.machine import CPU
 from layerdeck.memory.figures import Certainty, Figures
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.fit.context import longest_context
 
 # The server's defaults.
 _LEAST_CONTEXT = 4096

@@ -14,9 +14,9 @@ from layerdeck.memory.last_word import settle
 from layerdeck.memory.sizer import Sizer
 from layerdeck.memory.verdict import verdict_sentence
 from layerdeck.plan.plan import Plan
-from layerdeck.tune import prompts
+from layerdeck.speed import prompts
+from layerdeck.speed.estimate import breakdown
 from layerdeck.tune.bench.records import record_reply
-from layerdeck.tune.speed.estimate import breakdown
 from layerdeck.tune.tuner.choices import GOALS, Choice, Cores, Speeds, cores_here, own_choice
 from layerdeck.tune.tuner.forecasts import DEPTH, forecasts
 from layerdeck.tune.tuner.journal import Journal

@@ -3,11 +3,11 @@
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QCheckBox, QComboBox, QFileDialog, QPlainTextEdit, QWidget
 
+from layerdeck.base.cancel import Check
+from layerdeck.explain.pasting import Reading, read_pasted
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.fit.placement import Check
 from layerdeck.workflows.assemble import Request
 from layerdeck.workflows.importing import is_remote
-from layerdeck.workflows.pasting import Reading, read_pasted
 from layerdeck_gui.common.long_text import LongTextEdit
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.theme import fixed_font

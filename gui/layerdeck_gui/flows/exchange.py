@@ -5,12 +5,12 @@ from pathlib import Path
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QApplication, QWidget
 
+from layerdeck.explain.explanation import Explanation
+from layerdeck.explain.pasting import read_dropped
 from layerdeck.library.sources import is_plan_file
 from layerdeck.model.shards import looks_like_gguf
 from layerdeck.plan.plan import Plan
 from layerdeck.workflows.assemble import Assembled
-from layerdeck.workflows.explain.explanation import Explanation
-from layerdeck.workflows.pasting import read_dropped
 from layerdeck_gui.common.tasks import Tasks
 from layerdeck_gui.dialogs.export import ExportDialog
 from layerdeck_gui.dialogs.paste import PasteDialog

@@ -4,10 +4,10 @@ from functools import partial
 
 from PySide6.QtCore import QObject
 
+from layerdeck.base.cancel import Check
+from layerdeck.explain.explanation import Explanation
+from layerdeck.explain.own_run import RunLog, explain_run
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.fit.placement import Check
-from layerdeck.workflows.explain.explanation import Explanation
-from layerdeck.workflows.explain.own_run import RunLog, explain_run
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.messages import Messages, Offer

@@ -5,10 +5,10 @@ from functools import partial
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QMenu
 
+from layerdeck.fit.for_build import fit_for_build
+from layerdeck.fit.goals import GOALS, Fitted
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.fit.goals import GOALS, Fitted
 from layerdeck.workflows.advice import Suggestion, recommend
-from layerdeck.workflows.fitting import fit_for_build
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.messages import Message, Messages, Offer

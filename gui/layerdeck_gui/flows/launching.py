@@ -18,7 +18,7 @@ from layerdeck.hardware.machine import Machine
 from layerdeck.library.hub.names import is_hub_source
 from layerdeck.model import samples
 from layerdeck.plan.plan import Plan
-from layerdeck.workflows import serving
+from layerdeck.serve import serving
 from layerdeck.workflows.running import (
     Readiness,
     loopback_twin,

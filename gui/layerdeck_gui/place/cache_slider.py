@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QSlider, QSpinBox, QWidget
 from layerdeck.base.units import MIB, format_size
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.experts.pools import cacheable_layers, expert_weights
+from layerdeck.speed.experts.pools import cacheable_layers, expert_weights
 from layerdeck_gui.common.widgets import ElidedLabel, Label, named, row, tip
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.routing import Routing

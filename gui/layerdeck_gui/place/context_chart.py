@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from layerdeck.memory.limits import ContextCurve, context_curve
+from layerdeck.fit.limits import ContextCurve, context_curve
 from layerdeck.plan.plan import Plan
 from layerdeck_gui.common.chart import Chart, Series
 from layerdeck_gui.common.tasks import Latest, Tasks

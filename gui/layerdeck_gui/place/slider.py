@@ -6,9 +6,9 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QCheckBox, QSlider, QWidget
 
+from layerdeck.fit.balance import can_balance
 from layerdeck.memory.slider_mark import describe_mark
 from layerdeck.plan.cpu_experts import describe_cpu_experts
-from layerdeck.tune.fit.balance import can_balance
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, row, tip
 from layerdeck_gui.state.document import Document

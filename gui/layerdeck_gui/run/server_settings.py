@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QWidget
 
 from layerdeck.base.errors import InputError
 from layerdeck.formats.shells import split_posix
-from layerdeck.workflows.serving import usual_port, with_extra_flags
+from layerdeck.serve.serving import usual_port, with_extra_flags
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Label, column, holding, line_edit, scrolling, tip
 from layerdeck_gui.settings.fields import COMPANIONS, SAMPLING, SERVING

@@ -5,7 +5,7 @@ from PySide6.QtWidgets import QApplication
 
 from layerdeck.engine.builds.find import name_of
 from layerdeck.formats.llamacpp.consent import is_loopback
-from layerdeck.workflows.serving import exposure
+from layerdeck.serve.serving import exposure
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Button, Card, ElidedLabel, Label, column, holding, row
 from layerdeck_gui.state.document import Document

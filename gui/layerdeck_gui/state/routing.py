@@ -8,10 +8,10 @@ from PySide6.QtCore import QObject, Signal
 from layerdeck.base.errors import CancelledError
 from layerdeck.model.model import Model
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.experts.guess import CacheUse, guess_use
-from layerdeck.tune.experts.pools import pools_of
-from layerdeck.tune.experts.server_trace import trace_from_server
-from layerdeck.tune.experts.trace import Trace, load_trace, save_trace
+from layerdeck.speed.experts.guess import CacheUse, guess_use
+from layerdeck.speed.experts.pools import pools_of
+from layerdeck.speed.experts.server_trace import trace_from_server
+from layerdeck.speed.experts.trace import Trace, load_trace, save_trace
 from layerdeck.tune.tuner.forecasts import cache_uses
 from layerdeck.workflows.experts import Recording
 from layerdeck_gui.common.tasks import Latest, Tasks

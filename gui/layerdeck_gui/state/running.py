@@ -13,13 +13,13 @@ from layerdeck.engine.messages import Message
 from layerdeck.engine.runners.address import PortInUseError
 from layerdeck.engine.runners.base import Runner
 from layerdeck.engine.runners.traffic import Traffic
+from layerdeck.explain.own_run import RunLog
 from layerdeck.formats.llamacpp.consent import for_a_run
 from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.hardware.buffers import Buffer
 from layerdeck.memory.live import Monitor, Sample, SampleHistory
 from layerdeck.plan.plan import Plan
-from layerdeck.workflows.explain.own_run import RunLog
-from layerdeck.workflows.serving import serve
+from layerdeck.serve.serving import serve
 from layerdeck_gui.common.tasks import Tasks
 from layerdeck_gui.state.messages import Messages
 from layerdeck_gui.state.setup import Setup

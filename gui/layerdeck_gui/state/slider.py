@@ -7,9 +7,9 @@ from typing import NamedTuple
 from PySide6.QtCore import QObject, Signal
 
 from layerdeck.engine.build import Build
-from layerdeck.memory.limits import lowest_fitting
+from layerdeck.fit.balance import can_balance, slide
+from layerdeck.fit.limits import lowest_fitting
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.fit.balance import can_balance, slide
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.setup import Setup

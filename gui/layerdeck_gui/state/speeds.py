@@ -4,9 +4,9 @@ from PySide6.QtCore import QObject, Signal
 
 from layerdeck.engine.messages import Reply
 from layerdeck.plan.plan import Plan
+from layerdeck.speed.bandwidth import bandwidths
+from layerdeck.speed.estimate import Calibration, Speed, breakdown
 from layerdeck.tune.bench.records import calibration_for, record_reply
-from layerdeck.tune.speed.bandwidth import bandwidths
-from layerdeck.tune.speed.estimate import Calibration, Speed, breakdown
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.routing import Routing

@@ -5,9 +5,9 @@ from pathlib import Path
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QComboBox, QTreeWidgetItem, QWidget
 
+from layerdeck.base.cancel import Check
 from layerdeck.library.sources import load_plan
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.fit.placement import Check
 from layerdeck.workflows.comparing import Difference, compare_plans
 from layerdeck.workflows.named_plans import all_plans
 from layerdeck_gui.common.tasks import Latest

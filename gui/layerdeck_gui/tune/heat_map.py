@@ -6,8 +6,8 @@ from PySide6.QtGui import QFontMetrics, QHelpEvent, QImage, QPainter, QPaintEven
 from PySide6.QtWidgets import QToolTip, QWidget
 
 from layerdeck.plan.placement import place
-from layerdeck.tune.experts.pools import expert_weights
-from layerdeck.tune.experts.trace import Trace
+from layerdeck.speed.experts.pools import expert_weights
+from layerdeck.speed.experts.trace import Trace
 from layerdeck_gui.common.theme import Theme, small_font
 from layerdeck_gui.common.widgets import tip
 from layerdeck_gui.place.grid import HEADER_HEIGHT, Geometry, Grid

@@ -1,7 +1,7 @@
 """The expert cache's hit rate against its size."""
 
 from layerdeck.base.units import GIB, MIB
-from layerdeck.tune.experts.pools import cacheable_layers
+from layerdeck.speed.experts.pools import cacheable_layers
 from layerdeck.workflows.experts import CurvePoint, curve, usual_sizes
 from layerdeck_gui.common.chart import Chart, Series
 from layerdeck_gui.common.tasks import Latest, Tasks

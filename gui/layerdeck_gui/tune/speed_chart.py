@@ -7,7 +7,7 @@ import pyqtgraph as pg
 
 from layerdeck.base.units import runs
 from layerdeck.memory.instant import estimate
-from layerdeck.tune.speed.estimate import Speed, token_time
+from layerdeck.speed.estimate import Speed, token_time
 from layerdeck_gui.common.chart import Chart, Series
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.theme import Theme

@@ -8,7 +8,7 @@ from PySide6.QtGui import QBrush, QPainter, QPaintEvent, QShowEvent
 from PySide6.QtWidgets import QComboBox, QWidget
 
 from layerdeck.hardware.machine import Machine
-from layerdeck.tune.speed.estimate import TYPICAL_TOKENS, Breakdown
+from layerdeck.speed.estimate import TYPICAL_TOKENS, Breakdown
 from layerdeck.workflows.advice import Suggestion, best_single_change
 from layerdeck.workflows.prediction import Prediction, predict
 from layerdeck_gui.common.tasks import Latest

@@ -13,15 +13,15 @@ import psutil
 from layerdeck.base.errors import CancelledError, EngineError, InputError, LayerdeckError, os_reason
 from layerdeck.engine.messages import Reply
 from layerdeck.engine.runners.base import Runner, ignore
+from layerdeck.fit.balance import slide
 from layerdeck.formats.llamacpp.secrets import without_secrets
 from layerdeck.memory.figures import Figures
 from layerdeck.memory.instant import estimate
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.file import plan_to_text
 from layerdeck.plan.plan import Plan
+from layerdeck.speed.estimate import TokenTime, breakdown
 from layerdeck.tune.bench.records import Rate, Result, setup_of
-from layerdeck.tune.fit.balance import slide
-from layerdeck.tune.speed.estimate import TokenTime, breakdown
 
 SWEEPS = {"slider": "CPU expert layers", "micro-batch": "Micro-batch", "threads": "Threads"}
 MAX_POINTS = 64

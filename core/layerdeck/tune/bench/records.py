@@ -14,7 +14,7 @@ from layerdeck.formats.llamacpp.stored_flags import check_flags
 from layerdeck.model.model import Model
 from layerdeck.plan.file import plan_from_text
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.speed.estimate import Calibration, TokenTime, calibrate
+from layerdeck.speed.estimate import Calibration, TokenTime, calibrate
 
 # Every later release must read this file: add keys, but never rename or reinterpret one.
 store = Store("benchmarks", version=1)

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from layerdeck.base.cancel import Check
 from layerdeck.hardware.machine import Origin
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.experts.guess import CacheUse, guess_use
-from layerdeck.tune.experts.pools import pools_of
-from layerdeck.tune.fit.placement import Check
-from layerdeck.tune.speed.estimate import breakdown
-from layerdeck.tune.speed.prompt import prompt_seconds
+from layerdeck.speed.estimate import breakdown
+from layerdeck.speed.experts.guess import CacheUse, guess_use
+from layerdeck.speed.experts.pools import pools_of
+from layerdeck.speed.prompt import prompt_seconds
 from layerdeck.tune.tuner.choices import Cores, Speeds
 from layerdeck.tune.tuner.space import Candidate
 
 if TYPE_CHECKING:  # slow to import
-    from layerdeck.tune.experts.trace import Trace
+    from layerdeck.speed.experts.trace import Trace
 
 TOKENS_FOR_RANKING = 400  # of a trace; there are dozens of caches, and this many rank them
 _THREADS_THAT_FILL_RAM, _THREAD_EXPONENT = 8, 0.7
@@ -33,7 +33,7 @@ def cache_uses(plans: Sequence[Plan], trace: "Trace | None", check: Check) -> li
     guessed = [guess_use(plan) for plan in plans]
     if trace is None or not any(guessed):
         return guessed
-    from layerdeck.tune.experts.replay import Cache, replay
+    from layerdeck.speed.experts.replay import Cache, replay
 
     caches = [Cache(pools_of(plan), plan.settings.moe_cache_cpu_share) for plan in plans]
     return [use or guess for use, guess in zip(replay(trace, caches, check), guessed, strict=True)]

@@ -2,7 +2,7 @@
 
 from layerdeck.base.units import MIB, format_size, plural
 from layerdeck.plan.cpu_experts import cpu_experts
-from layerdeck.tune.experts.guess import CacheUse
+from layerdeck.speed.experts.guess import CacheUse
 from layerdeck.tune.tuner import choices
 from layerdeck.tune.tuner.choices import Choice
 from layerdeck.tune.tuner.space import Candidate

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from layerdeck.tune import prompts
+from layerdeck.speed import prompts
 from layerdeck.tune.tuner.choices import Choice, Goal, Speeds
 from layerdeck.tune.tuner.forecasts import Forecast
 from layerdeck.tune.tuner.garbage import garbage_in

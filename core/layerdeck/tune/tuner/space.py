@@ -6,8 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from layerdeck.base.cancel import Check
 from layerdeck.base.errors import EngineError, InputError
 from layerdeck.base.units import MIB
+from layerdeck.fit.balance import slide
+from layerdeck.fit.placement import quick_placement
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.hardware.buffers import Owner
 from layerdeck.hardware.machine import CPU
@@ -16,9 +19,7 @@ from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import DEFAULTS
-from layerdeck.tune.experts import pools
-from layerdeck.tune.fit.balance import slide
-from layerdeck.tune.fit.placement import Check, quick_placement
+from layerdeck.speed.experts import pools
 from layerdeck.tune.tuner import choices
 from layerdeck.tune.tuner.choices import Choice, Cores
 

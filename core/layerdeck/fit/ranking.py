@@ -1,0 +1,29 @@
+"""Compares confirmed plans."""
+
+from typing import NamedTuple
+
+from layerdeck.fit.paging import device_excess, host_excess, seconds_per_paged_byte
+from layerdeck.hardware.machine import CPU
+from layerdeck.memory.figures import Figures
+from layerdeck.speed.estimate import token_time
+
+
+class Rank(NamedTuple):
+    """The order of the fields makes the best plan sort first."""
+
+    device_excess: int
+    host_excess: int
+    seconds: float
+
+    @property
+    def within_budget(self) -> bool:
+        return self.device_excess == 0 and self.host_excess == 0
+
+
+def rank(figures: Figures, paging: bool) -> Rank:
+    """With `paging`, weights that the host has no room for cost time, and are no excess."""
+    over = host_excess(figures)
+    paged = min(over, figures.usage[CPU].weights) if paging else 0
+    seconds = token_time(figures.plan, figures.layer_context).total
+    seconds += paged * seconds_per_paged_byte(figures.plan)
+    return Rank(device_excess(figures), over - paged, seconds)

@@ -1,0 +1,1 @@
+"""A plan as a server for other programs."""

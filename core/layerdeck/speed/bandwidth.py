@@ -1,0 +1,111 @@
+"""How fast each device reads its memory."""
+
+import threading
+import time
+from contextlib import suppress
+from functools import cache
+
+import psutil
+
+from layerdeck.base.errors import InputError
+from layerdeck.base.json_store import preferences
+from layerdeck.base.units import MIB
+from layerdeck.hardware.machine import CPU, Device, Machine, Origin
+from layerdeck.plan.plan import Plan
+from layerdeck.speed.costs import FITTED, Costs
+
+GIGA = 1e9
+# Uploads over PCIe 4.0 x16. Mapped memory is not pinned, so the driver has to copy it first.
+_PINNED_LINK, _MAPPED_LINK = 25 * GIGA, 11 * GIGA
+_RPC_LINK = 1 * GIGA
+# A device with no stated figure is taken for a mid-range card, and well ahead of the host.
+_UNKNOWN_GPU_BANDWIDTH = 500 * GIGA
+_UNKNOWN_GPU_OVER_HOST = 3.0
+# A device in host memory reads the same memory as the CPU, but with more readers.
+_SHARED_OVER_HOST = 1.4
+
+# Described RAM with no stated figure is taken to lie between the usual DDR4 and DDR5.
+_UNKNOWN_HOST_BANDWIDTH = 70 * GIGA
+
+_PROBE_BYTES = 512 * MIB
+_PROBE_REPEATS = 4
+_PROBE_SHARE = 0.7  # of the RAM's nominal speed, which a plain read is taken to reach
+_BANDWIDTH_KEY = "host_bandwidth"
+_MEASURED_AT_KEY = "host_bandwidth_measured"
+_KEPT_SECONDS = 7 * 24 * 3600
+_MOST_CREDIBLE_BANDWIDTH = 1e14
+
+
+def measure_host_bandwidth() -> float:
+    """Bytes a second that all cores read together, from arrays far larger than any cache."""
+    import numpy as np
+
+    cores = psutil.cpu_count(logical=False) or 1
+    size = min(_PROBE_BYTES, psutil.virtual_memory().available // 4)
+    arrays = [np.ones(size // cores // np.int64().itemsize, dtype=np.int64) for _ in range(cores)]
+    fastest = float("inf")
+    for _ in range(_PROBE_REPEATS):
+        threads = [threading.Thread(target=array.max) for array in arrays]
+        started = time.perf_counter()
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        fastest = min(fastest, time.perf_counter() - started)
+    return size / fastest
+
+
+@cache
+def host_bandwidth() -> float:
+    """This computer's bandwidth. It is measured each week, so a busy moment's figure won't last."""
+    stored: float = preferences.get(_BANDWIDTH_KEY, 0.0)
+    age = time.time() - preferences.get(_MEASURED_AT_KEY, 0.0)
+    if 0 < stored < _MOST_CREDIBLE_BANDWIDTH and 0 <= age < _KEPT_SECONDS:
+        return stored
+    measured = measure_host_bandwidth()
+    # If the figure can't be saved, the only harm is that the next start measures it again.
+    with suppress(InputError), preferences.changing() as content:
+        content |= {_BANDWIDTH_KEY: measured, _MEASURED_AT_KEY: time.time()}
+    return measured
+
+
+def nominal_host_bandwidth() -> float:
+    """The maker's figure, in GB/s, of RAM that would be as fast as this computer's."""
+    return host_bandwidth() / _PROBE_SHARE / GIGA
+
+
+def _device_bandwidth(device: Device, host: float, costs: Costs) -> float:
+    stated = device.bandwidth * GIGA / costs.device_slowdown
+    if device.shares_host_memory and device.origin is not Origin.LOOPBACK:
+        return stated or _SHARED_OVER_HOST * host
+    if stated != 0:
+        return stated
+    if device.origin is Origin.LOOPBACK:
+        return host  # A loopback server runs on the host's own cores.
+    return max(_UNKNOWN_GPU_BANDWIDTH / costs.device_slowdown, _UNKNOWN_GPU_OVER_HOST * host)
+
+
+def bandwidths(machine: Machine, costs: Costs = FITTED) -> dict[str, float]:
+    """Bytes a second, by device. Only this computer's own CPU is measured."""
+    if machine.cpu.bandwidth != 0 or machine.cpu.virtual:
+        nominal = machine.cpu.bandwidth * GIGA or _UNKNOWN_HOST_BANDWIDTH
+        host = nominal / costs.host_slowdown
+    else:
+        host = nominal_host_bandwidth() * GIGA / costs.host_slowdown
+    devices = {device.name: _device_bandwidth(device, host, costs) for device in machine.devices}
+    return {CPU: host} | devices
+
+
+def is_pinned(plan: Plan, device: Device) -> bool:
+    """Whether the CPU's weights lie in memory that this device can read directly."""
+    return bool(device.pinned_buffer) and plan.settings.pinned_host and not plan.maps_weights
+
+
+def link_bandwidth(plan: Plan, device: Device) -> float:
+    """Bytes a second that the CPU's weights reach this device at."""
+    if device.endpoint:
+        return _RPC_LINK
+    host = bandwidths(plan.machine)[CPU]
+    if device.shares_host_memory:
+        return host / 2  # The same RAM is read and written.
+    return min(_PINNED_LINK, host) if is_pinned(plan, device) else min(_MAPPED_LINK, host / 2)
