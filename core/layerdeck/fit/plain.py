@@ -10,7 +10,7 @@ from layerdeck.fit.limits import lowest_fitting
 from layerdeck.memory.figures import Figures
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan
-from layerdeck.plan.resolve import split_stages
+from layerdeck.plan.shares import split_stages
 
 
 def default_split(plan: Plan, devices: Sequence[str]) -> Plan:

@@ -14,7 +14,7 @@ from layerdeck.memory.figures import Figures
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
-from layerdeck.plan.resolve import split_stages
+from layerdeck.plan.shares import split_stages
 
 _MOST_ROUNDS = 9
 # The first round has only the probe's reserves, so the second also searches from scratch. After

@@ -10,7 +10,7 @@ from layerdeck.hardware.visibility import as_seen
 from layerdeck.model.model import Model
 from layerdeck.plan.edits import new_plan
 from layerdeck.plan.plan import Plan, pairs
-from layerdeck.plan.resolve import split_stages
+from layerdeck.plan.shares import split_stages
 
 _FUSED, _SEPARATE = "ffn_gate_up_exps", ("ffn_gate_exps", "ffn_up_exps")
 

@@ -12,8 +12,6 @@ from layerdeck.plan.regex import find_matches
 from layerdeck.plan.shares import split_stages
 from layerdeck.plan.spec import MAX_OVERRIDES, LoadSpec, Override
 
-__all__ = ["explain", "resolve", "rule_matches", "split_stages"]
-
 
 def _devices(spec: LoadSpec, machine: Machine) -> tuple[str, ...]:
     if spec.devices is None:
