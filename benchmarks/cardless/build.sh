@@ -12,7 +12,7 @@ set -euo pipefail
 shopt -s inherit_errexit
 
 here=$(cd "$(dirname "$0")" && pwd)
-version=$(sed -nE 's/^PINNED_VERSION = "(.+)".*/\1/p' "$here/../../core/layerdeck/engine/__init__.py")
+version=$(sed -nE 's/^PINNED_VERSION = "(.+)".*/\1/p' "$here/../../core/layerdeck/base/version.py")
 recipe=$(cat "$here/build.sh" "$here/cardless.c" | cksum | cut -d ' ' -f 1)
 library=${XDG_CACHE_HOME:-$HOME/.cache}/layerdeck-cardless/$version-$recipe/libggml-cuda.so
 

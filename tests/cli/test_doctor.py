@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 from layerdeck.base.json_store import preferences
+from layerdeck.base.version import PINNED_VERSION
 from layerdeck.cli import execute
 from layerdeck.cli.doctor import _engine_remedy
 
@@ -16,7 +17,7 @@ def findings(capsys):
 def test_it_reports_the_engine_and_a_build_that_is_broken(capsys):
     preferences.remember("servers", sys.executable)
     _, found = findings(capsys)
-    assert "0.3.38" in found["Engine"]["text"] and "RPC" in found["Engine"]["text"]
+    assert PINNED_VERSION in found["Engine"]["text"] and "RPC" in found["Engine"]["text"]
     assert found["Dry run"]["status"] == "ok"
     assert (found["llama-server"]["status"], bool(found["llama-server"]["remedy"])) == (
         "note",
@@ -28,7 +29,7 @@ def test_an_engine_that_does_not_load_is_a_problem_with_a_remedy(capsys, monkeyp
     monkeypatch.setenv("LLAMA_CPP_LIB_PATH", str(tmp_path))
     status, found = findings(capsys)
     assert (status, found["Engine"]["status"]) == (1, "problem")
-    assert "llama-cpp-python==0.3.38" in found["Engine"]["remedy"]
+    assert f"llama-cpp-python=={PINNED_VERSION}" in found["Engine"]["remedy"]
 
 
 def test_the_shell_can_complete_commands_and_formats(capsys):

@@ -7,7 +7,6 @@ from dataclasses import replace
 import pytest
 
 from layerdeck.base.errors import InputError
-from layerdeck.engine import PINNED_VERSION
 from layerdeck.engine.runners.loopback import LoopbackServers
 from layerdeck.formats.targets import python_script
 from layerdeck.hardware.machine import with_loopback_devices
@@ -29,10 +28,6 @@ def run(plan, folder):
         errors="replace",
         env=os.environ | {"OMP_WAIT_POLICY": "passive"},
     )
-
-
-def test_it_is_written_for_the_pinned_engine():
-    assert python_script.WRITTEN_FOR == PINNED_VERSION
 
 
 def test_random_plans_round_trip(sizer, tiny):

@@ -13,10 +13,9 @@ from layerdeck.base.files import data_dir, make_folder, write_atomically
 from layerdeck.base.logs import log_path
 from layerdeck.base.system_libraries import library_advice, missing_libraries
 from layerdeck.base.units import format_size
-from layerdeck.base.version import VERSION
+from layerdeck.base.version import PINNED_VERSION, VERSION
 from layerdeck.cli.options import json_option
 from layerdeck.cli.output import print_json, printable
-from layerdeck.engine import PINNED_VERSION
 from layerdeck.engine.builds.find import known_paths, open_build
 from layerdeck.engine.detect import engine_info, nvidia_devices
 from layerdeck.engine.messages import FoundDevice

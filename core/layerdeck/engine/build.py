@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from layerdeck.base.errors import EngineError
-from layerdeck.engine import PINNED_VERSION
+from layerdeck.base.version import PINNED_VERSION
 from layerdeck.engine.detect import engine_info, machine_of, nvidia_devices
 from layerdeck.engine.dry_run import DryRunner
 from layerdeck.engine.messages import DryRunReport, FoundDevice

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from layerdeck.hardware.machine import Device
+from layerdeck.plan.plan import Pairs
 from layerdeck.plan.spec import LoadSpec
 
 Message = dict[str, str]  # role and content
@@ -50,9 +51,48 @@ class DryRunReport:
     logged_compute: dict[str, int] = field(default_factory=dict)  # by llama.cpp's own dry run
 
 
+@dataclass(frozen=True)
+class TensorSplitReport(DryRunReport):
+    """Its allocations are each card's slices, so one tensor can be in several of them."""
+
+    exchange: int = 0  # bytes on each card for adding up partial results, taken at the first prompt
+
+
 class SpeculationReport(NamedTuple):
     draft: DryRunReport  # its weights and its context
     hidden_states: dict[str, int]  # what the model takes to hand them to the draft, by buffer
+
+
+class Held(NamedTuple):
+    """Bytes, by the name of their buffer."""
+
+    weights: dict[str, int]
+    compute: dict[str, int]
+
+
+class ProjectorRequest(NamedTuple):
+    """All that a projector's figures depend on. The worker remembers them by it."""
+
+    path: str
+    modified: int  # It tells a replaced file from the one that was sized.
+    device: Device | None  # None for the CPU
+    env: Pairs
+    flash_attention: str
+    min_tokens: int | None
+    max_tokens: int | None
+
+
+class ProjectorReport(NamedTuple):
+    held: Held
+    width: int  # of the embeddings that it hands to the model
+    warm_up_tokens: int  # of the input that its compute buffer is reserved for
+    max_tokens: int | None  # of the largest image; None where the image's size is fixed
+    needs_one_batch: bool  # The model must see all the tokens of an image at once.
+
+
+class AdapterFiles(NamedTuple):
+    loras: tuple[str, ...]
+    control_vector_width: int  # 0 without control vectors, which are summed into one
 
 
 class Routed(NamedTuple):

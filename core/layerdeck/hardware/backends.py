@@ -1,4 +1,8 @@
-"""What each llama.cpp back end does to memory. One description each, read from its source."""
+"""What each llama.cpp back end does to memory. One description each, read from its source.
+
+Mirrors ggml-*.cpp: *_supports_op*, *_offload_op, *_get_alloc_size, *_get_alignment, *_get_props
+Mirrors ggml-cuda.cu: *_supports_op, *_get_alloc_size; ggml-metal-device.m: *_supports_op
+"""
 
 import re
 from collections.abc import Callable, Sequence

@@ -1,4 +1,7 @@
-"""Qualcomm's Hexagon NPU: its variables, its tiled weights and how it packs them in chunks."""
+"""Qualcomm's Hexagon NPU: its variables, its tiled weights and how it packs them in chunks.
+
+Mirrors ggml-hexagon.cpp: ggml_hexagon_init, parse_size, *_get_alloc_size, *_alloc_buffer_n_plan
+"""
 
 import math
 import re

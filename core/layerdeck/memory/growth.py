@@ -1,4 +1,7 @@
-"""The host memory that llama-server only grows into: its prompt cache and its checkpoints."""
+"""The host memory that llama-server only grows into: its prompt cache and its checkpoints.
+
+Mirrors server-context.cpp: create_checkpoint; llama-kv-cache-iswa.cpp: *::llama_kv_cache_iswa
+"""
 
 import re
 from collections import Counter

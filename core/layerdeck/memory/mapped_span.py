@@ -1,4 +1,7 @@
-"""Older builds give Metal one unbroken span of the mapped file, with all that lies within it."""
+"""Older builds give Metal one unbroken span of the mapped file, with all that lies within it.
+
+Mirrors llama-model-loader.cpp: llama_model_loader::get_mapping_range*
+"""
 
 from dataclasses import replace
 

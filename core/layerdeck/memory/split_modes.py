@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from layerdeck.base.units import format_size
-from layerdeck.engine.messages import DryRunReport
-from layerdeck.engine.split_report import TensorSplitReport
+from layerdeck.engine.messages import DryRunReport, TensorSplitReport
 from layerdeck.hardware import backends
 from layerdeck.memory.figures import Figures
 from layerdeck.memory.sized import Sized

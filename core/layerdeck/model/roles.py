@@ -1,4 +1,7 @@
-"""What a tensor is for, and which layer's device it follows, judged by its name."""
+"""What a tensor is for, and which layer's device it follows, judged by its name.
+
+Mirrors llama-arch.cpp: LLM_TENSOR_INFOS; common.h: LLM_FFN_*_REGEX
+"""
 
 import re
 from enum import Enum, auto

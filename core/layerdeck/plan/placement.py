@@ -1,4 +1,7 @@
-"""Where a plan's tensors really go, by the engine's rules."""
+"""Where a plan's tensors really go, by the engine's rules.
+
+Mirrors llama-model-loader.cpp: *::create_tensor, weight_buft_supported, *::lazy_read::add
+"""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache

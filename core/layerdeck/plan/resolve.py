@@ -1,4 +1,7 @@
-"""LoadSpec to Plan: what llama.cpp would do with any devices, split and rules."""
+"""LoadSpec to Plan: what llama.cpp would do with any devices, split and rules.
+
+Mirrors llama.cpp: llama_prepare_model_devices; llama-model.cpp: llama_model_base::load_tensors
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

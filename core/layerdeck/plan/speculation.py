@@ -1,4 +1,7 @@
-"""The types of speculation, and which of them a plan's settings come to."""
+"""The types of speculation, and which of them a plan's settings come to.
+
+Mirrors speculative.cpp: common_speculative_types_from_*, common_speculative_n_max
+"""
 
 import re
 from dataclasses import replace

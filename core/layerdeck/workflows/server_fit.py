@@ -1,4 +1,7 @@
-"""Commands that rely on llama-server's own --fit. A plan leaves nothing to the server."""
+"""Commands that rely on llama-server's own --fit. A plan leaves nothing to the server.
+
+Mirrors fit.cpp: common_params_fit_impl
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

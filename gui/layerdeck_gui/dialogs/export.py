@@ -14,7 +14,7 @@ from PySide6.QtWidgets import (
 )
 
 from layerdeck.base.errors import InputError
-from layerdeck.engine import PINNED_VERSION
+from layerdeck.base.version import PINNED_VERSION
 from layerdeck.engine.build import Build
 from layerdeck.engine.builds.find import known_paths, open_build, remember
 from layerdeck.formats.targets.entries import entry_name

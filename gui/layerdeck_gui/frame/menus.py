@@ -6,8 +6,7 @@ from functools import partial
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QMainWindow, QMenu
 
-from layerdeck.base.version import VERSION
-from layerdeck.engine import PINNED_VERSION
+from layerdeck.base.version import PINNED_VERSION, VERSION
 from layerdeck.model import samples
 from layerdeck.plan.edits import release_pins
 from layerdeck_gui.common.theme import MODES, Theme

@@ -1,4 +1,7 @@
-"""Has the engine apply adapters to a dry run's model, and measures what they add."""
+"""Has the engine apply adapters to a dry run's model, and measures what they add.
+
+Mirrors common.cpp: common_init_result::common_init_result, common_init_from_params
+"""
 
 import ctypes
 import os
@@ -9,8 +12,7 @@ from typing import Any
 import llama_cpp
 
 from layerdeck.base.errors import EngineError, RefusedError
-from layerdeck.engine.companion_messages import AdapterFiles, Held
-from layerdeck.engine.messages import DryRunRequest
+from layerdeck.engine.messages import AdapterFiles, DryRunRequest, Held
 from layerdeck.engine.native import measure, parameters
 from layerdeck.engine.native.devices import cpu_device
 from layerdeck.engine.native.dry_run import _context, _model, _virtual

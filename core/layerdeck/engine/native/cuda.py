@@ -1,4 +1,8 @@
-"""Where CUDA's kernels refuse a shape or need more room. ROCm and MUSA are built from them."""
+"""Where CUDA's kernels refuse a shape or need more room. ROCm and MUSA are built from them.
+
+Mirrors ggml-cuda.cu: ggml_backend_cuda_device_supports_op; lightning-indexer.cu: *_supported
+Mirrors fattn.cu: *_get_best_fattn_kernel, *_get_alloc_size; fattn-common.cuh: *_f16_extra_data
+"""
 
 import math
 from collections.abc import Callable

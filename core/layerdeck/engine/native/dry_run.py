@@ -1,4 +1,7 @@
-"""Has the engine build a model's real graph on virtual devices, allocating nothing."""
+"""Has the engine build a model's real graph on virtual devices, allocating nothing.
+
+Mirrors fit.cpp: common_get_device_memory_data_impl; llama.cpp: llama_prepare_model_devices
+"""
 
 import os
 import re
@@ -12,13 +15,12 @@ from typing import Any, NamedTuple
 import llama_cpp
 
 from layerdeck.base.errors import EngineError, InputError, RefusedError
-from layerdeck.engine.messages import Allocation, DryRunReport, DryRunRequest
+from layerdeck.engine.messages import Allocation, DryRunReport, DryRunRequest, TensorSplitReport
 from layerdeck.engine.native import measure, meta, parameters, shortcuts
 from layerdeck.engine.native.devices import cpu_device
 from layerdeck.engine.native.log import Transcript
 from layerdeck.engine.native.rehearsal import rehearse, rehearse_lone_request
 from layerdeck.engine.native.virtual import VirtualDevice
-from layerdeck.engine.split_report import TensorSplitReport
 from layerdeck.formats.llamacpp.load_log import parse_line
 from layerdeck.hardware.machine import CPU, Device
 from layerdeck.plan.plan import Pairs

@@ -2,6 +2,9 @@
 
 A fused kernel reads its inputs while it writes its result, so they can't share a place in the
 compute buffer. The back end tells the scheduler so before anything is allocated, and so do we.
+
+Mirrors ggml-cuda.cu: *_graph_optimize, *_match_*, *_should_fuse_mul_mat, *_mul_mat_q_*, *_topk_*
+Mirrors topk-moe.cu: *_should_use_*; ggml-metal-fusion.cpp: ggml_metal_fusions, *_alloc_deps
 """
 
 import re

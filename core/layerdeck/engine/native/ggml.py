@@ -11,7 +11,7 @@ from typing import Any
 import llama_cpp
 
 from layerdeck.base.errors import EngineError
-from layerdeck.engine import PINNED_VERSION
+from layerdeck.base.version import PINNED_VERSION
 
 BACKEND_API_VERSION = 3
 CPU_DEVICE, GPU_DEVICE, INTEGRATED_DEVICE = 0, 1, 2

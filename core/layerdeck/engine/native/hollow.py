@@ -1,4 +1,7 @@
-"""Buffers that have a size and no memory, for the parts of the engine that always allocate."""
+"""Buffers that have a size and no memory, for the parts of the engine that always allocate.
+
+Mirrors ggml-backend.cpp: ggml_backend_buft_alloc_buffer
+"""
 
 import ctypes
 from collections import Counter
@@ -8,7 +11,7 @@ from ctypes import CFUNCTYPE, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
-from layerdeck.engine.companion_messages import Held
+from layerdeck.engine.messages import Held
 from layerdeck.engine.native import ggml, structs
 from layerdeck.engine.native.devices import cpu_device
 from layerdeck.engine.native.virtual import address_of

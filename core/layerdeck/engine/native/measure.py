@@ -1,6 +1,9 @@
 """Reads what a context would allocate, by answering the engine's own questions to its buffer types.
 
 Nothing here depends on a C++ library's layout, so it holds on Linux, Windows and macOS alike.
+
+Mirrors llama-context.cpp: *::sched_reserve, *::graph_reserve, *::memory_breakdown
+Mirrors ggml-backend.cpp: ggml_backend_buft_alloc_buffer_n_plan
 """
 
 import ctypes

@@ -1,4 +1,8 @@
-"""The Meta device, which in tensor mode stands for all cards and gives each a slice of a tensor."""
+"""The Meta device, which in tensor mode stands for all cards and gives each a slice of a tensor.
+
+Mirrors ggml-backend-meta.cpp: *_get_host_buffer_type, *_alloc_buffer_n
+Mirrors ggml-cuda.cu: ggml_backend_cuda_comm_init; allreduce.cu: GGML_CUDA_AR_COPY_MAX_BYTES
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager

@@ -1,4 +1,7 @@
-"""The scratch that Metal's kernels take in the compute buffer. Read from source, never run."""
+"""The scratch that Metal's kernels take in the compute buffer. Read from source, never run.
+
+Mirrors ggml-metal.cpp: *_buffer_type_get_alloc_size; ggml-metal-ops.cpp: *_extra_*
+"""
 
 import math
 from collections.abc import Callable

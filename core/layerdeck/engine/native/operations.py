@@ -1,4 +1,7 @@
-"""How a described back end answers the scheduler's questions about a graph's operations."""
+"""How a described back end answers the scheduler's questions about a graph's operations.
+
+Mirrors ggml-cuda.cu: *_supports_op, *_offload_op, get_op_batch_size, *_get_alloc_size
+"""
 
 import math
 import re

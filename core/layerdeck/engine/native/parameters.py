@@ -1,4 +1,8 @@
-"""Turns a placement and settings into the engine's parameter structs."""
+"""Turns a placement and settings into the engine's parameter structs.
+
+Mirrors common.cpp: common_*_params_to_llama; server-context.cpp: server_output_limits
+Mirrors speculative.cpp: common_speculative_get_output_limits, common_base_params_to_speculative
+"""
 
 import ctypes
 from collections.abc import Sequence

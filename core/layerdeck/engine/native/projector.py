@@ -1,4 +1,7 @@
-"""Has libmtmd build a projector's graph on a virtual device, reading none of its weights."""
+"""Has libmtmd build a projector's graph on a virtual device, reading none of its weights.
+
+Mirrors mtmd.cpp: mtmd_get_memory_usage; mtmd.h: mtmd_memory_usage; mtmd-subcontext.cpp: *::warmup
+"""
 
 import ctypes
 import os
@@ -13,8 +16,7 @@ from typing import Any
 import llama_cpp
 
 from layerdeck.base.errors import EngineError, RefusedError
-from layerdeck.engine.companion_messages import ProjectorReport, ProjectorRequest
-from layerdeck.engine.messages import DryRunRequest
+from layerdeck.engine.messages import DryRunRequest, ProjectorReport, ProjectorRequest
 from layerdeck.engine.native import ggml, parameters, structs
 from layerdeck.engine.native.devices import cpu_device
 from layerdeck.engine.native.hollow import Ledger, replacing

@@ -2,6 +2,8 @@
 
 Only then does the engine work out how each operation is split. It aborts on one that it can't
 split, and it allocates the scratch through which the cards add up their partial results.
+
+Mirrors ggml-backend.cpp: *_sched_split_graph; ggml-backend-meta.cpp: *_meta_graph_compute
 """
 
 from collections import Counter

@@ -1,4 +1,7 @@
-"""Watches a run for the experts that each layer's router chooses."""
+"""Watches a run for the experts that each layer's router chooses.
+
+Mirrors llama-graph.cpp: llm_graph_context::build_moe_ffn
+"""
 
 import ctypes
 from ctypes import c_size_t, c_void_p

@@ -1,4 +1,7 @@
-"""Sizes a draft that is coupled to its model, by setting both up as llama-server does."""
+"""Sizes a draft that is coupled to its model, by setting both up as llama-server does.
+
+Mirrors speculative.cpp: common_speculative_impl_draft_*, *::common_speculative_init_result
+"""
 
 import ctypes
 from collections import Counter

@@ -1,4 +1,7 @@
-"""Whether llama-server would let one model draft for another."""
+"""Whether llama-server would let one model draft for another.
+
+Mirrors speculative.cpp: common_speculative_are_compatible
+"""
 
 import os
 from functools import lru_cache

@@ -1,4 +1,7 @@
-"""Reads the dry run that llama-server makes before it loads, when --fit is on."""
+"""Reads the dry run that llama-server makes before it loads, when --fit is on.
+
+Mirrors fit.cpp: common_params_fit_impl, common_fit_params
+"""
 
 import re
 from dataclasses import dataclass

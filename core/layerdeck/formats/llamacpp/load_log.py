@@ -1,4 +1,7 @@
-"""Reads buffer sizes from llama.cpp's log, line by line or pasted whole."""
+"""Reads buffer sizes from llama.cpp's log, line by line or pasted whole.
+
+Mirrors llama-model.cpp: *::load_tensors; llama-context.cpp: *::llama_context, *::sched_reserve
+"""
 
 import re
 import threading

@@ -10,6 +10,7 @@ from typing import Any
 from layerdeck.base.errors import InputError
 from layerdeck.base.ggml_types import BY_NAME
 from layerdeck.base.units import MIB
+from layerdeck.base.version import PINNED_VERSION
 from layerdeck.formats.llamacpp.arguments import further_groups
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.programs.bindings import read_keywords
@@ -21,7 +22,6 @@ from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan, check_variable
 
 TITLE = "The Python script"
-WRITTEN_FOR = "0.3.38"  # the llama-cpp-python whose structs the script fills
 _PLAN_NAME = "LAYERDECK_PLAN"
 _SIGN = re.compile(rf"(?m)^{_PLAN_NAME}\s*=|^[^#\n]*\bLlama\(")
 _IMPORT = re.compile(rf"(?m)^\s*(from|import) +(llama_cpp|layerdeck)\b|^{_PLAN_NAME}")
@@ -88,7 +88,7 @@ def _source(value: object, indent: str = "") -> str:
 
 def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
     template = (resources.files("layerdeck_resources") / "python_script.txt").read_text("utf-8")
-    text = Template(template).substitute(plan=_source(_record(plan)), version=WRITTEN_FOR)
+    text = Template(template).substitute(plan=_source(_record(plan)), version=PINNED_VERSION)
     losses = lost.lost_settings(TITLE, plan, "projector", "draft_model")
     return Exported(text, losses + lost.lost_flags("llama-cpp-python", further_groups(plan)))
 

@@ -1,4 +1,7 @@
-"""LoRA adapters and control vectors."""
+"""LoRA adapters and control vectors.
+
+Mirrors common.cpp: common_control_vector_load_one; arg.cpp: parse_csv_row
+"""
 
 import csv
 import math
@@ -7,8 +10,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from layerdeck.base.errors import RefusedError
-from layerdeck.engine.companion_messages import AdapterFiles
 from layerdeck.engine.dry_run import DryRunner
+from layerdeck.engine.messages import AdapterFiles
 from layerdeck.hardware.buffers import Owner
 from layerdeck.memory.companions.files import buffers_of, header_of
 from layerdeck.memory.sized import Sized

@@ -1,4 +1,7 @@
-"""Speculation: a draft model, or the model's own next-token layers."""
+"""Speculation: a draft model, or the model's own next-token layers.
+
+Mirrors speculative.cpp: common_base_params_to_speculative; llama-context.cpp: *::output_reserve
+"""
 
 from collections import Counter
 from collections.abc import Iterator

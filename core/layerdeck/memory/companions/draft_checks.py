@@ -1,4 +1,7 @@
-"""The drafts that llama-server can't use. It would stop, or go on without speculation."""
+"""The drafts that llama-server can't use. It would stop, or go on without speculation.
+
+Mirrors speculative.cpp: common_speculative_are_compatible, common_speculative_init
+"""
 
 from layerdeck.base.errors import RefusedError
 from layerdeck.engine.dry_run import DryRunner

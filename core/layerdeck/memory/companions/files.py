@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from layerdeck.base.errors import InputError, RefusedError
-from layerdeck.engine.companion_messages import Held
+from layerdeck.engine.messages import Held
 from layerdeck.hardware.buffers import Buffer, Owner, device_of
 from layerdeck.hardware.machine import Machine
 from layerdeck.memory.sized import owned_by

@@ -1,10 +1,13 @@
-"""A projector for images or sound."""
+"""A projector for images or sound.
+
+Mirrors server-context.cpp: load_model; mtmd-subcontext.cpp: mtmd_select_device
+"""
 
 from pathlib import Path
 
 from layerdeck.base.errors import RefusedError
-from layerdeck.engine.companion_messages import ProjectorReport, ProjectorRequest
 from layerdeck.engine.dry_run import DryRunner
+from layerdeck.engine.messages import ProjectorReport, ProjectorRequest
 from layerdeck.hardware.buffers import Owner
 from layerdeck.hardware.machine import CPU, Device
 from layerdeck.memory.companions.files import buffers_of, header_of

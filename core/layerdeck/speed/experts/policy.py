@@ -5,6 +5,8 @@ is the expert's class. To make room, the engine looks at the expert of each clas
 longest, and evicts the one whose wait, halved once for each class, is the longest.
 
 A count doesn't depend on what is cached, so `Lookups` works the counts out once for all sizes.
+
+Mirrors llama-moe-cache.cpp: moe_cache_lru
 """
 
 from collections import deque

@@ -1,4 +1,7 @@
-"""How the engine divides a plan's expert cache among its devices and layers."""
+"""How the engine divides a plan's expert cache among its devices and layers.
+
+Mirrors llama-moe-cache.cpp: impl, llama_moe_cache_*
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable

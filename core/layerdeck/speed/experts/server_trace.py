@@ -1,4 +1,7 @@
-"""Reads the file that llama-server writes under LLAMA_MOE_CACHE_TRACE. It is slow to import."""
+"""Reads the file that llama-server writes under LLAMA_MOE_CACHE_TRACE. It is slow to import.
+
+Mirrors llama-moe-cache.cpp: write_trace_header, write_trace
+"""
 
 import struct
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""Reads the tables of memory by device that llama.cpp prints when it fits and when it ends."""
+"""Reads the tables of memory by device that llama.cpp prints when it fits and when it ends.
+
+Mirrors fit.cpp: common_memory_breakdown_print
+"""
 
 import re
 from dataclasses import dataclass, field

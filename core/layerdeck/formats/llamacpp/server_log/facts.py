@@ -1,4 +1,7 @@
-"""What a log tells of the machine, the model and the settings."""
+"""What a log tells of the machine, the model and the settings.
+
+Mirrors llama-context.cpp: llama_context::llama_context; server-context.cpp: load_model
+"""
 
 import re
 from contextlib import suppress

@@ -1,4 +1,7 @@
-"""Finds the allocations that failed. Each takes several lines, of which any may be missing."""
+"""Finds the allocations that failed. Each takes several lines, of which any may be missing.
+
+Mirrors ggml-alloc.c: ggml_gallocr_reserve_n_impl; ggml-cuda.cu: *_buffer_type_alloc_buffer
+"""
 
 import re
 from dataclasses import dataclass
