@@ -17,6 +17,7 @@ from pathlib import Path
 import platformdirs
 
 from layerdeck.base.errors import InputError, os_reason
+from layerdeck.base.secrets import holds_secret
 from layerdeck.base.units import MIB
 
 MAX_TEXT_BYTES = 16 * MIB
@@ -115,8 +116,10 @@ def write_atomically(
 
     It keeps its owner and mode, or takes those of `like`.
     A private file is readable by its owner alone, from before its first byte is written.
+    Any file that holds a key or a code is private, so that no caller has to think of it.
     """
     data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
+    private = private or holds_secret(data)
     target = Path(os.path.realpath(path))  # a link stays a link
     draft = target.parent / f".layerdeck-{secrets.token_hex(6)}.tmp"
     try:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from layerdeck.base import secrets
 from layerdeck.base.errors import InputError
 from layerdeck.base.outputs import replaceable_content, save_output
 from layerdeck.base.toml_file import Document, dump_document, parse_document, refuse_newer
@@ -82,7 +83,7 @@ def plan_to_text(plan: Plan) -> str:
 
 def holds_secret(plan: Plan) -> bool:
     """Whether the plan's text must be kept from the computer's other users."""
-    return "api_key" in _settings_record(plan.settings)
+    return secrets.holds_secret(plan_to_text(plan).encode(errors="replace"))
 
 
 def save_plan(plan: Plan, path: str | Path) -> Path | None:

@@ -4,16 +4,14 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
+from layerdeck.base.secrets import SECRET_ENDING
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.arguments import further_groups
 from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.plan.plan import Plan, pairs
 
 HIDDEN = "(hidden)"
-# Variables, and flags that the table doesn't know, can only be judged by their names.
-_SECRET_NAME = re.compile(
-    r"(?i)(?:^|[-_])(key|token|secret|password|passwd|auth|code)(?:$|[-_]file$)"
-)
+_SECRET_NAME = re.compile(rf"(?i)(?:^|[-_]){SECRET_ENDING}$")
 
 
 def is_secret(name: str) -> bool:
