@@ -14,7 +14,7 @@ from layerdeck.engine.builds.find import open_build
 from layerdeck.engine.process.children import child_environment, free_port
 from layerdeck.formats.llamacpp.arguments import server_arguments
 from layerdeck.formats.llamacpp.dialect import dialect_from_help
-from layerdeck.formats.llamacpp.load_log import read_log
+from layerdeck.formats.llamacpp.load_log import LoadLog
 from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.buffers import PARTS, Buffer
 from layerdeck.hardware.machine import Device, described
@@ -48,7 +48,7 @@ def real_load(plan: Plan, programs: Path) -> tuple[Buffer, ...]:
     usage = subprocess.run([server, "--help"], env=env, capture_output=True, text=True).stdout
     words = server_arguments(plan, dialect_from_help(usage)).words
     command = [server, *words, "--port", str(free_port()), "--no-warmup", "-lv", "4"]
-    log = ""
+    log, sizes = "", LoadLog()
     with subprocess.Popen(
         command,
         env=env,
@@ -62,8 +62,9 @@ def real_load(plan: Plan, programs: Path) -> tuple[Buffer, ...]:
         try:
             for line in process.stdout or ():
                 log += line
+                sizes.feed(line)
                 if "graph splits" in line:  # every buffer is allocated; shaders compile next
-                    return read_log(log, plan.machine)
+                    return sizes.buffers(plan.machine)
         finally:
             watchdog.cancel()
             process.kill()

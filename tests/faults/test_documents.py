@@ -136,13 +136,13 @@ def test_a_mistake_is_named_by_line_and_key(old, new, message, tmp_path):
         load_plan(path)
 
 
-def test_a_version_1_plan_is_saved_in_format_2(tmp_path):
+def test_a_version_1_plan_is_saved_in_the_present_format(tmp_path):
     path = tmp_path / "plan.toml"
     path.write_text(PLAN.read_text().replace("[settings]", "[settings]\nslots = 2"))
     plan = load_plan(path)
     save_plan(plan, path)
     saved = tomllib.loads(path.read_text())
-    assert (saved["version"], saved["settings"]["slots"]) == (2, 2)
+    assert (saved["version"], saved["settings"]["slots"]) == (3, 2)
     assert saved["homes"] == [{"device": "CUDA0", "stages": 15}, {"device": "CUDA1", "stages": 8}]
     assert load_plan(path) == plan
 
@@ -178,7 +178,7 @@ def test_the_command_starts_without_the_libraries_that_read_documents():
 def test_newer_files_are_refused_and_left_alone(installed):
     plan, folder = load_plan(PLAN), data_dir()
     files = [folder / name for name in ("plan.toml", "profiles/Desk.toml", "preferences.json")]
-    for path, newer in zip(files, (3, 2, 2), strict=True):
+    for path, newer in zip(files, (4, 2, 2), strict=True):
         path.write_text(re.sub(r'(version"?(:| =)) 1', rf"\1 {newer}", path.read_text(), count=1))
     before = [path.read_bytes() for path in files]
     for attempt in (

@@ -7,7 +7,7 @@ import pytest
 from layerdeck.base.errors import InputError
 from layerdeck.formats.commands.invocation import read_command
 from layerdeck.formats.importing import read_import
-from layerdeck.formats.shells import split_posix
+from layerdeck.formats.shells.posix import split_posix
 
 
 def one(text):

@@ -119,7 +119,7 @@ SAME = [
     (
         "kind: Pod\nspec:\n  args:\n  - --model=a.gguf # big\n  - '-ngl'\n  - 7\n  - -c 2048\n  - "
         "-t\n  - '{{ .Values.t }}'",
-        "Left out -t",
+        "--threads {{ .Values.t }} was left out",
     ),
     (
         '{ model = "a.gguf"; f = [ "-ngl" "7" "--port" (toString p) ]\n ++ [ "-c" "2048" ]; }',

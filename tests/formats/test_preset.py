@@ -16,12 +16,12 @@ from layerdeck.engine.builds.find import open_build
 from layerdeck.engine.process.children import child_environment, free_port
 from layerdeck.engine.runners.loopback import LoopbackServers
 from layerdeck.formats.llamacpp.applying import apply_flags
-from layerdeck.formats.llamacpp.load_log import read_log
 from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.formats.targets import preset
 from layerdeck.hardware.machine import described, parse_device, with_loopback_devices
 from layerdeck.model.shards import open_file
 from layerdeck.plan.settings import Settings
+from support.exports import read_log
 
 
 def only(text):

@@ -80,7 +80,7 @@ def test_calls_are_read_and_never_run(tmp_path):
     assert (first.title, first.flags.settings["cache_k"]) == ("a.gguf", "q8_0")
     assert second.flags.placement["n_gpu_layers"] == 0
     assert second.flags.overrides[0].cpu_experts == 2
-    assert "n_ctx in line 4" in second.flags.repairs[0]
+    assert "n_ctx is computed" in second.flags.repairs[0]
     assert not marker.exists()
 
 

@@ -22,7 +22,6 @@ from layerdeck.formats.importing import read_import
 from layerdeck.formats.llamacpp.applying import apply_flags
 from layerdeck.formats.llamacpp.arguments import server_arguments
 from layerdeck.formats.llamacpp.dialect import Dialect
-from layerdeck.formats.llamacpp.load_log import read_log
 from layerdeck.formats.shells.cmd import split_windows
 from layerdeck.formats.targets.shell import one_line, to_args, to_bash, to_cmd, to_powershell
 from layerdeck.hardware.buffers import PARTS
@@ -32,6 +31,7 @@ from layerdeck.model.shards import open_file
 from layerdeck.plan.placement import place
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import Settings
+from support.exports import read_log
 from support.plans import random_plan
 
 WRITERS = {

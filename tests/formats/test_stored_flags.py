@@ -82,7 +82,7 @@ def test_a_format_1_plan_keeps_every_flag_through_the_migration(stored, printed,
     plan = load_plan(stored(flags, 'MKL_NUM_THREADS = "4"'))
     assert (plan.settings.port, plan.settings.draft_gpu_layers) == (8080, 3)
     save_plan(plan, tmp_path / "again.toml")
-    assert "version = 2" in (tmp_path / "again.toml").read_text()
+    assert "version = 3" in (tmp_path / "again.toml").read_text()
     assert load_plan(tmp_path / "again.toml") == plan
     exported = printed("export", tmp_path / "again.toml", "--to", "bash")
     for part in ("--jinja", "--temp 0.7", "--port 8080", "--api-key k", "--metrics", "--foo 1"):
@@ -106,8 +106,9 @@ def test_a_rule_among_the_flags_adds_to_the_plans_own(stored):
 @pytest.mark.parametrize("flags", ["-c lots", "-dev CUDA7", "-ot (=CPU", "-m other.gguf"])
 def test_a_flag_that_cannot_be_used_is_named_and_the_plan_opens(stored, flags):
     plan, remarks = open_plan(stored(f"{flags} --metrics"))
-    assert plan == replace(load_plan(stored()), passthrough=("--metrics",))
-    assert "Left out" in remarks[0]
+    assert plan == replace(load_plan(stored()), passthrough=("--metrics",), left_out=plan.left_out)
+    assert "left out" in remarks[0].lower()
+    assert bool(plan.left_out) == flags.startswith(("-c", "-dev", "-ot"))
 
 
 def test_a_variable_that_loads_code_is_exported_only_on_trust_and_is_never_lost(stored, printed):

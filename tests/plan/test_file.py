@@ -58,12 +58,12 @@ def test_other_text_is_refused(text, cause):
 
 def test_newer_file_is_neither_read_nor_overwritten(one_gpu, tmp_path):
     path = tmp_path / "p.toml"
-    path.write_text("version = 3")
+    path.write_text("version = 4")
     with pytest.raises(InputError, match="newer"):
         load(path.read_text())
     with pytest.raises(InputError, match="newer"):
         save_plan(one_gpu, path)
-    assert path.read_text() == "version = 3"
+    assert path.read_text() == "version = 4"
 
 
 def test_the_flags_are_checked_on_the_finished_plan(one_gpu):

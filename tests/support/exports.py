@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from layerdeck.formats.llamacpp.load_log import read_log
+from layerdeck.formats.llamacpp.load_log import LoadLog
 from layerdeck.hardware.machine import described, parse_device
 from layerdeck.model.shards import open_file
 from layerdeck.plan.plan import Plan
@@ -16,6 +16,13 @@ from support.plans import random_plan
 
 AWKWARD_NAMES = ("a b 'c' \"d\"", "$HOME $(id) `id` %PATH% ^x", "#1; -c 5", "a\nb", "модель 模型")
 _LOG_ROUNDING = 0.011 * 2**20
+
+
+def read_log(text, machine):
+    log = LoadLog()
+    for line in text.splitlines():
+        log.feed(line)
+    return log.buffers(machine)
 
 
 def machine_with(*names):

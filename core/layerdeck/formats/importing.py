@@ -8,10 +8,12 @@ from itertools import islice
 from layerdeck.base.errors import InputError
 from layerdeck.formats.commands import scripts
 from layerdeck.formats.commands.invocation import read_command
+from layerdeck.formats.commands.limits import stated_limit
 from layerdeck.formats.commands.lists import embedded_files, listed_commands
 from layerdeck.formats.commands.units import unit_commands
 from layerdeck.formats.llamacpp.load_log import parse_line
 from layerdeck.formats.llamacpp.parse import Flags
+from layerdeck.formats.llamacpp.repairs import left_out
 from layerdeck.formats.programs.foreign import foreign_kind
 from layerdeck.formats.shells.guess import readers_for
 from layerdeck.formats.targets import (
@@ -23,6 +25,7 @@ from layerdeck.formats.targets import (
     preset,
     python_script,
 )
+from layerdeck.formats.targets.keyed import plain_json
 from layerdeck.formats.targets.results import Candidate
 
 _MOST_CHARACTERS = 4_000_000
@@ -31,6 +34,8 @@ _FENCE = re.compile(r"(?m)^[ \t>]{0,20}(?:```|~~~)[\w+-]*[ \t\r]*$")
 
 
 def _config(text: str) -> list[Candidate] | None:
+    if re.search(r"(?m)^apiVersion:", text):
+        return None  # Kubernetes has keys such as `image` too, but several documents in a file.
     for target in _CONFIG_TARGETS:
         found: list[Candidate] | None = target.read(text)
         if found:
@@ -39,7 +44,7 @@ def _config(text: str) -> list[Candidate] | None:
 
 
 def _json_arguments(text: str) -> list[Flags]:
-    if not re.match(r'\s*\[\s*"', text):
+    if not re.match(r'\s*\[\s*"', text := plain_json(text)):
         return []
     try:
         words = json.loads(text)
@@ -53,7 +58,9 @@ def _json_arguments(text: str) -> list[Flags]:
 def _distinct(found: list[tuple[str, Flags]]) -> list[tuple[str, Flags]]:
     meanings: dict[str, tuple[str, Flags]] = {}
     for shell, flags in found:
-        meanings.setdefault(repr(replace(flags, repairs=[])), (shell, flags))
+        meanings.setdefault(
+            repr(replace(flags, repairs=[*left_out(flags.repairs)])), (shell, flags)
+        )
     return list(meanings.values())
 
 
@@ -78,8 +85,19 @@ def _unit(text: str) -> list[Flags]:
     return found
 
 
+def _apply_stated_limit(text: str, found: list[Flags]) -> list[Flags]:
+    repairs: list[str] = []
+    limit = stated_limit(text, repairs) if found else None
+    for flags in found:
+        flags.memory_limit = flags.memory_limit or limit
+        flags.repairs += repairs
+    return found
+
+
 def _embedded_configs(text: str) -> list[Candidate]:
-    return [found for file in islice(embedded_files(text), 20) for found in _config(file) or ()]
+    found = [entry for file in islice(embedded_files(text), 20) for entry in _config(file) or ()]
+    _apply_stated_limit(text, [entry.flags for entry in found])
+    return found
 
 
 def _commands(text: str) -> list[Candidate]:
@@ -87,7 +105,7 @@ def _commands(text: str) -> list[Candidate]:
         _json_arguments(text)
         or scripts.read_commands(scripts.router_commands(text))
         or scripts.read_env_file(text)
-        or scripts.read_commands(listed_commands(text))
+        or _apply_stated_limit(text, scripts.read_commands(listed_commands(text)))
     )
     return _titled([("", flags) for flags in plain] or _shell_readings(text))
 

@@ -1,6 +1,6 @@
 """The edits that a user makes. Each takes a Plan and returns another."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -14,6 +14,8 @@ from layerdeck.plan.plan import Plan, pairs
 from layerdeck.plan.resolve import resolve
 from layerdeck.plan.settings import DEFAULTS, Settings
 from layerdeck.plan.spec import LoadSpec
+
+MODEL_FLAGS = ("--model", "--hf-repo", "--hf-file")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,12 @@ def change_settings(plan: Plan, **changes: Any) -> Plan:
     if "batch" not in changes and changes.get("micro_batch", 0) > plan.settings.batch:
         changes["batch"] = changes["micro_batch"]
     return replace(plan, settings=replace(plan.settings, **changes))
+
+
+def settle_flags(plan: Plan, given: Iterable[str]) -> Plan:
+    """The user has given these flags, so what an import left out of them no longer counts."""
+    starts = tuple(f"{name} " for name in given)
+    return replace(plan, left_out=tuple(p for p in plan.left_out if not p.startswith(starts)))
 
 
 def set_variable(plan: Plan, name: str, value: str) -> Plan:

@@ -10,7 +10,7 @@ from layerdeck.base import secrets
 from layerdeck.base.errors import InputError
 from layerdeck.base.outputs import replaceable_content, save_output
 from layerdeck.base.toml_file import Document, dump_document, parse_document, refuse_newer
-from layerdeck.base.units import format_ranges
+from layerdeck.base.units import exact_size, format_ranges
 from layerdeck.hardware.machine import CPU, Machine
 from layerdeck.hardware.records import machine_record
 from layerdeck.model.model import Model
@@ -21,7 +21,7 @@ from layerdeck.plan.settings import DEFAULTS, NAMES, Settings
 if TYPE_CHECKING:
     from layerdeck.plan.schema import PinTable, PlanFile
 
-VERSION = 2
+VERSION = 3
 _HEADING = (
     "# A Layerdeck plan. Each layer is a stage and the output is the last. The homes take\n"
     "# their stages in order; the first ones, if any are left over, are the CPU's.\n"
@@ -58,6 +58,8 @@ def _plan_record(plan: Plan) -> dict[str, Any]:
     homes = zip(plan.devices, plan.shares, strict=True)
     optional = {
         "flags": list(plan.passthrough),
+        "left_out": list(plan.left_out),
+        "memory_limit": plan.memory_limit is not None and exact_size(plan.memory_limit),
         "homes": [{"device": device, "stages": share} for device, share in homes],
         "pins": _pin_records(plan, plan.hand_pins),
         "fitted_pins": _pin_records(plan, plan.fitted_pins),
@@ -158,7 +160,8 @@ def plan_from_text(
     layer_count = model.layer_count if stored.layer_count is None else stored.layer_count
     flags = tuple(stored.flags)
     plan = Plan(model, machine, settings=settings, pipelining=stored.pipelining, passthrough=flags)
-    plan = replace(plan, name=stored.name.strip())
+    plan = replace(plan, name=stored.name.strip(), memory_limit=stored.memory_limit)
+    plan = replace(plan, left_out=tuple(stored.left_out))
     with document.at("env"):
         plan = replace(plan, env=pairs(stored.env))
     with document.at("split_mode"):

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from layerdeck.base.units import format_size, plural
-from layerdeck.hardware.machine import CPU, Machine
+from layerdeck.hardware.machine import CPU, Machine, Origin
 from layerdeck.hardware.visibility import as_seen
 from layerdeck.model.model import Model
-from layerdeck.plan.edits import new_plan
+from layerdeck.plan.edits import MODEL_FLAGS, new_plan, settle_flags
 from layerdeck.plan.plan import Plan, pairs
 from layerdeck.plan.shares import split_stages
 
@@ -60,6 +60,7 @@ def with_model(plan: Plan, model: Model) -> Remapped:
     if model.nbytes != plan.model.nbytes:
         sizes = f"{format_size(model.nbytes)} instead of {format_size(plan.model.nbytes)}"
         changes.insert(0, f"The weights are {sizes}.")
+    moved = settle_flags(moved, MODEL_FLAGS)  # the user has chosen this one
     return Remapped(replace(moved, fitted_pins=plan.fitted_pins), changes)
 
 
@@ -80,6 +81,10 @@ def _device_map(plan: Plan, machine: Machine) -> dict[str, str]:
 
 def with_machine(plan: Plan, machine: Machine) -> Remapped:
     machine = as_seen(machine, dict(plan.env))
+    guesses = {d.name: d.capacity for d in plan.machine.devices if d.origin is Origin.ASSUMED}
+    for new in machine.devices:
+        if new.origin is Origin.ASSUMED and guesses.get(new.name, new.capacity) != new.capacity:
+            machine = machine.with_device(replace(new, origin=Origin.VIRTUAL))  # the user's size
     if not plan.machine.devices and machine.devices:
         fresh = new_plan(plan.model, machine)
         plan = replace(plan, machine=machine, devices=fresh.devices, shares=fresh.shares)
@@ -111,11 +116,5 @@ def with_every_card(plan: Plan) -> Plan:
     """The plan without the variables that hide cards, and its layers shared out anew."""
     env = {name: value for name, value in plan.env if (name, value) not in plan.machine.seen_with}
     fresh = new_plan(plan.model, as_seen(plan.machine, env), plan.settings)
-    return replace(
-        fresh,
-        cpu_experts=plan.cpu_experts,
-        passthrough=plan.passthrough,
-        env=pairs(env),
-        held_env=plan.held_env,
-        name=plan.name,
-    )
+    plan = replace(plan, pins=(), pipelining=True, split_mode="layer", env=pairs(env))
+    return replace(plan, machine=fresh.machine, devices=fresh.devices, shares=fresh.shares)

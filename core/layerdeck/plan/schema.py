@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
-from layerdeck.base.schema import Count, Switch, Table, Tables, validate
+from layerdeck.base.schema import Count, Size, Switch, Table, Tables, validate
 from layerdeck.base.toml_file import Document
 from layerdeck.base.units import parse_ranges
 from layerdeck.hardware.schema import DeviceName, MachineTable
@@ -55,6 +55,9 @@ class _SharedKeys(Table):
 class PlanFile(_SharedKeys):
     name: Annotated[str, BeforeValidator(str)] = ""
     homes: Tables[HomeTable] = Field(default_factory=list)
+    # Format 3 only added these two and assumed devices, so format 2 is read as it stands.
+    left_out: list[str] = Field(default_factory=list)
+    memory_limit: Size | None = None
 
 
 class HomeTableVersion1(Table):

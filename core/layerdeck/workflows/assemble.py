@@ -17,6 +17,7 @@ from layerdeck.hardware.machine import Device, Machine, Origin, with_loopback_de
 from layerdeck.hardware.visibility import as_seen, visibility_variables
 from layerdeck.library.sources import is_plan_file, open_model, open_plan
 from layerdeck.model.model import Model
+from layerdeck.plan.edits import MODEL_FLAGS, settle_flags
 from layerdeck.plan.plan import Plan, pairs
 from layerdeck.plan.remap import with_machine
 from layerdeck.plan.settings import Settings
@@ -48,12 +49,12 @@ class Assembled(Applied):
     agreed: frozenset[Group] = frozenset()  # the risky flags that may reach a run
 
 
-def _model(request: Request, remarks: list[str]) -> Model:
+def _model(request: Request, repairs: list[str]) -> Model:
     if source := request.typed.model or request.source:
         return open_model(source)
     named = request.imported.model
     if request.stand_ins and not (request.connect and is_remote(named)):
-        return model_or_stand_in(named, request.open_model, remarks)
+        return model_or_stand_in(named, request.open_model, repairs)
     if not named:
         raise InputError("No model was given; name a GGUF file, a sample or a plan.")
     return _imported_model(request)
@@ -86,33 +87,32 @@ def with_endpoints(
     """Give each RPC address a device: one that the user described, or else a new one."""
     endpoints = list(dict.fromkeys(endpoints))
     spare = [d for d in machine.devices if d.endpoint and d.virtual and d.endpoint not in endpoints]
-    origin = Origin.REMOTE if connect else Origin.VIRTUAL
     for endpoint in endpoints:
         described = [d for d in machine.devices if d.endpoint == endpoint]
         if not described and spare:
             described = [replace(spare.pop(0), endpoint=endpoint, remote_index=0)]
         for device in described:
+            reached = connect and device.origin is Origin.VIRTUAL
             machine = machine.with_device(
-                replace(device, origin=origin) if device.virtual else device
+                replace(device, origin=Origin.REMOTE) if reached else device
             )
-        if not described and connect:
+        if connect and all(device.origin is Origin.ASSUMED for device in described):
             machine = with_rpc_server(machine, endpoint)
         elif not described:
             name = machine.free_name(backends.RPC)
-            machine = machine.with_device(Device(name, UNKNOWN_RPC_CAPACITY, endpoint=endpoint))
-            remarks.append(
-                f"The RPC server {endpoint} was not contacted; a virtual {name} of 8 GiB stands "
-                "for it until you connect."
-            )
+            device = Device(name, UNKNOWN_RPC_CAPACITY, origin=Origin.ASSUMED, endpoint=endpoint)
+            machine = machine.with_device(device)
+            remarks.append(f"The RPC server {endpoint} was not contacted; assumed {name} of 8 GiB.")
     return machine
 
 
-def with_sessions(machine: Machine, env: dict[str, str]) -> Machine:
+def with_sessions(machine: Machine, env: dict[str, str], origin: Origin) -> Machine:
     """Add the Hexagon sessions that the variables ask for, unless some are described already."""
     asked = env.keys() & {hexagon.DEVICES_VARIABLE, "GGML_HEXAGON_NDEV"}
     if asked and not any(device.backend is backends.HEXAGON for device in machine.devices):
         for session in hexagon.sessions(env):
-            machine = machine.with_device(Device(session.name, hexagon.limits(env).mapping))
+            device = Device(session.name, hexagon.limits(env).mapping, origin=origin)
+            machine = machine.with_device(device)
     return machine
 
 
@@ -135,7 +135,8 @@ def _machine(request: Request, base: Plan | None, remarks: list[str]) -> Machine
         machine = with_endpoints(machine, request.typed.rpc, True, remarks)
     else:
         machine = with_endpoints(machine, request.imported.rpc, request.connect, remarks)
-    machine = with_sessions(machine, request.imported.env | request.typed.env)
+    machine = with_sessions(machine, request.typed.env, Origin.VIRTUAL)
+    machine = with_sessions(machine, request.imported.env | request.typed.env, Origin.ASSUMED)
     if request.stand_ins:
         machine = with_named_devices(machine, request.imported, remarks)
     if request.headroom is not None:
@@ -155,15 +156,18 @@ def _agreed(request: Request, plan: Plan) -> frozenset[Group]:
 def assemble(request: Request) -> Assembled:
     remarks: list[str] = []
     base = _stored_plan(request, remarks) if is_plan_file(request.source) else None
-    model = base.model if base else _model(request, remarks)
+    imported = replace(request.imported, repairs=list(request.imported.repairs))
+    model = base.model if base else _model(request, imported.repairs)
     machine = _machine(request, base, remarks)
     if base and machine != base.machine:
         base, changes = with_machine(replace(base, env=pairs(_variables(request, base))), machine)
         remarks += changes
-    imported = request.imported if request.trust else without_address(request.imported)
+    imported = imported if request.trust else without_address(imported)
     applied = apply_flags((imported, request.typed), model, machine, base)
     remarks += applied.remarks
     keep_headroom = request.headroom is not None
     plan = follow_server_fit(applied.plan, (imported, request.typed), keep_headroom, remarks)
+    if request.typed.model or (request.source and not base):
+        plan = settle_flags(plan, MODEL_FLAGS)
     plan = replace(plan, name=imported.entry or (base.name if base else ""))
     return Assembled(plan, applied.spec, remarks, _agreed(request, plan))

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import PureWindowsPath
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import GIB, format_size
 from layerdeck.formats.llamacpp.parse import Flags
+from layerdeck.formats.llamacpp.repairs import Harmless, about
 from layerdeck.formats.targets.results import Candidate
-from layerdeck.hardware.machine import Device, Machine
+from layerdeck.hardware.machine import Device, Machine, Origin
 from layerdeck.library.sources import open_model
 from layerdeck.model import samples
 from layerdeck.model.model import Model
@@ -39,7 +41,7 @@ def _similar_sample(source: str) -> Model | None:
     return None
 
 
-def model_or_stand_in(source: str, open_one: Model | None, remarks: list[str]) -> Model:
+def model_or_stand_in(source: str, open_one: Model | None, repairs: list[str]) -> Model:
     """The named model if it is here; else the open one, unless a sample is more like it."""
     with suppress(InputError):
         if source and not is_remote(source):
@@ -50,12 +52,14 @@ def model_or_stand_in(source: str, open_one: Model | None, remarks: list[str]) -
     if model is None:
         raise InputError(f"{source or 'Its model'} is not on this computer; choose the model.")
     if source:
-        remarks.append(f"{source} is not on this computer, so {model.name} stands for it.")
+        repair = about("-m", f"{source} is not on this computer, so {model.name} stands for it.")
+        is_same = PureWindowsPath(source).name.lower() == PureWindowsPath(model.path).name.lower()
+        repairs.append(Harmless(repair) if is_same else repair)
     return model
 
 
 def with_named_devices(machine: Machine, flags: Flags, remarks: list[str]) -> Machine:
-    """Add a virtual device for each that the text names and the machine lacks."""
+    """Assume a device for each that the text names and the machine lacks."""
     names = [*(flags.placement.get("devices") or ()), *(rule.buffer for rule in flags.overrides)]
     names = [name for name in names if name.upper() != "CPU"]
     if not machine.devices and not names and not flags.rpc and flags.placement.get("n_gpu_layers"):
@@ -67,8 +71,6 @@ def with_named_devices(machine: Machine, flags: Flags, remarks: list[str]) -> Ma
         device = Device(name, 0)
         alike = [other.capacity for other in machine.devices if other.kind == device.kind]
         capacity = alike[0] if alike else _GUESSED_CAPACITY if device.kind == "gpu" else 3 * GIB
-        machine = machine.with_device(Device(name, capacity))
-        remarks.append(
-            f"Added a virtual {device.name} of {format_size(capacity)}; set its size under Machine."
-        )
+        machine = machine.with_device(Device(name, capacity, origin=Origin.ASSUMED))
+        remarks.append(f"The machine has no {device.name}; assumed one of {format_size(capacity)}.")
     return machine

@@ -74,6 +74,8 @@ class DeviceDialog(Dialog):
             return replace(typed, headroom=template.headroom)
         endpoint = template.endpoint if typed.name == template.name else typed.endpoint
         changed = replace(template, name=typed.name, capacity=typed.capacity, endpoint=endpoint)
+        if template.origin is Origin.ASSUMED:  # The user has now said what its size is.
+            return replace(changed, origin=Origin.VIRTUAL)
         if changed == template:
             return template
         # At another size it is no longer the device that was found, unless it is an RPC server.

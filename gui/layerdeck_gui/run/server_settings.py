@@ -5,7 +5,7 @@ import shlex
 from PySide6.QtWidgets import QWidget
 
 from layerdeck.base.errors import InputError
-from layerdeck.formats.shells import split_posix
+from layerdeck.formats.shells.posix import split_posix
 from layerdeck.serve.serving import usual_port, with_extra_flags
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Label, column, holding, line_edit, scrolling, tip

@@ -8,7 +8,9 @@ from PySide6.QtCore import QEvent, QObject, Qt
 from PySide6.QtWidgets import QCheckBox, QComboBox, QFileDialog, QFormLayout, QLineEdit, QWidget
 
 from layerdeck.base.errors import InputError
+from layerdeck.formats.llamacpp import flags
 from layerdeck.hardware.machine import CPU
+from layerdeck.plan.edits import change_settings, settle_flags
 from layerdeck.plan.settings import CHOICES, DEFAULTS, SettingValue, holds, parse_setting
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Button, Label, line_edit, row, tip
@@ -134,7 +136,9 @@ class SettingsForm(QWidget):
     def _set(self, field: Field, text: str) -> None:
         try:
             value = _value_of(field, text)
-            self._document.change_settings(f"Set {field.title.lower()}", **{field.name: value})
+            plan = change_settings(self._document.plan, **{field.name: value})
+            plan = settle_flags(plan, [flags.BY_SETTING[field.name].long])
+            self._document.edit(plan, f"Set {field.title.lower()}")
         except InputError as error:
             self._messages.error(f"{field.title}: {error}")
         self._shown = None

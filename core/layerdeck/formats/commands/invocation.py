@@ -6,6 +6,8 @@ from dataclasses import replace
 from types import MappingProxyType
 
 from layerdeck.base.errors import InputError
+from layerdeck.formats.commands.limits import lowest_limit
+from layerdeck.formats.commands.unknowns import drop_unknowns
 from layerdeck.formats.commands.wrappers import (
     Invocation,
     is_known_program,
@@ -16,10 +18,12 @@ from layerdeck.formats.commands.wrappers import (
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.bench_flags import bench_to_server
 from layerdeck.formats.llamacpp.parse import Flags, parse_flags
+from layerdeck.formats.llamacpp.repairs import mended
 from layerdeck.formats.llamacpp.variables import PREFIX, engine_variables, variable_flags
 from layerdeck.formats.programs import bindings, koboldcpp
 from layerdeck.formats.programs.foreign import foreign_title
-from layerdeck.formats.shells import split_posix
+from layerdeck.formats.shells.command import Command
+from layerdeck.formats.shells.posix import split_posix
 from layerdeck.formats.shells.reader import MOST_WORDS
 
 _MOST_PASSED_ON = 1000  # Every one of llama-server's flags together takes fewer words.
@@ -37,23 +41,27 @@ _IK_DIFFERENCES = (
 
 
 def _on_the_host(path: str, call: Invocation) -> str:
-    for inside in sorted(call.mounts, key=len, reverse=True):
-        if path == inside or path.startswith(f"{inside}/"):
-            outside = call.mounts[inside] + path.removeprefix(inside)
-            call.repairs.append(f"Read the container's {path} as {outside}.")
-            return outside
-    return path
+    inside = max((t for t in call.mounts if f"{path}/".startswith(f"{t}/")), key=len, default="")
+    if not inside:
+        return path
+    source = call.mounts[inside]
+    if re.fullmatch(r"\w[\w.-]+", source):
+        remark = f"{path} is in the Docker volume {source}, so its place here is unknown."
+        mended(call.repairs, remark)
+        return path
+    if source.startswith("."):
+        mended(call.repairs, f"{source} is relative to the folder of the imported file.")
+    return source.rstrip("/") + path.removeprefix(inside)
 
 
 def _note_fork(call: Invocation) -> bool:
     if own := [word for word in dict.fromkeys(call.arguments) if word in _IK_ONLY]:
-        call.repairs.append(
-            f"Kept {', '.join(own)}, which only ik_llama.cpp knows. {_IK_DIFFERENCES}"
-        )
+        sign = f"Kept {', '.join(own)}, which only ik_llama.cpp knows."
     elif "ik_llama" in call.program or "sweep-bench" in call.program:
-        call.repairs.append(f"This command is for ik_llama.cpp. {_IK_DIFFERENCES}")
+        sign = "This command is for ik_llama.cpp."
     else:
         return False
+    mended(call.repairs, f"{sign} {_IK_DIFFERENCES}")
     return True
 
 
@@ -104,23 +112,31 @@ def _read_as_its_program_would(call: Invocation) -> Flags:
     else:
         name = program_name(call.program)
         if re.match(r"\w", name) and name not in _OLD_PROGRAMS and not is_known_program(name):
-            call.repairs.append(f"Read the flags of {name} as llama-server's.")
+            mended(call.repairs, f"Read the flags of {name} as llama-server's.")
         return _read_llama_cpp(call)
-    call.repairs.append(f"Read the command with the spellings and defaults of {title}.")
+    mended(call.repairs, f"Read the command with the spellings and defaults of {title}.")
     if ignored := [name for name in call.env if name.startswith(PREFIX)]:
-        call.repairs.append(f"Left out {', '.join(ignored)}, which {title} doesn't read.")
+        mended(call.repairs, f"Left out {', '.join(ignored)}, which {title} doesn't read.")
     return result
 
 
-def read_invocation(call: Invocation) -> Flags:
+def read_invocation(call: Invocation, command: Command) -> Flags:
+    """Every command comes through here, so that none is read with a value that isn't known."""
+    if command.fault:
+        raise InputError(command.fault)
     if any("\0" in name + value for name, value in call.env.items()):
         raise InputError("A variable holds a NUL character.")
     if len(call.arguments) > MOST_WORDS:
         raise InputError(f"A command has more than {MOST_WORDS} arguments.")
+    call.repairs[:0] = command.repairs
+    if call.script:
+        command.inherit_unknowns(call.script)
+    drop_unknowns(call, command)
     result = _read_as_its_program_would(call)
     if len(result.passthrough) > _MOST_PASSED_ON:
         raise InputError(f"A command has over {_MOST_PASSED_ON} words that are no setting.")
     result.env = engine_variables(call.env, call.repairs)
+    result.memory_limit = lowest_limit(command.limits + call.limits, call.repairs)
     result.model = _on_the_host(result.model, call)
     for setting in result.settings.keys() & {"projector", "draft_model"}:
         result.settings[setting] = _on_the_host(result.settings[setting], call)
@@ -130,4 +146,4 @@ def read_invocation(call: Invocation) -> Flags:
 
 def read_command(words: Sequence[str], env: Mapping[str, str] = MappingProxyType({})) -> Flags:
     """The words may start with wrappers and a program, or be flags alone."""
-    return read_invocation(unwrap(words, env))
+    return read_invocation(unwrap(words, env), Command())

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from layerdeck.formats.commands.wrappers import TELLING_SPELLINGS, is_known_program
 from layerdeck.formats.llamacpp import flags
+from layerdeck.formats.llamacpp.repairs import mended
 from layerdeck.formats.llamacpp.variables import is_engine_variable
 from layerdeck.formats.shells.command import Command
 from layerdeck.formats.shells.reader import MOST_CHARACTERS
@@ -26,6 +27,7 @@ _VALUE = rf"""({_QUOTED}|[^\s;,"']{{1,1000}})"""
 _SETTING = re.compile(
     rf"""\b([A-Z]\w{{3,80}}|model)["']?(?:\s++value:|[ \t]*+[=:]|[ \t]++(?=[\w/"]))[ \t]*{_VALUE}"""
 )
+_ADDED = re.compile(r"\s*+\+\+?\s*+([^;\n]{1,80})")
 _PROGRAM_KEYS, _ARGUMENT_KEYS = ("command", "entrypoint"), ("args", "cmd")
 _MOST_LISTS = 500
 
@@ -42,7 +44,7 @@ class _List:
             self._note_computed(source)
         flag, space, value = text.partition(" ")
         if space and flags.find(flag):
-            self.command.repairs.append(f"Read the item {text:.80} as a flag and its value.")
+            mended(self.command.repairs, f"Read the item {text:.80} as a flag and its value.")
             self.command.words += (flag, value.strip())
         else:
             self.command.words.append(text)
@@ -52,9 +54,8 @@ class _List:
         self.command.words.append(source)
 
     def _note_computed(self, source: str) -> None:
-        self.command.unresolved.add(source)
+        self.command.note_unresolved(source, "expressions are not worked out")
         self.command.computed.add(source)
-        self.command.repairs.append(f"{source:.80} has no value: expressions are not worked out.")
 
     def join(self, other: "_List") -> None:
         self.command.words += other.command.words
@@ -125,8 +126,8 @@ def _joined(text: str, lists: list[_List]) -> list[_List]:
             joined[-1] = listed
         elif joined and (added := re.fullmatch(r"\s*\+\+?\s*([^;\n]{0,200})", gap)):
             if added[1].strip():
-                words = " ".join(listed.command.words)
-                last.command.repairs.append(f"Took {words:.80}, which depends on a condition.")
+                names = ", ".join(filter(flags.is_flag, listed.command.words))
+                last.command.repairs.append(f"Took {names:.80}, which depends on a condition.")
             last.join(listed)
         else:
             joined.append(listed)
@@ -151,10 +152,11 @@ def _add_settings(text: str, lists: list[_List]) -> None:
         nearest = min(lists, key=lambda listed: max(listed.start - at, at - listed.end))
         if nearest.start <= at < nearest.end:
             continue
-        nearest.command.env["LLAMA_ARG_MODEL" if is_model else name] = value
+        name = "LLAMA_ARG_MODEL" if is_model else name
+        nearest.command.env[name] = value
         nearest.command.unresolved.update(_FILLED_IN_LATER.findall(value))
         if len(lists) > 1:
-            nearest.command.repairs.append(f"Took {name} to belong to this, the nearest command.")
+            nearest.command.guesses.add(((name,), "it may belong to another command"))
 
 
 def listed_commands(text: str) -> list[Command]:
@@ -165,9 +167,12 @@ def listed_commands(text: str) -> list[Command]:
     lists = [listed for listed in _joined(text, found) if _is_for_a_model(listed.command.words)]
     if lists:
         _add_settings(text, lists[:_MOST_LISTS])
-    if re.search(r"\b(?:envFrom|valueFrom|[Ee]nvironmentFile)\b", text):
-        for listed in lists:
+    has_other_variables = re.search(r"\b(?:envFrom|valueFrom|[Ee]nvironmentFile)\b", text)
+    for listed in lists:
+        if has_other_variables:
             listed.command.repairs.append("Variables that come from elsewhere were not read.")
+        if added := _ADDED.match(text, listed.end):
+            listed.add_expression(added[1])
     return [listed.command for listed in lists]
 
 

@@ -14,14 +14,13 @@ from layerdeck.formats.commands.wrappers import (
     unwrap,
 )
 from layerdeck.formats.llamacpp import flags
-from layerdeck.formats.llamacpp.flags import Effect, Flag
 from layerdeck.formats.llamacpp.parse import Flags
+from layerdeck.formats.llamacpp.repairs import Harmless
 from layerdeck.formats.llamacpp.variables import PREFIX
 from layerdeck.formats.programs import bindings, koboldcpp
 from layerdeck.formats.programs.foreign import foreign_title
 from layerdeck.formats.shells.command import Command
 from layerdeck.formats.shells.reader import PRINTERS, Reader
-from layerdeck.plan.settings import CHOICES, COMMA_LISTS, holds
 
 _MOST_COMMANDS = 200
 _SPAWN = re.compile(r"(\w{1,40}): spawning server instance with args:")
@@ -33,14 +32,13 @@ _TELLING_FLAGS |= {
     *koboldcpp.OWN_FLAGS,
     *bindings.OWN_FLAGS,
 }
-_PATH_FLAGS = ("--model", "--hf-repo", "--hf-file")
 
 
 def router_commands(text: str) -> Iterator[Command]:
     """The router prints each argument of a server on a line of its own."""
     parts = _SPAWN.split(text)
     for function, block in zip(parts[1::2], parts[2::2], strict=True):
-        command = Command(repairs=["Read the arguments from a router's log."])
+        command = Command(repairs=[Harmless("Read the arguments from a router's log.")])
         for line in block.splitlines()[1:]:
             _, found, word = line.partition(f"{function}:   ")
             if not found:
@@ -64,62 +62,6 @@ def _is_ours(command: Command, call: Invocation) -> bool:
     return starts_with_flag and (bool(words & _TELLING_FLAGS) or model.endswith(".gguf"))
 
 
-def _must_be_known(flag: Flag) -> bool:
-    """A path or a port may wait for its variable, but a plan can't hold a context of $CTX."""
-    if flag.places:
-        return flag.long not in _PATH_FLAGS
-    if not flag.is_basic and Effect.MEMORY not in flag.effects:
-        return False
-    is_text = holds(flag.setting, str) or holds(flag.setting, tuple[str, ...])
-    return not is_text or flag.setting in (*CHOICES, *COMMA_LISTS)
-
-
-def _is_unknown(word: str, command: Command) -> bool:
-    return any(part in word for part in command.unresolved)
-
-
-def _file_name_alone(word: str, computed: Iterable[str]) -> str:
-    """The name of a model file whose folder is computed, or else nothing."""
-    name = re.split(r"[/\\]", word)[-1]
-    rest = word[max(word.rfind(part) + len(part) for part in computed if part in word) :]
-    return name if name.endswith(".gguf") and rest[1:].endswith(name) else ""
-
-
-def _without_unknowns(command: Command, call: Invocation) -> list[str]:
-    kept: list[str] = []
-    for word in call.arguments:
-        before = kept[-1] if kept else ""
-        flag = flags.find(before)
-        is_value = flag.values > 0 if flag else flags.is_flag(before)
-        is_computed = any(part in word for part in command.computed)
-        if not _is_unknown(word, command):
-            kept.append(word)
-        elif not is_value or flags.is_flag(word):
-            call.repairs.append(f"Left out {word:.80}; the flags that it stood for are missing.")
-        elif is_computed and (name := _file_name_alone(word, command.computed)):
-            # Without the flag, a plan would be called fitting with a whole file uncounted.
-            call.repairs.append(f"Left out the folder of {name}, which the script computes.")
-            kept.append(name)
-        elif is_computed or (flag and _must_be_known(flag)):
-            call.repairs.append(f"Left out {kept.pop()} {word:.80}, so its default applies.")
-        else:
-            kept.append(word)
-    return kept
-
-
-def _read(command: Command, call: Invocation) -> Flags:
-    if command.fault:
-        raise InputError(command.fault)
-    call.repairs[:0] = command.repairs
-    if call.script:
-        command.inherit_unknowns(call.script)
-    call.arguments = _without_unknowns(command, call)
-    for name in [name for name, value in call.env.items() if _is_unknown(value, command)]:
-        if name != f"{PREFIX}MODEL":
-            call.repairs.append(f"Left out {name}={call.env.pop(name)}.")
-    return read_invocation(call)
-
-
 def read_commands(commands: Iterable[Command]) -> list[Flags]:
     """Those that start llama.cpp. One that can't be read is an error only if all are."""
     found: list[Flags] = []
@@ -131,13 +73,13 @@ def read_commands(commands: Iterable[Command]) -> list[Flags]:
         if len(found) + len(errors) == _MOST_COMMANDS:
             raise InputError(f"The text holds more than {_MOST_COMMANDS} commands; paste one.")
         try:
-            found.append(_read(command, call))
+            found.append(read_invocation(call, command))
         except InputError as error:
             errors.append(error)
     if errors and not found:
         raise errors[0]
     for result in found:
-        result.repairs += [f"Passed over another command: {error}" for error in errors[:3]]
+        result.repairs += [Harmless(f"Passed over another command: {e}") for e in errors[:3]]
     return found
 
 
@@ -150,7 +92,8 @@ def _unused_flags(reader: Reader) -> Iterator[tuple[str, Command]]:
             words = [field.strip("\"'") for field in reader.split_fields(words[0]) if field]
         if len(words) > 1 and not TELLING_SPELLINGS.isdisjoint(words):
             command = replace(reader.current, words=words, env=dict(reader.settings.env))
-            command.repairs += (*reader.settings.repairs, f"Read the flags in {name}.")
+            command.inherit_unknowns(reader.settings)
+            command.repairs += (*reader.settings.repairs, Harmless(f"Read the flags in {name}."))
             yield name, command
 
 
@@ -159,13 +102,13 @@ def read_script(reader: Reader) -> list[Flags]:
     found = read_commands(reader.commands())
     variables, spare = reader.settings, dict(_unused_flags(reader))
     for result in found:
-        result.repairs += [f"{name} holds flags that no command uses." for name in spare]
+        result.repairs += [Harmless(f"{name} holds flags that no command uses.") for name in spare]
     if not found and spare:
         return read_commands(spare.values())
     if found or not variables.env:
         return found
     variables.repairs = [repair for repair in variables.repairs if "not exported" not in repair]
-    return [_read(variables, Invocation(env=variables.env))]
+    return [read_invocation(Invocation(env=variables.env), variables)]
 
 
 def _env_file_command(text: str) -> Command | None:
@@ -184,4 +127,4 @@ def _env_file_command(text: str) -> Command | None:
 
 def read_env_file(text: str) -> list[Flags]:
     command = _env_file_command(text)
-    return [_read(command, Invocation(env=command.env))] if command else []
+    return [read_invocation(Invocation(env=command.env), command)] if command else []

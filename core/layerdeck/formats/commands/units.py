@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Iterator
 
 from layerdeck.base.errors import InputError
+from layerdeck.formats.commands.limits import SYSTEMD_KEYS
+from layerdeck.formats.llamacpp.repairs import unread_file
 from layerdeck.formats.shells.command import Command
 from layerdeck.formats.shells.reader import MOST_CHARACTERS
 
@@ -30,8 +32,7 @@ def _entries(text: str) -> Entries:
 def _words(key: str, value: str, command: Command) -> list[str]:
     def specifier(found: re.Match[str]) -> str:
         if found[0] not in _KNOWN_SPECIFIERS:
-            command.unresolved.add(found[0])
-            command.repairs.append(f"{found[0]} has no value: systemd fills it in.")
+            command.note_unresolved(found[0], "systemd fills it in")
         return _KNOWN_SPECIFIERS.get(found[0], found[0])
 
     # Unlike a shell, systemd keeps the backslash of an escape that it doesn't know, as in \.
@@ -48,8 +49,7 @@ def _expanded(word: str, command: Command) -> list[str]:
 
     def value(name: str, source: str) -> str:
         if name not in command.env:
-            command.unresolved.add(source)
-            command.repairs.append(f"{source} has no value: the unit doesn't set it.")
+            command.note_unresolved(source, "the unit doesn't set it")
         return command.env.get(name, source)
 
     if re.fullmatch(r"\$\w+", word):
@@ -62,10 +62,9 @@ def _with_environment(entries: Entries) -> Command:
     for line in entries.get("Environment", ()):
         assignments = (word.partition("=") for word in _words("Environment", line, command))
         command.env |= {name: value for name, equals, value in assignments if equals}
-    for path in entries.get("EnvironmentFile", ()):
-        command.repairs.append(
-            f"The variables in {path.lstrip('-')} were not read; paste them too."
-        )
+    command.repairs += (unread_file(p.lstrip("-")) for p in entries.get("EnvironmentFile", ()))
+    keys = (*SYSTEMD_KEYS, "Memory")  # The last is Quadlet's name for --memory.
+    command.limits = [(key, entries[key][-1]) for key in keys if entries.get(key)]
     return command
 
 

@@ -2,12 +2,14 @@
 
 import re
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
 from layerdeck.base.errors import InputError
+from layerdeck.formats.commands.limits import SYSTEMD_KEYS
 from layerdeck.formats.llamacpp import flags
+from layerdeck.formats.llamacpp.repairs import Harmless, mended, unread_file
 from layerdeck.formats.programs import bindings, koboldcpp
 from layerdeck.formats.programs.foreign import foreign_title
 from layerdeck.formats.shells.cmd import split_windows
@@ -33,6 +35,7 @@ _WRAPPERS = {
     "chrt": ("", 1),
     "timeout": ("-s -k", 1),
     "stdbuf": ("-i -o -e", 0),
+    "systemd-run": ("-p -E -u -M --property --setenv --unit --slice --description --uid", 0),
     **dict.fromkeys(("nohup", "exec", "time", "setsid", "caffeinate", "call", "wsl"), ("", 0)),
 }
 _PYTHON = re.compile(r"python[0-9.]*w?|py")
@@ -55,6 +58,8 @@ class Invocation:
     env: dict[str, str] = field(default_factory=dict)
     mounts: dict[str, str] = field(default_factory=dict)  # a container's folder: the host's
     repairs: list[str] = field(default_factory=list)
+    limits: list[tuple[str, str]] = field(default_factory=list)  # on its memory, as key and value
+    inherited: list[str] = field(default_factory=list)  # variables taken over from the host
     script: Command | None = None  # the command as a shell in between has read it
 
 
@@ -83,13 +88,31 @@ def _skip_python(words: deque[str]) -> None:
             return
 
 
-def _skip_wrapper(name: str, words: deque[str]) -> None:
-    with_value, positional = _WRAPPERS[name]
+def _options(words: deque[str], has_value: Callable[[str], object]) -> Iterator[tuple[str, str]]:
+    """Take the options at the front, written as `-m 2g`, `-m2g` or `--memory=2g`."""
     while words and words[0].startswith("-"):
-        if words.popleft() in with_value.split() and words:
-            words.popleft()
+        word = words.popleft()
+        if has_value(word) and re.match(r"-\w[^a-z]", word):
+            yield word[:2], word[2:].removeprefix("=")
+        elif has_value(word) and "=" not in word and words:
+            # Of several letters, as in -dp, the value is the last one's.
+            yield word if word.startswith("--") else f"-{word[-1]}", words.popleft()
+        else:
+            yield word.partition("=")[::2]
+
+
+def _skip_wrapper(name: str, words: deque[str], result: Invocation) -> None:
+    with_value, positional = _WRAPPERS[name]
+    known = with_value.split()
+    for option, value in _options(words, lambda word: word in known or word[:2] in known):
+        key, _, setting = value.partition("=")
+        if key in SYSTEMD_KEYS:
+            result.limits.append((key, setting))
+        elif key.startswith("Environment") or (value and option in ("-E", "--setenv")):
+            result.repairs.append(f"The variables that {name} sets were left out.")
     if positional and words:
         words.popleft()
+    mended(result.repairs, f"Left out the wrapper {name}.")
 
 
 def _cards_of_docker(value: str) -> list[str]:
@@ -120,12 +143,13 @@ def in_container(env: Mapping[str, str], cards: Sequence[str]) -> dict[str, str]
 
 def _skip_docker(words: deque[str], result: Invocation) -> None:
     entrypoint, cards = "", []
-    while words and words[0].startswith("-"):
-        option, equals, value = words.popleft().partition("=")
-        if not equals and not _DOCKER_SWITCH.fullmatch(option) and words:
-            value = words.popleft()
+    for option, value in _options(words, lambda word: not _DOCKER_SWITCH.fullmatch(word)):
         if option in ("-e", "--env") and (variable := _ASSIGNMENT.fullmatch(value)):
             result.env[variable[1]] = variable[2]
+        elif option in ("-e", "--env"):
+            result.inherited.append(value)
+        elif option in ("-m", "--memory"):
+            result.limits.append(("--memory", value))
         elif option in ("-v", "--volume") and (
             mount := re.fullmatch(r"(.*[/\\.~$].*?):(/[^:]*)(?::[\w,]+)?", value[:1000])
         ):
@@ -137,10 +161,12 @@ def _skip_docker(words: deque[str], result: Invocation) -> None:
         elif option == "--entrypoint":
             entrypoint = value
         elif option == "--env-file":
-            result.repairs.append(f"The variables in {value} were not read; paste them too.")
+            result.repairs.append(unread_file(value))
     result.env = in_container(result.env, cards)
     image = words.popleft() if words else ""
-    result.repairs.append(f"Left out the container's own options and its image, {image}.")
+    mended(result.repairs, f"Left out the container's own options and its image, {image}.")
+    if image.startswith(("$", "%")):
+        result.repairs.append(f"The container's options that {image:.80} may hold were left out.")
     if entrypoint:
         words.appendleft(entrypoint)
     elif words and words[0] in _IMAGE_TOOLS and "full" in image:
@@ -161,7 +187,7 @@ def _skip_snapdragon_runner(words: deque[str], result: Invocation) -> None:
         result.arguments += ["--device", devices]
         if devices.startswith("HTP"):
             result.env[hexagon.DEVICES_VARIABLE] = devices
-        result.repairs.append(f"Took the devices {devices} from the options of run.py.")
+        mended(result.repairs, f"Took the devices {devices} from the options of run.py.")
 
 
 def _skip_unknown_wrapper(words: deque[str], result: Invocation) -> None:
@@ -171,11 +197,18 @@ def _skip_unknown_wrapper(words: deque[str], result: Invocation) -> None:
         return
     for index, word in enumerate(rest[:-1]):
         if is_known_program(word) and flags.is_flag(rest[index + 1]):
-            result.repairs.append(f"Left out what came before {word}.")
+            # Plain words may be prose, but an option may set a limit or a variable.
+            has_options = any(flags.is_flag(w) or "=" in w for w in rest[:index])
+            repair = f"What came before {word:.80} was left out."
+            result.repairs.append(repair if has_options else Harmless(repair))
             result.program = word
             for _ in range(index + 1):
                 words.popleft()
             return
+
+
+def _may_be_ours(words: list[str]) -> bool:
+    return not TELLING_SPELLINGS.isdisjoint(words) or any(map(is_known_program, words[:2]))
 
 
 def _enter_shell(name: str, words: deque[str], result: Invocation) -> None:
@@ -186,15 +219,17 @@ def _enter_shell(name: str, words: deque[str], result: Invocation) -> None:
         reader = PosixReader(words[0] if words else "")
         for variable, value in result.env.items():
             reader.assign(variable, [value])
-        commands = [c for c in reader.commands() if not TELLING_SPELLINGS.isdisjoint(c.words)]
-        script = commands[-1] if commands else Command()
+        ours = [c for c in reader.commands() if _may_be_ours(c.words)]
+        script = ours[-1] if ours else Command()
+        if len(words) > 2:
+            script.repairs.append(f"The arguments after the script of {name} were left out.")
     else:
         script = Command(split_windows(words[0]) if len(words) == 1 else list(words))
     if script.fault:
         raise InputError(script.fault)
     result.script = script
     result.env |= script.env
-    result.repairs += (f"Read the command that {name} is given.", *script.repairs)
+    result.repairs += (Harmless(f"Read the command that {name} is given."), *script.repairs)
     words.clear()
     words.extend(script.words)
 
@@ -217,8 +252,7 @@ def unwrap(argv: Sequence[str], env: Mapping[str, str]) -> Invocation:
         if variable := _ASSIGNMENT.fullmatch(word):
             result.env[variable[1]] = variable[2]
         elif name in _WRAPPERS:
-            _skip_wrapper(name, words)
-            result.repairs.append(f"Left out the wrapper {name}.")
+            _skip_wrapper(name, words, result)
         elif name in ("docker", "podman") and words and words[0] in ("run", "create"):
             words.popleft()
             _skip_docker(words, result)

@@ -8,9 +8,11 @@ from itertools import zip_longest
 
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.parse import Flags
+from layerdeck.formats.llamacpp.repairs import Harmless, left_out
 from layerdeck.hardware.machine import Machine
 from layerdeck.model.model import Model
 from layerdeck.plan.compile import compile_plan, split_ratio
+from layerdeck.plan.edits import settle_flags
 from layerdeck.plan.placement import place
 from layerdeck.plan.plan import Plan, pairs
 from layerdeck.plan.resolve import resolve
@@ -33,7 +35,7 @@ def without_address(imported: Flags) -> Flags:
     if host == LOOPBACK:
         return imported
     remark = f"Dropped --host {host}: exports listen on {LOOPBACK} unless you give it yourself."
-    return replace(imported, settings=settings, repairs=[*imported.repairs, remark])
+    return replace(imported, settings=settings, repairs=[*imported.repairs, Harmless(remark)])
 
 
 def _mend_buffers(spec: LoadSpec, machine: Machine, remarks: list[str]) -> LoadSpec:
@@ -100,8 +102,15 @@ def apply_flags(
             remarks.append(f"-ts has more shares than the {len(plan.devices)} devices in use.")
         remarks += _tensor_split_remarks(spec, plan)
     if base:
-        plan = replace(plan, held_env=base.held_env)
+        plan = replace(
+            plan, held_env=base.held_env, left_out=base.left_out, memory_limit=base.memory_limit
+        )
         given = {key for layer in layers for key in layer.placement}
         if given and "overrides" not in given and base.fitted_pins:
             plan = _with_pins_as_before(plan, base)
+    for layer in layers:
+        plan = settle_flags(plan, layer.given)
+        parts = tuple(dict.fromkeys((*plan.left_out, *left_out(layer.repairs))))
+        limit = plan.memory_limit if layer.memory_limit is None else layer.memory_limit
+        plan = replace(plan, left_out=parts, memory_limit=limit)
     return Applied(plan, spec, list(dict.fromkeys(remarks)))

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from layerdeck.base.errors import InputError
 from layerdeck.formats.llamacpp import flags
+from layerdeck.formats.llamacpp.repairs import Harmless, about, mended
 
 _SHORT_NAMES = {
     "--n-prompt": "-p",
@@ -30,6 +31,7 @@ _SWITCHES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "-dio": ((), ("--direct-io",)),
     "--flash-attn": (("-fa", "off"), ("-fa", "on")),
 }
+_REPORTING = ("--repetitions", "-o", "--output", "-oe", "--output-err", "--progress", "--delay")
 TEST_SIZES = {"-p": 512, "-n": 128, "-d": 0}
 
 
@@ -43,6 +45,12 @@ def _server_name(word: str) -> str:
     return flags.long_name(word) if _is_shared(word) else word
 
 
+def _about(flag: str, rest: str) -> str:
+    if flag in (*TEST_SIZES, "-pg"):
+        return about("-c", f"is a guess, since {flag} {rest}")
+    return Harmless(f"{flag} {rest}") if flag in _REPORTING else about(flag, rest)
+
+
 def _first_run(flag: str, value: str, repairs: list[str]) -> str:
     if flag in ("--rpc", "-pg"):  # here a comma belongs to the value
         return value
@@ -50,7 +58,7 @@ def _first_run(flag: str, value: str, repairs: list[str]) -> str:
     if flag != "--model" and (span := re.fullmatch(r"(\d+)-\d+([+*]\d+)?", first)):
         first = span[1]
     if first != value:
-        repairs.append(f"{flag} {value} lists several runs; took the first.")
+        repairs.append(_about(flag, f"{value:.80} lists several runs, and the first was taken."))
     return first
 
 
@@ -64,7 +72,7 @@ def _first_values(words: Sequence[str], repairs: list[str]) -> dict[str, str]:
         flag = _SHORT_NAMES.get(word) or _server_name(word)
         value = rest.popleft() if rest and not flags.is_flag(rest[0]) else ""
         if flag in values:
-            repairs.append(f"A repeated {word} starts another run; took the first.")
+            repairs.append(_about(flag, "is repeated for another run, and the first was taken."))
         else:
             values[flag] = _first_run(flag, value, repairs)
     return values
@@ -103,11 +111,10 @@ def bench_to_server(words: Sequence[str], repairs: list[str]) -> list[str]:
     """llama-server's arguments for the first run that llama-bench would make."""
     values = _first_values(words, repairs)
     context = _context(values)
-    repairs.append(f"Took {context} tokens, llama-bench's longest test, as the context.")
+    mended(repairs, f"Took {context} tokens, llama-bench's longest test, as the context.")
     result = ["-c", str(context)]
     known = [flag for flag in values if flag in _SWITCHES or _is_shared(flag)]
-    if dropped := [flag for flag in values if flag not in known]:
-        repairs.append(f"Dropped {', '.join(dropped)}, which only concern the benchmark.")
+    repairs += (_about(f, "of llama-bench was left out.") for f in values if f not in known)
     # Wherever -ncmoe stands, llama-bench puts its rules after those of -ot.
     for flag in sorted(known, key=lambda flag: flag == "--n-cpu-moe"):
         result += _server_words(flag, values[flag])

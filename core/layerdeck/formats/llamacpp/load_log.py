@@ -240,10 +240,3 @@ class LoadLog:
             Buffer(name, device, parts["weights"], parts["context"], parts["compute"])
             for (name, device), parts in sums.items()
         )
-
-
-def read_log(text: str, machine: Machine) -> tuple[Buffer, ...]:
-    log = LoadLog()
-    for line in text.splitlines():
-        log.feed(line)
-    return log.buffers(machine)

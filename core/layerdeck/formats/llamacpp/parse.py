@@ -11,7 +11,8 @@ from layerdeck.base.errors import InputError
 from layerdeck.base.units import parse_count
 from layerdeck.base.values import FALSE_WORDS, as_count
 from layerdeck.formats.llamacpp import flags
-from layerdeck.formats.llamacpp.flags import Effect, Flag
+from layerdeck.formats.llamacpp.flags import Flag
+from layerdeck.formats.llamacpp.repairs import about, may_take_memory, mended
 from layerdeck.hardware.machine import check_endpoint
 from layerdeck.plan.regex import check_pattern
 from layerdeck.plan.settings import parse_setting
@@ -58,6 +59,8 @@ class Flags:
     repairs: list[str] = field(default_factory=list)
     entry: str = ""  # the name of the config entry that the text came from
     fit: ServerFit = ServerFit()
+    memory_limit: int | None = None  # of its container or unit
+    given: set[str] = field(default_factory=set, repr=False, compare=False)  # flags' long names
 
     @property
     def overrides(self) -> tuple[Override, ...]:
@@ -93,9 +96,11 @@ def parse_rules(value: str, repairs: list[str], separator: str = ",") -> list[Ov
     """Read one -ot value. Spaces and empty items, which break the real parser, are mended."""
     rules = []
     for item in value.split(separator):
-        if item.strip() in ("", "...", "…"):
-            what = "the ellipsis; the rules it stood for are missing" if item.strip() else ""
-            repairs.append(f"Dropped {what or 'an empty rule'} from the override list.")
+        if not item.strip():
+            mended(repairs, "Dropped an empty rule from the override list.")
+            continue
+        if item.strip() in ("...", "…"):
+            repairs.append(about("-ot", "lacks the rules that its ellipsis stands for."))
             continue
         pattern, equals, buffer = (part.strip() for part in item.partition("="))
         if not equals or not buffer or "=" in buffer:
@@ -103,9 +108,10 @@ def parse_rules(value: str, repairs: list[str], separator: str = ",") -> list[Ov
                 f"The override {item!r} is not PATTERN=BUFFER; a pattern can't hold , or =."
             )
         if item != f"{pattern}={buffer}":
-            repairs.append(
+            mended(
+                repairs,
                 f"Removed the space in {item!r}: after a comma, llama.cpp takes a space for part "
-                "of the pattern, which then matches nothing."
+                "of the pattern, which then matches nothing.",
             )
         check_pattern(pattern)
         rules.append(Override(pattern, buffer))
@@ -153,8 +159,8 @@ def _take_setting(result: Flags, flag: Flag, value: str) -> None:
         value = join_rules(parse_rules(value, result.repairs))
     parsed = parse_setting(flag.setting, value)
     if isinstance(parsed, int) and value[-1] in "kKmM":
-        result.repairs.append(
-            f"Read {flag.long} {value} as {parsed}; llama.cpp ignores the letter."
+        mended(
+            result.repairs, f"Read {flag.long} {value} as {parsed}; llama.cpp ignores the letter."
         )
     earlier = result.settings.get(flag.setting) if flag.adds else None
     if earlier and isinstance(parsed, tuple):
@@ -181,7 +187,7 @@ def _take_value(result: Flags, flag: Flag, value: str) -> None:
         margins = tuple(as_count(part) for part in re.split(r"[,/]+", value.strip(",/")))
         result.fit = replace(result.fit, margins_mib=margins)
     elif flag.long == "--defrag-thold":
-        result.repairs.append("Dropped --defrag-thold, which llama.cpp has removed.")
+        mended(result.repairs, "Dropped --defrag-thold, which llama.cpp has removed.")
     else:
         _take_placement(result, flag.long, value)
 
@@ -201,13 +207,13 @@ def _next_word(words: deque[str], repairs: list[str]) -> str:
     if joined := re.fullmatch(r"(--?[A-Za-z][\w-]*)=(.*)", word, re.S):
         word = joined[1]
         words.appendleft(joined[2])
-        repairs.append(f"Split {word}=… in two; llama.cpp has no --flag=value form.")
+        mended(repairs, f"Split {word}=… in two; llama.cpp has no --flag=value form.")
     return word
 
 
 def _next_values(words: deque[str], word: str, flag: Flag, repairs: list[str]) -> list[str]:
     if flag.optional and (not words or flags.is_flag(words[0])):
-        repairs.append(f"Read the bare {word} of older builds as {word} on.")
+        mended(repairs, f"Read the bare {word} of older builds as {word} on.")
         return ["on"]
     values: list[str] = []
     while len(values) < flag.values and words and not flags.find(words[0]):
@@ -235,10 +241,10 @@ def _take_or_keep(result: Flags, word: str, flag: Flag, values: list[str]) -> No
     try:
         _take(result, word, flag, values)
     except InputError as error:
-        if flag.is_basic or Effect.MEMORY in flag.effects:
+        if flag.is_basic or may_take_memory(word):
             raise
         result.passthrough += (word, *values)
-        result.repairs.append(f"{error} It is passed on as written.")
+        mended(result.repairs, f"{error} It is passed on as written.")
 
 
 def parse_flags(arguments: Sequence[str]) -> Flags:
@@ -255,21 +261,20 @@ def parse_flags(arguments: Sequence[str]) -> Flags:
             result.passthrough += (word,)
             continue
         values = _next_values(words, word, flag, result.repairs)
+        result.given.add(flag.long)
         if flag.long in _OLD_LOAD_SWITCHES:
             old_load_switches.append(flags.spelling(word))
         elif flag.long == "--hf-file" and values:
             hub_file = values[0]
         elif flag.other_model:
-            result.repairs.append(
-                f"Dropped {word}, which would load another model than the plan's."
-            )
+            result.repairs.append(about(word, "was left out, as it brings a model of its own."))
         elif flag.setting or flag.places:
             _take_or_keep(result, word, flag, values)
         else:
             result.passthrough += (word, *values)
     if old_load_switches:
         mode = result.settings["load_mode"] = _old_load_mode(old_load_switches)
-        result.repairs.append(f"Read {' '.join(old_load_switches)} as --load-mode {mode}.")
+        mended(result.repairs, f"Read {' '.join(old_load_switches)} as --load-mode {mode}.")
     if hub_file and result.model.startswith("hf:"):
         result.model = f"hf:{result.model.split(':')[1]}:{hub_file}"
     result.repairs = list(dict.fromkeys(result.repairs))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from layerdeck.base.values import FALSE_WORDS, TRUE_WORDS
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.flags import Flag
+from layerdeck.formats.llamacpp.repairs import mended
 
 PREFIX = "LLAMA_ARG_"
 _ENGINE = re.compile(
@@ -39,7 +40,7 @@ def is_engine_variable(name: str) -> bool:
 
 def _switch(flag: Flag, name: str, value: str, repairs: list[str]) -> list[str]:
     if value.lower() not in TRUE_WORDS + FALSE_WORDS:
-        repairs.append(f"Read {PREFIX}{name}={value} as off; it is neither true nor false.")
+        mended(repairs, f"Read {PREFIX}{name}={value} as off; it is neither true nor false.")
     is_true = value.lower() in TRUE_WORDS
     if not flag.names:  # NO_HOST, whose very name is the negative
         return list(flag.off[:1]) if is_true else []
@@ -51,10 +52,10 @@ def _as_flags(name: str, value: str, repairs: list[str]) -> list[str]:
     negated = flags.BY_VARIABLE.get(PREFIX + name.removeprefix("NO_"))
     if flag is None and negated and negated.off:
         if value.lower() in FALSE_WORDS:
-            repairs.append(f"{PREFIX}{name} counts by being set, even to {value}.")
+            mended(repairs, f"{PREFIX}{name} counts by being set, even to {value}.")
         return [negated.off[0]]
     if flag is None and (flag := _GUESSED.get(name)):
-        repairs.append(f"Read {PREFIX}{name} as {flag.variable}; llama.cpp ignores the first name.")
+        mended(repairs, f"Read {PREFIX}{name} as {flag.variable}; llama.cpp ignores the first.")
     if flag and not flag.values:
         return _switch(flag, name, value, repairs)
     spelled = flag.long if flag else "--" + name.lower().replace("_", "-")
@@ -78,5 +79,5 @@ def engine_variables(env: Mapping[str, str], repairs: list[str]) -> dict[str, st
     others = [name for name in env if not name.startswith(PREFIX)]
     kept = {n: env[n] for n in others if is_engine_variable(n) and not is_risky_variable(n)}
     if dropped := [name for name in others if name not in kept]:
-        repairs.append(f"Left out {', '.join(dropped)}: a plan keeps the engine's settings only.")
+        mended(repairs, f"Left out {', '.join(dropped)}: a plan keeps the engine's settings only.")
     return kept

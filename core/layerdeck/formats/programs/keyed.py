@@ -8,11 +8,19 @@ from layerdeck.base.errors import InputError
 from layerdeck.base.ggml_types import type_by_id
 from layerdeck.base.values import FALSE_WORDS, TRUE_WORDS, parse_switch
 from layerdeck.formats.llamacpp.parse import FlagError, Flags, ServerFit, parse_flags
+from layerdeck.formats.llamacpp.repairs import Harmless, about, may_take_memory
 from layerdeck.plan.regex import check_pattern
 from layerdeck.plan.spec import Override
 
 T = TypeVar("T")
 SPLIT_MODES = ("none", "layer", "row", "tensor")  # by the engine's numbers
+# The other programs' options that take no memory, in lower case and without - and _.
+_TAKES_NO_MEMORY = re.compile(
+    r"(?:batch|blas|n)threads(?:batch)?|(?:rope|yarn|chat(?:format|completions)|encoding).*|"
+    r"quiet|launch|skiplauncher|showgui|debugmode|password|ssl|nocertify|remotetunnel|multiuser|"
+    r"highpriority|foreground|noshift|noperf|lastntokenssize|interruptrequests|defragthreshold|"
+    r"checktensors|modelalias"
+)
 _KINDS = {bool: "true or false", int: "a whole number", str: "text", list: "a list"}
 
 
@@ -27,17 +35,22 @@ class KeyedReader:
         self.values = values
         self.flags = Flags()
         self._asked: set[str] = set()
+        self._flag_of: dict[str, str] = {}
 
     def unread(self) -> list[str]:
         """The keys that nobody has asked for."""
         return [key for key in self.values if key not in self._asked]
 
-    def report(self, owner: str, names: Iterable[str]) -> None:
+    def report(self, owner: str, names: Iterable[str], why: str = "was left out.") -> None:
         """Say which of the program's options the plan goes without."""
-        if listed := ", ".join(dict.fromkeys(map(str, names))):
-            self.flags.repairs.append(
-                f"Left out {owner}'s {listed:.400}, and any memory taken there is not counted."
-            )
+        for name in map(str, names):
+            sentence, bare = f"{owner}'s {name:.80} {why}", name.lstrip("-")
+            folded = re.sub("[-_]", "", bare.lower())
+            if name in self._flag_of:
+                sentence = about(self._flag_of[name], f"is not known, since {sentence}")
+            elif not may_take_memory(f"--{bare}") or _TAKES_NO_MEMORY.fullmatch(folded):
+                sentence = Harmless(sentence)
+            self.flags.repairs.append(sentence)
 
     def get(self, key: str, kind: type[T], default: T) -> T:
         self._asked.add(key)
@@ -56,6 +69,7 @@ class KeyedReader:
 
     def restate(self, key: str, flag: str, value: object) -> None:
         """Take the value of a key as that of a flag. Empty values say nothing."""
+        self._flag_of[key] = flag
         text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
         if not text:
             return
@@ -70,6 +84,7 @@ class KeyedReader:
         self.flags.settings |= found.settings
         self.flags.model = found.model or self.flags.model
         self.flags.rpc += found.rpc
+        self.flags.given |= found.given
         if found.fit != ServerFit():
             self.flags.fit = found.fit
         self.flags.repairs += found.repairs

@@ -6,6 +6,7 @@ from typing import Any
 from layerdeck.base.errors import InputError
 from layerdeck.formats.llamacpp.flags import is_flag
 from layerdeck.formats.llamacpp.parse import Flags
+from layerdeck.formats.llamacpp.repairs import mended
 from layerdeck.formats.programs.keyed import KeyedReader, load_mode
 from layerdeck.formats.programs.options import Options
 from layerdeck.plan.settings import DEFAULTS
@@ -83,15 +84,16 @@ def _read_devices(reader: KeyedReader) -> None:
 def _read_placement(reader: KeyedReader) -> None:
     reader.take("gpulayers", "-ngl", -1)
     if reader.get("autofit", bool, False):
-        reader.flags.repairs.append(
+        mended(
+            reader.flags.repairs,
             f"With autofit, {TITLE} ignores overridetensors and moecpu, so they were left out; "
-            "use Fit."
+            "use Fit.",
         )
         reader.take("autofitpadding", "--fit-target", _AUTOFIT_PADDING)
         reader.flags.placement["n_gpu_layers"] = -1
         return
     if reader.get("gpulayers", int, -1) < 0:
-        reader.flags.repairs.append("Read the automatic gpulayers as all layers; use Fit.")
+        mended(reader.flags.repairs, "Read the automatic gpulayers as all layers; use Fit.")
     reader.take("overridetensors", "-ot", "")
     reader.restate("moecpu", "-ncmoe", min(reader.get("moecpu", int, 0), MOST_CPU_EXPERTS))
 

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
+from layerdeck.formats.llamacpp import flags
+from layerdeck.formats.llamacpp.repairs import may_take_memory, mended
+from layerdeck.formats.llamacpp.variables import is_engine_variable
 from layerdeck.formats.shells.command import Command
 
 Variables = dict[str, Command]
@@ -12,6 +15,15 @@ _MOST_SHOWN = 4
 def _shown(value: Command) -> str:
     text = " ".join(value.words) or "nothing"
     return text if len(text) <= _LONGEST_SHOWN else f"…{text[-_LONGEST_SHOWN:]}"
+
+
+def _sized_part(words: list[str]) -> tuple[str, ...]:
+    """The words without the flags that take no memory, such as an optional --api-key."""
+    kept: list[str] = []
+    for word, *rest in flags.group_flags(" ".join(words).split()):
+        flag = flags.find(word)
+        kept += rest[flag.values :] if flag and not may_take_memory(word) else [word, *rest]
+    return tuple(kept)
 
 
 @dataclass
@@ -36,14 +48,20 @@ class Block:
         for name, values in self.outcomes.items():
             taken = self.variables.get(name, values[0])
             others = dict.fromkeys(_shown(v) for v in values if v.words != taken.words)
+            took = f"Took {_shown(taken)}"
             if self.is_loop:
-                warning = f"{name} is set in a loop, which is never run; what that adds is missing."
+                why, taking = f"{name} is set in a loop", "What that adds is missing"
             elif others:
                 listed = " or ".join(list(others)[:_MOST_SHOWN])
-                warning = f"{name} depends on a branch. Took {_shown(taken)}; it may be {listed}."
-            elif name not in self.variables:
-                warning = f"{name} is set only in a branch. Took {_shown(taken)}."
+                why, taking = f"{name} depends on a branch", f"{took}; it may be {listed}"
             else:
-                continue
-            variables[name] = replace(taken, repairs=[*taken.repairs[-20:], warning])
+                why, taking = f"{name} is set only in a branch", took
+            guesses = taken.guesses.union(*(value.guesses for value in values))
+            before = self.variables.get(name, Command())
+            if len({_sized_part(value.words) for value in (before, *values)}) > 1:
+                guesses.add(((name,) if is_engine_variable(name) else (), why))
+            variables[name] = replace(taken, repairs=taken.repairs[-20:], guesses=guesses)
+            if others or self.is_loop or name not in self.variables:
+                # The values may hold a key, so they are shown but never stored in the plan.
+                mended(variables[name].repairs, f"{why}. {taking}.")
         return variables

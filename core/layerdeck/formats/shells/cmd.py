@@ -90,7 +90,8 @@ class CmdReader(Reader):
                 if found["sum"]:
                     value = calculate(value, self.scalar) or value
                 if self._after_label and self.lookup(found["name"]) not in (None, [value]):
-                    self.note(f"{found['name']} depends on a goto. Took its last value, {value}.")
+                    self.mended(f"{found['name']} depends on a goto. Took its last value, {value}.")
+                    self.current.guesses.add(((), f"{found['name']} depends on a goto"))
                 self.assign(found["name"], [value])
                 self.export(found["name"])
             return []
@@ -119,7 +120,7 @@ class CmdReader(Reader):
         if (text := self.curly_quoted() or self.half_curly_quoted()) is not None:
             return [self._expand(text)]
         if found := self.take(r"'([^'\n]*)'(?=\s|\Z)"):
-            self.note("Read single quotes as quotes; cmd would pass them on to the program.")
+            self.mended("Read single quotes as quotes; cmd would pass them on to the program.")
             return [self._expand(found[1])]
         found = self.take(r'(?:"[^"\n]*"|\^\S|\([^\s()"]*\)|[^\s"^&|<>])+')
         if self.take('"'):

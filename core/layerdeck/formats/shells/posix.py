@@ -78,7 +78,7 @@ class PosixReader(Reader):
             if exports or name in self.settings.env:
                 self.export(name)
             elif is_engine_variable(name):
-                self.note("Applied the variables on lines of their own, though not exported.")
+                self.mended("Applied the variables on lines of their own, though not exported.")
                 self.export(name)
         return []
 
@@ -107,12 +107,12 @@ class PosixReader(Reader):
         if not bare or re.search(rf"[{CURLY_DOUBLE}{CURLY_SINGLE}`]|\$[\w({{]", bare[0]):
             return self._word()
         if re.search(r"(?<!\\)[(|]", bare[0]):
-            self.note(f"Read {bare[0][:80]} as if quoted; a shell stops at its ( or |.")
+            self.mended(f"Read {bare[0][:80]} as if quoted; a shell stops at its ( or |.")
             self.position = bare.end()
             return [bare[0]]
         words = self._word()
         if "\\" in bare[0]:
-            self.note(
+            self.mended(
                 f"The pattern {bare[0]} has no quotes, so the shell removes its backslashes and "
                 f"llama.cpp gets {' '.join(words)}, which may match more."
             )

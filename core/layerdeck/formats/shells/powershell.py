@@ -126,7 +126,7 @@ class PowerShellReader(Reader):
         if before and before[-1] in RULE_FLAGS and (bare := self.take(r"[^\s'\"$`=]+=[^\s;`]+")):
             if not re.match(f"{_SINGLE}|{_DOUBLE}", bare[0]):
                 if re.search(r"[(|]", bare[0]):
-                    self.note(f"Read {bare[0][:80]} as if quoted; a shell stops at its ( or |.")
+                    self.mended(f"Read {bare[0][:80]} as if quoted; a shell stops at its ( or |.")
                 return [bare[0]]
             self.position = bare.start()
         parts = []

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from layerdeck.base.errors import InputError
 from layerdeck.formats.llamacpp import flags
+from layerdeck.formats.llamacpp.repairs import Harmless, unread_file
 from layerdeck.formats.llamacpp.variables import is_engine_variable
 from layerdeck.formats.shells.branches import Block
 from layerdeck.formats.shells.command import Command
@@ -35,6 +36,10 @@ _NEEDS_VALUE = {
     if flag.is_basic and flag.values and not flag.optional
     for name in flag.names
 }
+# Python's and oneAPI's scripts are known to set nothing that takes memory.
+_INCLUDE = re.compile(
+    r"(?i)\s*(?:then +|else +)?(?:source|\.|call) +(?!.*(?:activate|setvars|\.exe))(\S*[./$]\S*)"
+)
 PRINTERS = ("echo", "printf", "rem", "title", "write-host", "write-output")
 _compiled = lru_cache(512)(re.compile)  # Finding a pattern here takes a third of re's own time.
 
@@ -84,6 +89,8 @@ class Reader(ABC):
                 self.current.inherit_unknowns(self.settings)
                 self.spend(len(self.current.env) + len(self.current.repairs))
                 yield self.current
+            if included := _INCLUDE.match(self.text[start : self.position][:300]):
+                self.settings.repairs.append(unread_file(included[1]))
             self.take(rf"(?:{self.separator})|\n\s*")
             self.position = max(self.position, start + 1)
         raise InputError(f"The text has over {_MOST_STATEMENTS} lines; paste the command alone.")
@@ -103,6 +110,9 @@ class Reader(ABC):
     def note(self, repair: str) -> None:
         if repair not in self.current.repairs[-50:]:
             self.current.repairs.append(repair)
+
+    def mended(self, repair: str) -> None:
+        self.note(Harmless(repair))
 
     def spend(self, size: int) -> None:
         """Count work against a limit, so that no text can keep the reader busy for long."""
@@ -130,6 +140,7 @@ class Reader(ABC):
             repairs=list(made.repairs),
             unresolved=set(made.unresolved),
             computed=set(made.computed),
+            guesses=set(made.guesses),
             fault=made.fault,
         )
         self._used.discard(self._key(name))
@@ -174,6 +185,7 @@ class Reader(ABC):
         if variable is None:
             return None
         self.spend(sum(len(text) + 1 for text in variable.words + variable.repairs))
+        self.spend(len(variable.guesses))
         for repair in variable.repairs:
             self.note(repair)
         self.current.inherit_unknowns(variable)
@@ -185,8 +197,7 @@ class Reader(ABC):
         return " ".join(self.lookup(name) or [])
 
     def unresolved(self, source: str, why: str = "the text doesn't set it") -> str:
-        self.current.unresolved.add(source)
-        self.note(f"{source[:80]} has no value: {why}.")
+        self.current.note_unresolved(source, why)
         return source
 
     def computed(self, source: str, why: str = "commands are never run") -> str:
@@ -227,34 +238,34 @@ class Reader(ABC):
         """Text in the quotes that blogs put in place of straight ones."""
         for curly, straight in ((CURLY_DOUBLE, '"'), (CURLY_SINGLE, "'")):
             if found := self.take(f"[{curly}]([^{curly}{straight}\n]*)[{curly}{straight}]"):
-                self.note("Read curly quotes as straight ones.")
+                self.mended("Read curly quotes as straight ones.")
                 return found[1]
         return None
 
     def half_curly_quoted(self) -> str | None:
         if found := self.take(rf'"([^"\s{CURLY_DOUBLE}]*)[{CURLY_DOUBLE}](?=\s|$)(?![^"\n]*")'):
-            self.note("Read curly quotes as straight ones.")
+            self.mended("Read curly quotes as straight ones.")
         return found[1] if found else None
 
     def _skip_prompt(self) -> None:
         at_line_start = not self.position or self.text[self.position - 1].isspace()
         if at_line_start and (found := self.take(_PROMPT)) and found[0].strip():
-            self.note("Removed the prompt or quotation mark at the start of a line.")
+            self.mended("Removed the prompt or quotation mark at the start of a line.")
 
     def _takes_continuation(self) -> bool:
         mark = re.escape(self.continuation)
         if found := self.take(rf"{mark}(\r?)(?:\n|\Z)"):
             if found[1] and self.continuation == "\\":
-                self.note("Read past the Windows line ends, at which bash would stop.")
+                self.mended("Read past the Windows line ends, at which bash would stop.")
             self._skip_prompt()
         elif self.take(rf"{mark}[^\S\n]+(?:#[^\n]*)?(?:\n|\Z)"):
-            self.note(
+            self.mended(
                 f"Joined the lines although a comment or space follows the {self.continuation}; "
                 "a real shell ends the command there."
             )
             self._skip_prompt()
         elif self.take(rf"{mark}[^\S\n]+(?=--?[A-Za-z])"):
-            self.note(f"Dropped a {self.continuation} left over from a line break.")
+            self.mended(f"Dropped a {self.continuation} left over from a line break.")
         else:
             return False
         return True
@@ -266,7 +277,7 @@ class Reader(ABC):
         wants_value = words[-1] in _NEEDS_VALUE and self.peek(r"\n[^\S\n]*\S+[^\S\n]*(?:\n|\Z)")
         if wants_value or _FLAG_AHEAD.match(self.text, self.position):
             self.take(r"(?:\s|#[^\n]*\n)+")
-            self.note(f"Joined lines that had no {self.continuation} between them.")
+            self.mended(f"Joined lines that had no {self.continuation} between them.")
             self._skip_prompt()
             return True
         return False
@@ -284,9 +295,19 @@ class Reader(ABC):
             flag = f"--{name}"
         else:
             flag = f"-{name}"
-        self.note(f"Read {found[0]} as {flag}: its dash was typographic.")
+        self.mended(f"Read {found[0]} as {flag}: its dash was typographic.")
         self.take("=")
         return flag
+
+    def _add_word(self, words: list[str]) -> None:
+        """A guess that is made in the value of a flag concerns that flag alone."""
+        earlier, self.current.guesses = self.current.guesses, set()
+        added = [flag] if (flag := self._mended_flag()) else self.word(words)
+        before = flags.find(words[-1]) if words else None
+        here = (words[-1], *added) if before and before.values and len(added) == 1 else ()
+        earlier |= {(place or here, why) for place, why in self.current.guesses}
+        self.current.guesses = earlier
+        words += added
 
     def words(self, closer: str = "") -> list[str]:
         """Up to the end of the command, or over any number of lines up to a closing bracket."""
@@ -308,7 +329,7 @@ class Reader(ABC):
                 break
             else:
                 start = self.position
-                words += [flag] if (flag := self._mended_flag()) else self.word(words)
+                self._add_word(words)
                 self.position = max(self.position, start + 1)
             if len(words) > MOST_WORDS:
                 raise InputError(f"A command has more than {MOST_WORDS} arguments.")

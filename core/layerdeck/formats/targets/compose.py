@@ -8,14 +8,14 @@ from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any
 
 from layerdeck.base.errors import InputError
-from layerdeck.formats.commands.invocation import read_command
-from layerdeck.formats.commands.wrappers import in_container
+from layerdeck.formats.commands.invocation import read_invocation
+from layerdeck.formats.commands.wrappers import in_container, unwrap
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.arguments import further_groups, plan_arguments, server_model_groups
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.formats.llamacpp.parse import Flags
-from layerdeck.formats.shells import split_posix
+from layerdeck.formats.shells.command import Command
 from layerdeck.formats.targets import yaml_text
 from layerdeck.formats.targets.entries import candidates, entry_name
 from layerdeck.formats.targets.results import Candidate, Exported
@@ -39,6 +39,8 @@ _ACCESS: dict[backends.Backend, tuple[str, dict[str, object]]] = {
 }
 IMAGES = {_IMAGE, *(_IMAGE + suffix for suffix, _ in _ACCESS.values())}
 FOLDERS = {"-m": "/models", "--mmproj": "/projector", "-md": "/draft"}
+_READ_KEYS = "image entrypoint command environment volumes deploy gpus mem_limit".split()  # noqa: SIM905
+_UNREAD = ("env_file", "extends")
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf", re.S)
 _VARIABLE = re.compile(r"\$(?:\$|\{(\w+)(?:(:?[-?+])([^{}]*))?\}|(\w+))")
 
@@ -141,24 +143,21 @@ def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
     return Exported(yaml_text.dump({"services": {service_name(plan): service}}), losses)
 
 
-def interpolate(value: Any, repairs: list[str]) -> Any:
-    """Compose's variables, read as if none were set."""
+def interpolate(value: Any, unset: list[str]) -> Any:
+    """Compose's variables, read as if none were set. Those with no default stay as written."""
 
     def substitute(match: re.Match[str]) -> str:
         if match[0] == "$$":
             return "$"
+        unset.append(match[0])
         if match[2] in ("-", ":-"):
-            repairs.append(f"Read {match[0]} as its default.")
             return match[3]
-        if match[2] in ("+", ":+"):
-            return ""
-        repairs.append(f"Left {match[0]} as written: the file gives no value.")
-        return match[0]
+        return "" if match[2] in ("+", ":+") else match[0]
 
     if isinstance(value, dict):
-        return {key: interpolate(item, repairs) for key, item in value.items()}
+        return {key: interpolate(item, unset) for key, item in value.items()}
     if isinstance(value, list):
-        return [interpolate(item, repairs) for item in value]
+        return [interpolate(item, unset) for item in value]
     return _VARIABLE.sub(substitute, value) if isinstance(value, str) else value
 
 
@@ -174,10 +173,8 @@ def words_of(value: object, what: str) -> list[str]:
     return words
 
 
-def _command(service: Mapping[str, Any], repairs: list[str]) -> list[str]:
+def _command(service: Mapping[str, Any]) -> list[str]:
     words = [word for key in ("entrypoint", "command") for word in words_of(service.get(key), key)]
-    if len(words) > 2 and re.fullmatch(r"(.*/)?(ba)?sh -l?e?c", " ".join(words[:2])):
-        return split_posix(words[2], repairs)
     if words[:1] in (["--server"], ["-s"]) and ":full" in str(service.get("image")):
         del words[0]
     return words if words and not flags.is_flag(words[0]) else ["llama-server", *words]
@@ -193,25 +190,16 @@ def sources_by_target(volumes: object) -> dict[str, str]:
     return sources
 
 
-def _host_path(path: str, volumes: object, repairs: list[str]) -> str:
-    sources = sources_by_target(volumes)
-    target = max((t for t in sources if f"{path}/".startswith(f"{t}/")), key=len, default=None)
-    if target is None:
-        return path
-    source = sources[target]
-    if re.fullmatch(r"\w[\w.-]+", source):
-        repairs.append(f"{path} is in the Docker volume {source}, so its place here is unknown.")
-        return path
-    if source.startswith("."):
-        repairs.append(f"{source} is relative to the folder of the Compose file.")
-    return source.rstrip("/") + path[len(target) :]
+def _resource(service: Mapping[str, Any], *path: str) -> object:
+    value = service.get("deploy")
+    for key in ("resources", *path):
+        value = as_mapping(value, key).get(key)
+    return value
 
 
 def reserved_cards(service: Mapping[str, Any]) -> list[str]:
     """The cards that a service reserves by their numbers or by a count; none for all."""
-    reservations = service.get("deploy")
-    for key in ("resources", "reservations", "devices"):
-        reservations = as_mapping(reservations, key).get(key)
+    reservations = _resource(service, "reservations", "devices")
     requests = service["gpus"] if isinstance(service.get("gpus"), list) else reservations
     cards: list[str] = []
     for request in as_list(requests, "devices"):
@@ -223,22 +211,23 @@ def reserved_cards(service: Mapping[str, Any]) -> list[str]:
 
 
 def read_service(written: Mapping[str, Any]) -> Flags:
-    repairs: list[str] = []
-    used = ("image", "entrypoint", "command", "environment", "volumes", "deploy", "gpus")
-    service = interpolate({key: written.get(key) for key in used}, repairs)
-    words = _command(service, repairs)
-    env = as_variables(service["environment"], "environment")
+    command, unset = Command(), list[str]()
+    service = interpolate({key: written.get(key) for key in _READ_KEYS}, unset)
+    for source in unset:
+        command.note_unresolved(source, "the file doesn't set it, so any default applies")
+    command.repairs += (f"The service's {key} was not read." for key in _UNREAD if written.get(key))
+    limits = {"mem_limit": service["mem_limit"], "memory": _resource(service, "limits", "memory")}
+    command.limits = [(key, str(value)) for key, value in limits.items() if value]
+    variables = service["environment"]
+    env = as_variables(variables, "environment")
+    call = unwrap(_command(service), in_container(env, reserved_cards(service)))
+    call.mounts |= sources_by_target(service["volumes"])
+    call.inherited += (n for n in variables or () if re.fullmatch(r"\w+", str(n)) and n not in env)
     published = as_list(written.get("ports"), "ports")
     if published and all(LOOPBACK in str(port) for port in published):
-        words = [LOOPBACK if word == _EVERY_INTERFACE else word for word in words]
-    result = read_command(words, in_container(env, reserved_cards(service)))
+        call.arguments = [LOOPBACK if w == _EVERY_INTERFACE else w for w in call.arguments]
+    result = read_invocation(call, command)
     result.forget("port")  # the container's port means nothing outside
-    result.model = _host_path(result.model, service["volumes"], repairs)
-    for setting in result.settings.keys() & {"projector", "draft_model"}:
-        result.settings[setting] = _host_path(result.settings[setting], service["volumes"], repairs)
-    if written.get("env_file"):
-        repairs.append("The service's env_file was not read, so its settings are missing.")
-    result.repairs = list(dict.fromkeys((*repairs, *result.repairs)))
     return result
 
 

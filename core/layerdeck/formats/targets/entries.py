@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from layerdeck.base.errors import InputError
 from layerdeck.formats.llamacpp.parse import Flags
+from layerdeck.formats.llamacpp.repairs import Harmless
 from layerdeck.formats.targets.results import Candidate
 from layerdeck.plan.plan import Plan
 
@@ -59,5 +60,5 @@ def candidates(
         raise InputError(f"In {problems[0]}" if problems else "No entry runs llama-server.")
     for candidate in found:
         candidate.flags.entry = "" if candidate.title in made_up else candidate.title
-        candidate.flags.repairs += [f"Left out {problem}" for problem in problems[:5]]
+        candidate.flags.repairs += [Harmless(f"Left out {problem}") for problem in problems[:5]]
     return found

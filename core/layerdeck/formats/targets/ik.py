@@ -14,7 +14,8 @@ from layerdeck.formats.llamacpp.arguments import (
 )
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.llamacpp.parse import Flags
-from layerdeck.formats.shells import split_posix
+from layerdeck.formats.llamacpp.repairs import about, mended
+from layerdeck.formats.shells.posix import split_posix
 from layerdeck.formats.targets import losses as lost
 from layerdeck.formats.targets.results import Candidate, Exported
 from layerdeck.formats.targets.shell import posix_command
@@ -150,12 +151,11 @@ def _mainline_words(words: Sequence[str], repairs: list[str]) -> list[str]:
         elif flag in ("-no-fa", "--no-flash-attn"):
             group = ("-fa", "off")
         elif flag in ("--cache-type-k", "--cache-type-v", "--split-mode") and group[-1] in _NEAREST:
-            repairs.append(
-                f"Read {' '.join(group)}, which only {TITLE} has, as {_NEAREST[group[-1]]}."
-            )
+            taken = f"was read as {_NEAREST[group[-1]]}, since only {TITLE} has {group[-1]}."
+            repairs.append(about(flag, taken))
             group = (group[0], _NEAREST[group[-1]])
         elif flag == "--n-cpu-moe":
-            repairs.append(f"{TITLE}'s {group[0]} takes the last layers; the plan takes the first.")
+            repairs.append(about(flag, f"takes the last layers in {TITLE}, but here the first."))
         result += group
     return result
 
@@ -167,15 +167,16 @@ def _count_the_output(found: Flags) -> None:
         found.placement["n_gpu_layers"] = _ALL_LAYERS
     elif blocks == 0:
         if any(rule.buffer != CPU for rule in found.overrides):
-            found.repairs.append(f"Dropped the overrides, which {TITLE} ignores at -ngl 0.")
+            mended(found.repairs, f"Dropped the overrides, which {TITLE} ignores at -ngl 0.")
         found.placement.pop("overrides", None)
     else:
         found.placement["n_gpu_layers"] = blocks + 1
         first = found.overrides[0] if found.overrides else None
         if first is None or "output" not in first.pattern or first.buffer == CPU:
-            found.repairs.append(
+            mended(
+                found.repairs,
                 f"Read -ngl {blocks} as {blocks} blocks and the output. {TITLE} leaves the output "
-                "on the CPU unless the number is above the model's block count."
+                "on the CPU unless the number is above the model's block count.",
             )
 
 

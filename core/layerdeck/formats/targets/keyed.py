@@ -10,11 +10,24 @@ from layerdeck.base.errors import InputError
 from layerdeck.formats.llamacpp.parse import Flags
 from layerdeck.formats.targets.results import Candidate
 
+_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_COMMENT = re.compile(rf"({_STRING})|(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
+_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
+
+
+def plain_json(text: str) -> str:
+    """Without comments and trailing commas, which .NET allows and people add. Lines stay."""
+    for extra in (_COMMENT, _LAST_COMMA):
+        text = extra.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+    return text
+
 
 def json_object(text: str, keys: Collection[str], title: str) -> dict[str, Any] | None:
     """The JSON object, if the text is one with any of these keys."""
-    text = text.lstrip("\ufeff \t\r\n")
-    if not text.startswith("{") or not any(re.search(rf'"{key}"\s*:', text) for key in keys):
+    if not any(re.search(rf'"{key}"\s*:', text) for key in keys):
+        return None
+    text = plain_json(text.lstrip("\ufeff"))
+    if not text.lstrip().startswith("{"):
         return None
     try:
         values: dict[str, Any] = json.loads(text)

@@ -5,14 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from layerdeck.base.errors import InputError
-from layerdeck.formats.commands.invocation import read_command
+from layerdeck.formats.commands.invocation import read_invocation
 from layerdeck.formats.commands.wrappers import unwrap
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.arguments import server_arguments
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.formats.llamacpp.parse import Flags
+from layerdeck.formats.llamacpp.repairs import mended
 from layerdeck.formats.shells.cmd import split_windows
+from layerdeck.formats.shells.command import Command
 from layerdeck.formats.targets import yaml_text
 from layerdeck.formats.targets.command_edit import CommandText
 from layerdeck.formats.targets.entries import candidates, editing, entry_name, what_happened
@@ -119,7 +121,7 @@ def _split_posix(command: str, repairs: list[str]) -> list[str]:
             words.append("")
         words[-1] += single + re.sub(r'\\([$`"\\])', r"\1", double) + escaped + bare
         if escaped == ".":
-            repairs.append("Read an unquoted \\. as a plain dot, as llama-swap does.")
+            mended(repairs, "Read an unquoted \\. as a plain dot, as llama-swap does.")
         end = piece.end()
     if command[end:].strip():
         raise InputError("A quote in its cmd is never closed.")
@@ -160,20 +162,19 @@ def _read_model(name: str, config: Mapping[str, Any], expander: _Macros) -> Flag
         raise InputError("It has no cmd.")
     macros = _macros_of(name, config)
     unset: set[str] = set()
-    repairs: list[str] = []
+    known = Command()
     command = _without_comments(expander.expand(_without_comments(entry["cmd"]), macros, unset))
-    words = _split(command, repairs, bool(_WINDOWS.search(command)))
+    words = _split(command, known.repairs, bool(_WINDOWS.search(command)))
     env = {
         variable: expander.expand(value, macros, unset)
         for variable, value in as_variables(entry.get("env"), "env").items()
     }
-    result = read_command(_without_own_port(words), env)
+    for source in sorted(unset):
+        known.note_unresolved(source, "the file doesn't set it")
+    result = read_invocation(unwrap(_without_own_port(words), env), known)
     # llama-swap also runs speech and image servers, which share -m and little else.
     if not result.placement and not re.search(r"(?i)llama|\$\{(?!PORT)", " ".join(words)):
         raise InputError("Its cmd doesn't run llama-server.")
-    if unset:
-        repairs.append(f"Left {', '.join(sorted(unset))} as written: the file gives no value.")
-    result.repairs = list(dict.fromkeys((*repairs, *result.repairs)))
     return result
 
 

@@ -101,4 +101,6 @@ def read(text: str) -> list[Candidate] | None:
     reader.take("ModelPath", "-m", "")
     _read_placement(reader)
     _read_settings(reader)
+    # It writes every key, and -1 where an enumeration leaves the choice to the model.
+    reader.report(TITLE, (key for key in reader.unread() if values[key] and values[key] != -1))
     return [named_by_model(reader.flags, TITLE)]

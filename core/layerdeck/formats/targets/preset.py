@@ -10,6 +10,7 @@ from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.arguments import plan_arguments, server_model_groups
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.llamacpp.parse import Flags, parse_flags
+from layerdeck.formats.llamacpp.repairs import mended
 from layerdeck.formats.llamacpp.secrets import HIDDEN, is_secret
 from layerdeck.formats.targets import preset_keys
 from layerdeck.formats.targets.entries import candidates, editing, entry_name, what_happened
@@ -92,23 +93,23 @@ def _parse(text: str, repairs: list[str]) -> dict[str, Section]:
         if not _is_content(line):
             continue
         if line[0].isspace():
-            repairs.append("Removed indentation, for which llama.cpp refuses a whole preset.")
+            mended(repairs, "Removed indentation, for which llama.cpp refuses a whole preset.")
         if header := _HEADER.fullmatch(line.strip()):
             name = header[1].strip() or _UNNAMED
             if name in sections:
-                repairs.append(f"[{name}] is given twice, and only the last counts.")
+                mended(repairs, f"[{name}] is given twice, and only the last counts.")
             sections[name] = {}
         elif pair := _PAIR.fullmatch(line.strip()):
             key, value, comment = pair.groups("")
             if key != preset_keys.respelled(key):
-                repairs.append("Put keys in lower case, the only one that llama.cpp reads.")
+                mended(repairs, "Put keys in lower case, the only one that llama.cpp reads.")
                 key = preset_keys.respelled(key)
             if "\xa0" in line[: len(line) - len(line.partition("=")[2].lstrip())]:
-                repairs.append("Removed no-break spaces, which llama.cpp takes for text.")
+                mended(repairs, "Removed no-break spaces, which llama.cpp takes for text.")
             if key in sections.get(name, ()):
-                repairs.append(f"{key} is given twice in [{name}], and only the last counts.")
+                mended(repairs, f"{key} is given twice in [{name}], and only the last counts.")
             if comment and value.strip() and not value[-1].isspace():
-                repairs.append(f"{key} in [{name}] ends at {comment[0]}, which starts a comment.")
+                mended(repairs, f"{key} in [{name}] ends at {comment[0]}, which starts a comment.")
             if key != "version":
                 sections.setdefault(name, {})[key] = value.strip(" \t\xa0")
         else:
@@ -142,9 +143,9 @@ def _read_section(shared: Section, own: Section, file_repairs: list[str]) -> Fla
         value = written
         if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'":
             value = value[1:-1]
-            repairs.append(f"Removed the quotes of {key}, which a preset takes literally.")
+            mended(repairs, f"Removed the quotes of {key}, which a preset takes literally.")
         if key in preset_keys.ROUTER_ONLY:
-            repairs.append(f"Dropped {key}, which only the router reads.")
+            mended(repairs, f"Dropped {key}, which only the router reads.")
         elif option_of(key).startswith("-"):
             words += preset_keys.words_of(key, value)
         else:
@@ -163,7 +164,7 @@ def read(text: str) -> list[Candidate] | None:
     names_model = {"--model", "--hf-repo"} & _options(sections.get(_UNNAMED, {})).keys()
     if len(sections) > 1 and not names_model and sections.get(_UNNAMED):
         del sections[_UNNAMED]
-        repairs.append("Keys above the first section apply to no model; [*] would share them.")
+        mended(repairs, "Keys above the first section apply to no model; [*] would share them.")
     sections = sections or {_SHARED: {}}
     return candidates(
         sections,

@@ -159,13 +159,11 @@ def _read_call(call: ast.Call, constants: dict[str, ast.expr]) -> Candidate:
         try:
             value = _literal(node, constants)
         except ValueError:
-            skipped.append(
-                f"Left out {name} in line {node.lineno}: only running it tells its value."
-            )
+            skipped.append(name)
         else:
             values |= value if name == "**" and isinstance(value, dict) else {name: value}
     reader = read_keywords(values)
-    reader.flags.repairs += skipped
+    reader.report("Llama", skipped, "is computed by the script.")
     reader.report("Llama", reader.unread())
     return named_by_model(reader.flags, f"Llama in line {call.lineno}")
 
