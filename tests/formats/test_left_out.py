@@ -53,6 +53,9 @@ DROPPED = [
     (f"{RUN} $EXTRA_ARGS", "$EXTRA_ARGS"),
     (f"{RUN} --jinja $EXTRA_ARGS", "$EXTRA_ARGS"),
     (f"{RUN} --rpc $HOSTS", "--rpc"),
+    ("$SERVER -m a.gguf -ngl 99", "$SERVER"),
+    (f"$WRAPPER {RUN}", "What came before"),
+    ("services:\n  a:\n    image: x/llama.cpp:server\n    command: ${ALL}", "${ALL}"),
     (f"{BRANCH}{RUN} -c $N", "--ctx-size is a guess"),
     (f"{BRANCH}{RUN} -c $((N * 2))", "--ctx-size is a guess"),
     (f"{BRANCH}{RUN} --port $N -c $N", "--ctx-size is a guess"),
@@ -162,6 +165,8 @@ def test_our_own_exports_leave_nothing_out(name):
 def test_a_flood_of_unknowns_is_cut_short():
     parts = imported(RUN + "".join(f" $V{number}" for number in range(500))).left_out
     assert len(parts) == 21
+    with pytest.raises(InputError, match="values that the text doesn't give"):
+        read(RUN + "".join(f" $V{number}" for number in range(1001)))
 
 
 def test_a_key_in_a_branch_is_not_stored():

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from layerdeck.base.units import MAX_SIZE
+from layerdeck.formats.shells.reader import MOST_CHARACTERS
 
 SYSTEMD_KEYS = ("MemoryMax", "MemoryHigh", "MemoryLimit")
 _KUBERNETES_KEY = "limits.memory"
@@ -42,7 +43,7 @@ def lowest_limit(limits: Iterable[tuple[str, str]], repairs: list[str]) -> int |
 
 def stated_limit(text: str, repairs: list[str]) -> int | None:
     """The limit in a text whose structure is not read, such as Kubernetes' or Nix's."""
-    text = re.sub(r"(?m)^[ \t]*#.*", "", text)
+    text = re.sub(r"(?m)^[ \t]*#.*", "", text[:MOST_CHARACTERS])
     limits = [(key or _KUBERNETES_KEY, value.strip()) for key, value in _STATED.findall(text)]
     if limits and len(re.findall(r"\bimage: *\S|\bsystemd\.services\.", text)) > 1:
         listed = ", ".join(value for _, value in limits)

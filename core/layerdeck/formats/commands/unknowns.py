@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from itertools import pairwise
 
-from layerdeck.formats.commands.wrappers import Invocation
+from layerdeck.base.errors import InputError
+from layerdeck.formats.commands.wrappers import Invocation, is_known_program
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.flags import Flag
 from layerdeck.formats.llamacpp.repairs import Harmless, about, may_take_memory, mended
@@ -13,6 +14,8 @@ from layerdeck.formats.programs import bindings
 from layerdeck.formats.shells.command import Command
 from layerdeck.plan.edits import MODEL_FLAGS
 from layerdeck.plan.settings import CHOICES, COMMA_LISTS, holds
+
+_MOST_UNKNOWNS = 1000  # Each is looked for in every word.
 
 
 def _must_be_known(flag: Flag) -> bool:
@@ -53,9 +56,7 @@ def _known_arguments(call: Invocation, command: Command) -> list[str]:
             mended(call.repairs, f"Left out the folder of {name}, which is computed.")
             kept.append(name)
         elif is_computed or (flag and _must_be_known(flag)):
-            call.repairs.append(
-                about(kept.pop(), f"{word:.80} was left out, so its default applies.")
-            )
+            call.repairs.append(about(kept.pop(), f"{word:.80} was left out; its default applies."))
         else:
             kept.append(word)
     return kept
@@ -70,6 +71,10 @@ def _about_variable(name: str, rest: str) -> str:
 
 
 def drop_unknowns(call: Invocation, command: Command) -> None:
+    if len(command.unresolved) > _MOST_UNKNOWNS:
+        raise InputError(f"A command has over {_MOST_UNKNOWNS} values that the text doesn't give.")
+    if _is_unknown(call.program, command) and not is_known_program(call.program):
+        call.repairs.append(f"Any flags that {call.program:.80} stands for were left out.")
     neighbours = set(pairwise(call.arguments))
     for place, why in sorted(command.guesses):
         if place in neighbours:

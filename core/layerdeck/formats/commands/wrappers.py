@@ -198,7 +198,7 @@ def _skip_unknown_wrapper(words: deque[str], result: Invocation) -> None:
     for index, word in enumerate(rest[:-1]):
         if is_known_program(word) and flags.is_flag(rest[index + 1]):
             # Plain words may be prose, but an option may set a limit or a variable.
-            has_options = any(flags.is_flag(w) or "=" in w for w in rest[:index])
+            has_options = any(re.match(r"-|\$|.*=", w) for w in (result.program, *rest[:index]))
             repair = f"What came before {word:.80} was left out."
             result.repairs.append(repair if has_options else Harmless(repair))
             result.program = word

@@ -10,6 +10,7 @@ from layerdeck.formats.shells.command import Command
 Variables = dict[str, Command]
 _LONGEST_SHOWN = 60
 _MOST_SHOWN = 4
+_LONGEST_COMPARED = 2000
 
 
 def _shown(value: Command) -> str:
@@ -19,6 +20,8 @@ def _shown(value: Command) -> str:
 
 def _sized_part(words: list[str]) -> tuple[str, ...]:
     """The words without the flags that take no memory, such as an optional --api-key."""
+    if sum(map(len, words)) > _LONGEST_COMPARED:
+        return tuple(words)
     kept: list[str] = []
     for word, *rest in flags.group_flags(" ".join(words).split()):
         flag = flags.find(word)
