@@ -247,7 +247,7 @@ def test_a_table_is_read_only_whole_and_in_the_known_form():
     whole = read([*lines, "I projected memory use"])
     assert whole.stage is Stage.SIZED
     assert whole.rows[::2] == [
-        Row("Vulkan0", 447 * MIB, 96 * MIB, 61 * MIB),
+        Row("Vulkan0", 447 * MIB, 96 * MIB, 61 * MIB, "card (256 bits)", 2048 * MIB, 2048 * MIB),
         Row("CPU_REPACK", 30 * MIB, 0, 0),
     ]
     assert read([line.replace("[MiB]", "[GiB]") for line in lines]).stage is Stage.UNREADABLE

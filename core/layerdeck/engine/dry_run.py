@@ -112,10 +112,9 @@ class DryRunner:
 
     def run_coupled(self, plan: Plan, draft: Plan, as_fitter: bool = False) -> SpeculationReport:
         """Size a draft that reads the model's hidden states, and so can't be sized alone."""
-        has_own_file = bool(plan.settings.draft_model)
         with self._lock:
             requests = self._request(plan, as_fitter), self._request(draft, as_fitter)
-            report: SpeculationReport = self.ask("size_speculation", *requests, has_own_file)
+            report: SpeculationReport = self.ask("size_speculation", *requests)
         return report
 
     def ask(self, job: str, *arguments: object) -> Any:

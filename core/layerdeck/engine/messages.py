@@ -21,7 +21,6 @@ class FoundDevice(NamedTuple):
 class EngineInfo(NamedTuple):
     version: str
     backends: tuple[str, ...]
-    features: str
     devices: tuple[FoundDevice, ...]
 
 

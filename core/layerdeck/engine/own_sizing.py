@@ -18,7 +18,8 @@ from layerdeck.engine.process.programs import devices_in
 from layerdeck.engine.process.watching import Ending, watch
 from layerdeck.formats.llamacpp.ambient import ambient_settings
 from layerdeck.formats.llamacpp.dialect import Dialect
-from layerdeck.formats.llamacpp.fit_log import HOST_ROW, FitLog, Stage
+from layerdeck.formats.llamacpp.fit_log import FitLog, Stage
+from layerdeck.formats.llamacpp.server_log.breakdown import HOST_ROW
 from layerdeck.formats.llamacpp.sizing_arguments import can_size, sizing_arguments
 from layerdeck.hardware.buffers import Buffer, device_of
 from layerdeck.hardware.machine import CPU

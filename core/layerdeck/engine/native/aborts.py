@@ -8,7 +8,7 @@ from ctypes import CFUNCTYPE, c_char_p, c_void_p
 
 from layerdeck.base.errors import RefusedError
 from layerdeck.engine.native import ggml
-from layerdeck.engine.native.virtual import address_of
+from layerdeck.engine.native.structs import address_of
 
 _Callback = CFUNCTYPE(None, c_char_p)
 _set_callback = ggml.function("ggml_set_abort_callback", c_void_p, c_void_p)
@@ -16,10 +16,11 @@ _FOLDERS = re.compile(r"^.*[/\\](?=[\w.-]+:[0-9]+: )")
 
 
 def refusing_on_abort(work: Callable[[], None], refusal: str) -> None:
-    """Run `work`, which must hold no lock and leave all tidying up to the caller.
+    """Run `work`, and raise RefusedError if ggml aborts in it.
 
     ggml ends the process as soon as its abort callback returns. So the work has a thread of its
-    own, which an abort parks in that callback for as long as the worker lives.
+    own, which an abort parks in that callback for as long as the worker lives. It must
+    therefore hold no lock, and leave all tidying up to the caller.
     """
     outcome: Future[None] = Future()
 

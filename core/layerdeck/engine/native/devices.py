@@ -78,8 +78,7 @@ def engine_info() -> EngineInfo:
     devices = tuple(map(_describe, local_devices()))
     registries = map(ggml.registry_at, range(ggml.registry_count()))
     names = tuple(ggml.registry_name(registry).decode() for registry in registries)
-    features = llama_cpp.llama_print_system_info().decode(errors="replace")
-    return EngineInfo(llama_cpp.__version__, names, features, devices)
+    return EngineInfo(llama_cpp.__version__, names, devices)
 
 
 def describe_rpc(endpoints: Sequence[str]) -> list[FoundDevice]:

@@ -96,9 +96,9 @@ def _scales_each_expert(product: int) -> bool:
 class Split:
     """The part of a graph that one device computes, as the scheduler offers it for changes."""
 
-    def __init__(self, graph: int, hooks: int) -> None:
+    def __init__(self, graph: int, params: int) -> None:
         self._graph = graph
-        self._hooks = structs.OptimizerHooks.from_address(hooks)
+        self._params = structs.GraphOptimizeParams.from_address(params)
         self._nodes: list[int] = node_array(graph)[:]
         self._operations = operations_of(self._nodes)
 
@@ -109,14 +109,14 @@ class Split:
         self._fuse_routers()
 
     def fuse_as_metal(self) -> None:
-        """Metal goes by the operations alone, and keeps what enters a run until its end."""
+        """Keep the inputs of each run until its end. Metal tells a run by its operations alone."""
         for found in _METAL_RUN.finditer(self._operations):
             run = self._nodes[found.start() : found.end()]
             inputs = (source for node in run for source in tensor_at(node).src[:])
             self._keep((source for source in inputs if source not in run), run[-1])
 
     def _keep(self, tensors: Iterable[int], until: int) -> None:
-        add, scheduler = self._hooks.add_alloc_dep, self._hooks.user_data
+        add, scheduler = self._params.add_alloc_dep, self._params.user_data
         for tensor in dict.fromkeys(tensors):
             if tensor:
                 add(scheduler, tensor, until)
@@ -136,7 +136,7 @@ class Split:
         )
 
     def _pair_shared_experts(self) -> None:
-        """A shared expert of the routed ones' shape is moved up, and computed along with them."""
+        """Move a shared expert up to routed ones of its shape, since one kernel computes both."""
         for routed in _ROUTED_GATE.finditer(self._operations):
             start, after = routed.span()
             next_layer = _ROUTED_PAIR.search(self._operations, after)
@@ -174,7 +174,7 @@ class Split:
         )
 
     def _fuse_gates(self, gate_types: frozenset[str]) -> None:
-        """Both projections of a feed-forward block and its gate."""
+        """Fuse the gate and up projections of a feed-forward block with their GLU."""
         for pattern, types in ((_PLAIN_GATE, gate_types), (_SCALED_GATE, gate_types & {"NVFP4"})):
             for found in pattern.finditer(self._operations):
                 start, last = found.start(), found.end() - 1
@@ -191,7 +191,7 @@ class Split:
                     self._keep_with_inputs(start, last, gate)
 
     def _fuse_expert_sums(self) -> None:
-        """The experts' results, each times its weight, and their sum."""
+        """Fuse the weighted sum of the experts' results: upstream's moe_weighted_reduction."""
         for found in _EXPERT_SUM.finditer(self._operations):
             start = found.start()
             product = tensor_at(self._nodes[start])
@@ -211,7 +211,7 @@ class Split:
                 self._keep(kept, self._nodes[last])
 
     def _fuse_routers(self) -> None:
-        """The choice of experts, from their scores to their weights."""
+        """Fuse the choice of experts, from their scores to their weights: upstream's topk_moe."""
         for found in _ROUTER.finditer(self._operations):
             start, end = found.span()
             chosen = tensor_at(self._nodes[found.start(1)])
@@ -222,5 +222,6 @@ class Split:
                 and chosen.nb[1] // chosen.nb[0] in _ROUTED_EXPERT_COUNTS
                 and self._is_closed(range(start, end), [found.start(1), end - 1])
             ):
-                # They are kept for one more node, which may be the first of the next split.
+                # CUDA keeps them until the node after the run. If the run ends the split, that
+                # node is the next split's first, which follows in the whole graph's array.
                 self._keep_with_inputs(start, end, node_array(self._graph, beyond=1)[end])

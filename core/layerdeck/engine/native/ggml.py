@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import re
 import sys
+from contextlib import suppress
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
 from pathlib import Path
@@ -14,7 +16,10 @@ from layerdeck.base.errors import EngineError
 from layerdeck.base.version import PINNED_VERSION
 
 BACKEND_API_VERSION = 3
-CPU_DEVICE, GPU_DEVICE, INTEGRATED_DEVICE = 0, 1, 2
+CPU_DEVICE, GPU_DEVICE, INTEGRATED_DEVICE, META_DEVICE = 0, 1, 2, 4
+BUFFER_USAGE_COMPUTE = 2
+STATUS_ABORTED = 1
+LIBLLAMA = llama_cpp.llama_cpp._lib
 LIBRARY_FOLDER = Path(os.environ.get("LLAMA_CPP_LIB_PATH", Path(llama_cpp.__file__).parent / "lib"))
 
 
@@ -22,28 +27,32 @@ LIBRARY_FOLDER = Path(os.environ.get("LLAMA_CPP_LIB_PATH", Path(llama_cpp.__file
 def _libraries() -> list[ctypes.CDLL]:
     # The wheel's other copies of ggml have their own device registry, so on Linux and macOS
     # symbols are found through libllama. Windows doesn't look into a DLL's dependencies.
-    handles = [llama_cpp.llama_cpp._lib]
+    handles = [LIBLLAMA]
     if sys.platform == "win32":
         paths = (*LIBRARY_FOLDER.glob("*ggml.dll"), *LIBRARY_FOLDER.glob("*ggml-base.dll"))
         handles += [ctypes.CDLL(str(path)) for path in paths]
     return handles
 
 
-def find(name: str, result: Any, *arguments: Any) -> Any | None:
-    """A function pointer of our own, so that llama_cpp's stay as they are."""
-    for library in _libraries():
-        try:
-            return ctypes.CFUNCTYPE(result, *arguments)((name, library))
-        except AttributeError:
-            continue
-    return None
-
-
 def function(name: str, result: Any, *arguments: Any) -> Any:
-    found = find(name, result, *arguments)
-    if found is None:
-        raise EngineError(f"The engine has no {name}; Layerdeck needs version {PINNED_VERSION}.")
-    return found
+    """Look a C function up, as a pointer of our own, so that llama_cpp's stay as they are."""
+    for library in _libraries():
+        with suppress(AttributeError):
+            return ctypes.CFUNCTYPE(result, *arguments)((name, library))
+    raise EngineError(f"The engine has no {name}; Layerdeck needs version {PINNED_VERSION}.")
+
+
+@cache
+def cpp_function(library: ctypes.CDLL, name: str, mangled: str, *signature: Any) -> Any:
+    """Look up a function with C++ linkage. `mangled` spells its arguments as GCC and Clang do."""
+    spelling = f"_Z{len(name)}{name}{mangled}"
+    if not hasattr(library, spelling):
+        # MSVC spells it otherwise, and the DLL's own exports say how.
+        exported = re.search(rb"\?%b@[\w@?$]+" % name.encode(), Path(library._name).read_bytes())
+        if not exported:
+            raise EngineError(f"This build of the engine doesn't export {name}.")
+        spelling = exported[0].decode()
+    return ctypes.CFUNCTYPE(*signature)((spelling, library))
 
 
 device_count = function("ggml_backend_dev_count", c_size_t)
@@ -61,6 +70,7 @@ registry_by_name = function("ggml_backend_reg_by_name", c_void_p, c_char_p)
 registry_device_count = function("ggml_backend_reg_dev_count", c_size_t, c_void_p)
 registry_device_at = function("ggml_backend_reg_dev_get", c_void_p, c_void_p, c_size_t)
 registry_function = function("ggml_backend_reg_get_proc_address", c_void_p, c_void_p, c_char_p)
+free_buffer = function("ggml_backend_buffer_free", None, c_void_p)
 buffer_type_name = function("ggml_backend_buft_name", c_char_p, c_void_p)
 buffer_type_of = function("ggml_backend_buffer_get_type", c_void_p, c_void_p)
 buffer_type_alignment = function("ggml_backend_buft_get_alignment", c_size_t, c_void_p)
@@ -83,7 +93,7 @@ def device_memory(device: int) -> tuple[int, int]:
 
 
 def _load_plug_ins() -> None:
-    """A bundle has them beside libllama; pip puts the CPU's in `bin`, beside the package."""
+    """Load the back ends, which a bundle has beside libllama, and pip in a `bin` of its own."""
     for folder in (LIBRARY_FOLDER, LIBRARY_FOLDER.parent.parent / "bin"):
         if any(folder.glob("*ggml-cpu*")):
             function("ggml_backend_load_all_from_path", None, c_char_p)(os.fsencode(folder))

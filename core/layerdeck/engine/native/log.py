@@ -10,6 +10,7 @@ from typing import Any, Self
 import llama_cpp
 
 DEBUG, ERROR, _CONTINUED = 1, 4, 5
+_PREFIXES = re.compile(r"^(\w+_\w+: |error: |error loading model[\w ]*: |operator ?\(\): )+")
 _listeners: list[Callable[[int, bytes], None]] = []
 
 
@@ -28,11 +29,11 @@ class _Listener(ABC):
     @abstractmethod
     def receive(self, level: int, text: bytes) -> None: ...
 
-    def cause(self, fallback: str) -> str:
+    def cause(self, fallback: str = "no reason given") -> str:
         """The first error, which is the specific one, without its function names."""
         if not self.errors:
             return fallback
-        return re.sub(r"^(\w+_\w+: |error loading model[\w ]*: )+", "", self.errors[0]).rstrip(".")
+        return _PREFIXES.sub("", self.errors[0]).rstrip(".")
 
     @contextmanager
     def listening(self) -> Iterator[Self]:

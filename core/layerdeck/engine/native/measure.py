@@ -7,12 +7,11 @@ Mirrors ggml-backend.cpp: ggml_backend_buft_alloc_buffer_n_plan
 """
 
 import ctypes
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from ctypes import CFUNCTYPE, POINTER, c_int, c_size_t, c_uint32, c_void_p
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import llama_cpp
@@ -21,14 +20,16 @@ from layerdeck.base.errors import EngineError
 from layerdeck.base.units import round_up
 from layerdeck.engine.messages import Allocation
 from layerdeck.engine.native import ggml, meta, structs
-from layerdeck.engine.native.virtual import address_of
+from layerdeck.engine.native.virtual import VirtualDevice, buffer_types_of
 
 # Their graph grows with the square of one prompt's length, so the engine also reserves for a
 # micro-batch that a single slot fills.
 _RESERVE_FOR_ONE_PROMPT = (b"kimi-linear", b"minimax-01")
-_allocations: list[Allocation] = []
-_compute: Counter[str] = Counter()
-_groups: list[list[int]] = []  # the addresses of tensors that share a Meta buffer
+_AllocBuffer = CFUNCTYPE(c_void_p, c_void_p, c_size_t)
+_AllocBufferN = CFUNCTYPE(c_void_p, c_void_p, POINTER(c_void_p), c_int)
+_GetAllocSizeN = CFUNCTYPE(c_size_t, c_void_p, POINTER(c_void_p), c_int)
+_llama_function = partial(ggml.cpp_function, ggml.LIBLLAMA)
+Devices = Sequence[VirtualDevice]
 
 
 class Stored(NamedTuple):
@@ -37,7 +38,7 @@ class Stored(NamedTuple):
 
 
 class Reservation(NamedTuple):
-    buffers: dict[str, int]  # bytes of compute, by buffer name
+    buffers: Counter[str]  # bytes of compute, by buffer name
     graph: int  # its address
 
 
@@ -45,19 +46,6 @@ class _OpaqueMap(ctypes.Structure):
     """Room for any library's std::map. It is never read, and its few nodes are never freed."""
 
     _fields_ = (("words", c_size_t * 16),)
-
-
-@cache
-def _cpp_function(name: str, itanium_tail: str, result: Any, *arguments: Any) -> Any:
-    """A function with C++ linkage. MSVC's spelling is looked up in the DLL's own exports."""
-    spellings = [f"_Z{len(name)}{name}{itanium_tail}"]
-    for library in ggml.LIBRARY_FOLDER.glob("*llama.dll"):
-        exported = re.findall(rb"\?%b@[\w@?$]+" % name.encode(), library.read_bytes())
-        spellings += [spelling.decode() for spelling in exported]
-    for spelling in spellings:
-        if found := ggml.find(spelling, result, *arguments):
-            return found
-    raise EngineError(f"This build of the engine doesn't export {name}.")
 
 
 @cache
@@ -72,92 +60,89 @@ def _host_buffer_types() -> list[int]:
     return found
 
 
+def _answering(buffer_types: list[int], field: str, callback: Any) -> AbstractContextManager[None]:
+    """Answer one kind of call for these buffer types, and for the host's."""
+    kinds = map(structs.BufferType.from_address, (*_host_buffer_types(), *buffer_types))
+    return structs.replacing(kinds, field, callback)
+
+
+def _empty_buffer(buffer_type: int, _size: int = 0) -> Any:
+    return ggml.allocate_buffer(buffer_type, 0)  # ggml makes an empty buffer without asking us.
+
+
 @contextmanager
-def _answering(slot: str, hook: Any, buffer_types: Iterable[int]) -> Iterator[None]:
-    watched = [structs.BufferType.from_address(a) for a in (*_host_buffer_types(), *buffer_types)]
-    before = [getattr(kind, slot) for kind in watched]
-    for kind in watched:
-        setattr(kind, slot, address_of(hook))
-    try:
-        yield
-    finally:
-        for kind, original in zip(watched, before, strict=True):
-            setattr(kind, slot, original)
+def counting_buffers(
+    devices: Devices, allocate: Callable[[int, int], Any] = _empty_buffer
+) -> Iterator[Counter[str]]:
+    """Count the bytes that the engine asks for, by buffer name, and answer with `allocate`."""
+    asked: Counter[str] = Counter()
+
+    def note(buffer_type: int, size: int) -> Any:
+        asked[ggml.buffer_type_name(buffer_type).decode()] += size
+        return allocate(buffer_type, size)
+
+    with _answering(buffer_types_of(devices), "alloc_buffer", _AllocBuffer(note)):
+        yield asked
 
 
-def _note_tensors(buffer_type: int, tensors: Any, count: int) -> int:
+def _allocation(buffer_type: int, tensors: list[int]) -> Allocation:
     alignment = ggml.buffer_type_alignment(buffer_type)
     sizes = []
-    for address in tensors[:count]:
+    for address in tensors:
         tensor = structs.Tensor.from_address(address)
         if not tensor.view_src:
             size = round_up(ggml.allocation_size(buffer_type, address), alignment)
             sizes.append((tensor.name.decode(errors="replace"), size))
-    _allocations.append(Allocation(ggml.buffer_type_name(buffer_type).decode(), sizes))
-    return sum(size for _, size in sizes)
-
-
-def _note_buffer(buffer_type: int, size: int) -> Any:
-    _compute[ggml.buffer_type_name(buffer_type).decode()] += size
-    return ggml.allocate_buffer(buffer_type, 0)  # ggml makes an empty buffer without asking us.
-
-
-def _note_slices(buffer_type: int, tensors: Any, count: int) -> Any:
-    _note_tensors(buffer_type, tensors, count)
-    name, sizes = _allocations.pop()
-    _allocations.append(Allocation(name, [(tensor, size) for tensor, size in sizes if size]))
-    return ggml.allocate_buffer(buffer_type, 0)
-
-
-def _note_group(_buffer_type: int, tensors: Any, count: int) -> int:
-    _groups.append(tensors[:count])
-    return 0
-
-
-_TENSORS_HOOK = CFUNCTYPE(c_size_t, c_void_p, POINTER(c_void_p), c_int)(_note_tensors)
-_GROUP_HOOK = CFUNCTYPE(c_size_t, c_void_p, POINTER(c_void_p), c_int)(_note_group)
-_SLICES_HOOK = CFUNCTYPE(c_void_p, c_void_p, POINTER(c_void_p), c_int)(_note_slices)
-_BUFFER_HOOK = CFUNCTYPE(c_void_p, c_void_p, c_size_t)(_note_buffer)
+    return Allocation(ggml.buffer_type_name(buffer_type).decode(), sizes)
 
 
 def meta_device(context: Any) -> int | None:
     """The one device that the engine makes of all cards in tensor mode."""
-    device_at = _cpp_function(
+    device_at = _llama_function(
         "llama_model_get_device", "PK11llama_modeli", c_void_p, c_void_p, c_int
     )
     first: int | None = device_at(llama_cpp.llama_get_model(context), 0)
-    return first if first and ggml.device_type(first) == meta.DEVICE_TYPE else None
+    return first if first and ggml.device_type(first) == ggml.META_DEVICE else None
 
 
 @contextmanager
-def stored_tensors(context: Any, buffer_types: Iterable[int]) -> Iterator[Stored]:
-    """To make its summary, the engine asks each buffer type for the size of its tensors.
+def stored_tensors(context: Any, devices: Devices) -> Iterator[Stored]:
+    """List a context's weights and caches, whose sizes its memory breakdown asks us for.
 
     The Meta device would answer for whole tensors, so it is made to slice them for its cards.
     They stay sliced until this block ends.
     """
-    summarise = _cpp_function(
+    breakdown = _llama_function(
         "llama_get_memory_breakdown", "PK13llama_context", _OpaqueMap, c_void_p
     )
-    buffer_types = list(buffer_types)
-    _allocations.clear()
-    _groups.clear()
-    with ExitStack() as stack:
-        stack.enter_context(_answering("get_alloc_size_n", _TENSORS_HOOK, buffer_types))
-        if device := meta_device(context):
-            whole = ggml.device_buffer_type(device)
-            struct = structs.BufferType.from_address(whole)
-            with meta.overriding(struct, "get_alloc_size_n", address_of(_GROUP_HOOK)):
-                summarise(context)
-            stack.enter_context(_answering("alloc_buffer_n", _SLICES_HOOK, buffer_types))
-            stack.enter_context(meta.sliced(whole, _groups))
+    device, own_types = meta_device(context), buffer_types_of(devices)
+    meta_types = [ggml.device_buffer_type(device)] if device else []
+    allocations: list[Allocation] = []
+    groups: list[list[int]] = []  # the addresses of tensors that share a Meta buffer
+
+    def note_tensors(buffer_type: int, tensors: Any, count: int) -> int:
+        if buffer_type in meta_types:
+            groups.append(tensors[:count])
         else:
-            summarise(context)
-        yield Stored(list(_allocations), {tensor for group in _groups for tensor in group})
+            allocations.append(_allocation(buffer_type, tensors[:count]))
+        return 0  # Nobody reads the breakdown itself.
+
+    def note_slices(buffer_type: int, tensors: Any, count: int) -> Any:
+        name, sizes = _allocation(buffer_type, tensors[:count])
+        allocations.append(Allocation(name, [(tensor, size) for tensor, size in sizes if size]))
+        return _empty_buffer(buffer_type)
+
+    with _answering(own_types + meta_types, "get_alloc_size_n", _GetAllocSizeN(note_tensors)):
+        breakdown(context)
+    with (
+        _answering(own_types, "alloc_buffer_n", _AllocBufferN(note_slices)),
+        meta.sliced(meta_types[0], groups) if device else nullcontext(),
+    ):
+        yield Stored(allocations, {tensor for group in groups for tensor in group})
 
 
-def weights_and_caches(context: Any, buffer_types: Iterable[int]) -> list[Allocation]:
-    with stored_tensors(context, buffer_types) as stored:
+def weights_and_caches(context: Any, devices: Devices) -> list[Allocation]:
+    with stored_tensors(context, devices) as stored:
         return stored.allocations
 
 
@@ -166,19 +151,18 @@ def prompt_tokens(context: Any) -> int:
 
 
 def reserve_graph(
-    context: Any, buffer_types: Iterable[int], tokens: int, outputs: int, slots: int = 0
+    context: Any, devices: Devices, tokens: int, outputs: int, slots: int = 0
 ) -> Reservation:
-    """In tensor mode the Meta device passes its whole compute buffer on to each of its cards."""
-    reserve = _cpp_function(
+    """Size the compute buffers for one batch. A Meta buffer counts in full on each card."""
+    reserve = _llama_function(
         "llama_graph_reserve", "P13llama_contextjjj", c_void_p, c_void_p, *[c_uint32] * 3
     )
-    _compute.clear()
-    with _answering("alloc_buffer", _BUFFER_HOOK, buffer_types):
-        sequences = slots or llama_cpp.llama_n_seq_max(context)
+    sequences = slots or llama_cpp.llama_n_seq_max(context)
+    with counting_buffers(devices) as buffers:
         graph = reserve(context, tokens, sequences, min(tokens, outputs))
-        if not graph:
-            raise EngineError("llama.cpp could not size its compute buffers.")
-    return Reservation(dict(_compute), graph)
+    if not graph:
+        raise EngineError("llama.cpp could not size its compute buffers.")
+    return Reservation(buffers, graph)
 
 
 def _architecture(context: Any) -> bytes:
@@ -188,16 +172,15 @@ def _architecture(context: Any) -> bytes:
     return name.value
 
 
-def reserve_prompt_graph(context: Any, buffer_types: Iterable[int], outputs: int) -> Reservation:
+def reserve_prompt_graph(context: Any, devices: Devices, outputs: int) -> Reservation:
     """Reserve the prompt graph as a real load does.
 
     The engine's own dry run forgets which device each layer's first norm was assigned to, so its
     figure can be a few MiB from a real load's.
     """
-    buffer_types, tokens = list(buffer_types), prompt_tokens(context)
-    shared = reserve_graph(context, buffer_types, tokens, outputs)
+    tokens = prompt_tokens(context)
+    shared = reserve_graph(context, devices, tokens, outputs)
     if _architecture(context) not in _RESERVE_FOR_ONE_PROMPT:
         return shared
-    lone = reserve_graph(context, buffer_types, tokens, outputs, slots=1)
-    larger = Counter(shared.buffers) | Counter(lone.buffers)
-    return Reservation(dict(larger), lone.graph)
+    lone = reserve_graph(context, devices, tokens, outputs, slots=1)
+    return Reservation(shared.buffers | lone.buffers, lone.graph)

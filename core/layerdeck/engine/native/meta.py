@@ -6,8 +6,7 @@ Mirrors ggml-cuda.cu: ggml_backend_cuda_comm_init; allreduce.cu: GGML_CUDA_AR_CO
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from ctypes import POINTER, Structure, c_int, c_void_p
-from typing import Any
+from ctypes import POINTER, c_int, c_void_p
 
 from layerdeck.base.units import MIB
 from layerdeck.engine.native import ggml, structs
@@ -16,10 +15,8 @@ from layerdeck.engine.native.virtual import VirtualDevice
 from layerdeck.hardware import backends
 from layerdeck.hardware.machine import Device
 
-DEVICE_TYPE = 4
 ABORTS = "llama.cpp aborts when it splits this model by tensor"
 _PAIR_STAGING = 32 * MIB
-free_buffer = ggml.function("ggml_backend_buffer_free", None, c_void_p)
 _allocate_tensors = ggml.function(
     "ggml_backend_buft_alloc_buffer_n", c_void_p, c_void_p, POINTER(c_void_p), c_int
 )
@@ -43,16 +40,6 @@ def staging_buffers(devices: Sequence[Device], env: Mapping[str, str]) -> dict[s
 
 
 @contextmanager
-def overriding(struct: Structure, field: str, value: Any) -> Iterator[None]:
-    before = getattr(struct, field)
-    setattr(struct, field, value)
-    try:
-        yield
-    finally:
-        setattr(struct, field, before)
-
-
-@contextmanager
 def wrapping(devices: Sequence[VirtualDevice]) -> Iterator[None]:
     """Make these devices ready to be the cards of a Meta device.
 
@@ -64,16 +51,17 @@ def wrapping(devices: Sequence[VirtualDevice]) -> Iterator[None]:
     with ExitStack() as stack:
         for device in devices:
             if pinned := _host_buffer_type(device.address):
-                struct = structs.Device.from_address(device.address)
                 name = ggml.buffer_type_name(pinned)
-                first = getters.setdefault(name, struct.get_host_buffer_type)
-                stack.enter_context(overriding(struct, "get_host_buffer_type", first))
+                first = getters.setdefault(name, device.struct.get_host_buffer_type)
+                stack.enter_context(
+                    structs.replacing([device.struct], "get_host_buffer_type", first)
+                )
         yield
 
 
 @contextmanager
 def restoring(tensors: Sequence[int]) -> Iterator[None]:
-    """Whatever buffer these tensors are put in meanwhile, they end up where they were."""
+    """Put these tensors back in their own buffers at the end of the block."""
     watched = [structs.Tensor.from_address(address) for address in tensors]
     before = [(tensor.buffer, tensor.data) for tensor in watched]
     try:
@@ -102,4 +90,4 @@ def sliced(buffer_type: int, groups: Sequence[Sequence[int]]) -> Iterator[None]:
             yield
     finally:
         for buffer in buffers:
-            free_buffer(buffer)
+            ggml.free_buffer(buffer)

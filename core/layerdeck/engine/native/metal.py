@@ -21,7 +21,7 @@ def _whole_steps(count: int, step: int) -> int:
 
 
 def _cache_copies(node: Tensor) -> int:
-    """A layer's cache as F16, whatever its type, and again for each slot that shares it."""
+    """Bytes for a layer's cache as F16, whatever its type, and again for each slot sharing it."""
     total = 0
     for source in node.src[1:2] if values_are_keys(node) else node.src[1:3]:
         head, cells, heads, streams = tensor_at(source).ne
@@ -43,7 +43,7 @@ def _cache_padding(node: Tensor) -> int:
 
 
 def _mask_tables(node: Tensor) -> int:
-    """The mask's padding, a flag for each of its blocks, and the cells of sparse attention."""
+    """Bytes for the mask's padding, a flag for each block, and sparse attention's cells."""
     if not node.src[3]:
         return 0
     queries, mask = tensor_at(node.src[0]), tensor_at(node.src[3])
@@ -66,7 +66,7 @@ def _attention(node: Tensor) -> int:
 
 
 def _expert_tables(node: Tensor) -> int:
-    """Which rows each expert computes, and in which tiles of 32."""
+    """Bytes for the tables of which rows each expert computes, and in which tiles of 32."""
     experts: int = tensor_at(node.src[0]).ne[2]
     rows: int = math.prod(tensor_at(node.src[2]).ne)
     tiles = min(rows, _whole_steps(rows, 32) + min(experts, rows) - 1)
@@ -78,7 +78,7 @@ def _second_copy(node: Tensor) -> int:
 
 
 def _two_rankings(node: Tensor) -> int:
-    """The best few are picked by sorting everything, between two buffers."""
+    """Bytes for TOP_K beyond its result. It sorts everything, between two buffers."""
     return int(_WORD * (2 * math.prod(tensor_at(node.src[0]).ne) - math.prod(node.ne)))
 
 

@@ -8,7 +8,7 @@ from layerdeck.base.ggml_types import BY_ID
 from layerdeck.engine.native import ggml
 from layerdeck.engine.native.structs import Tensor
 
-_LAST_OPERATION = "GLU"  # ggml has no count of its operations, and reads past its table
+_LAST_OPERATION = "GLU"  # of those that we need; ggml_op_name would read on past its table
 
 
 def _operation_codes() -> dict[str, int]:
@@ -36,7 +36,7 @@ def operation_of(address: int) -> int:
 
 
 def operations_of(addresses: list[int]) -> bytes:
-    """One byte for each node, so that a regular expression can search a graph quickly."""
+    """The nodes' operations, one byte each, so that a regular expression can search them."""
     return bytes([_int_at(address + _OP_OFFSET).value for address in addresses])
 
 
@@ -50,7 +50,7 @@ def node_array(graph: int, beyond: int = 0) -> Any:
 
 
 def values_are_keys(attention: Tensor) -> bool:
-    """Latent attention keeps one cache, and reads its values from the start of each key."""
+    """Whether V is a view of K, as in latent attention, which keeps only one cache."""
     keys, values = tensor_at(attention.src[1]), tensor_at(attention.src[2])
     if not values.view_src:
         return False

@@ -25,7 +25,7 @@ CHECKED = frozenset({MUL_MAT, MUL_MAT_ID, GET_ROWS, SET_ROWS, ATTENTION}.union(*
 
 
 class Operations:
-    """Each method takes a tensor's address, and is called thousands of times in a dry run."""
+    """A virtual device's callbacks. They take addresses, and run thousands of times a dry run."""
 
     def __init__(self, backend: Backend, env: Mapping[str, str]) -> None:
         self._backend = backend
@@ -48,21 +48,21 @@ class Operations:
         if backend.kernels == "cuda":
             self.fuses = not re.match(r"0*[1-9]", env.get("GGML_CUDA_DISABLE_FUSION", ""))
 
-    def optimize(self, _stream: int, graph: int, hooks: int) -> None:
-        split = fusions.Split(graph, hooks)
+    def graph_optimize(self, _backend: int, graph: int, params: int) -> None:
+        split = fusions.Split(graph, params)
         if self._backend.kernels == "metal":
             split.fuse_as_metal()
         else:
             split.fuse_as_cuda(self._backend.fused_gate_types)
 
-    def accepts(self, device: int, address: int) -> bool:
-        """Beyond what it supports, a CUDA card refuses a node whose weights another card holds."""
+    def supports_op(self, device: int, address: int) -> bool:
+        """Whether the device takes the node. CUDA leaves one whose weights another card holds."""
         code = operation_of(address)
         if code in SMALL_WEIGHTS and self._backend.kernels == "cuda":
             weights = tensor_at(address).src[SMALL_WEIGHTS[code]]
             if weights and self._is_on_another_card(weights, device):
                 return False
-        return code not in CHECKED or self.supports(device, address)
+        return code not in CHECKED or self.has_kernel(address)
 
     def _is_on_another_card(self, tensor: int, device: int) -> bool:
         buffer = tensor_at(tensor).buffer
@@ -73,7 +73,7 @@ class Operations:
         is_card = re.fullmatch(f"{self._backend.prefix}[0-9]+", name)
         return bool(is_card) and BufferType.from_address(kind).device != device
 
-    def supports(self, _device: int, address: int) -> bool:
+    def has_kernel(self, address: int) -> bool:
         code = operation_of(address)
         if code not in CHECKED:
             return True
@@ -94,7 +94,7 @@ class Operations:
             heads is None or (keys.ne[0], values.ne[0]) in heads
         )
 
-    def offloads(self, _device: int, address: int) -> bool:
+    def offload_op(self, _device: int, address: int) -> bool:
         node = tensor_at(address)
         if node.op == MUL_MAT:
             batch = node.ne[1]
@@ -106,7 +106,7 @@ class Operations:
             batch = node.ne[2] if node.op == ROPE else math.prod(node.ne[1:])
         return bool(batch >= self._least_batch)
 
-    def allocation_size(self, _buffer_type: int, address: int) -> int:
+    def get_alloc_size(self, _buffer_type: int, address: int) -> int:
         size: int = ggml.tensor_bytes(address)
         node = tensor_at(address)
         if node.op in self._scratch:

@@ -6,18 +6,19 @@ Mirrors speculative.cpp: common_speculative_get_output_limits, common_base_param
 
 import ctypes
 from collections.abc import Sequence
-from ctypes import c_char_p, c_float, c_void_p
+from ctypes import c_float, c_void_p
 from typing import Any
 
 import llama_cpp
 
 from layerdeck.base.ggml_types import BY_NAME
 from layerdeck.base.units import MIB
+from layerdeck.engine.native.structs import TensorBuftOverride
 from layerdeck.plan import speculation
 from layerdeck.plan.settings import Settings
 
 SPLIT_MODES = {"none": 0, "layer": 1, "row": 2, "tensor": 3}
-_FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
+FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
 _LOAD_MODES = {
     "auto": llama_cpp.LLAMA_LOAD_MODE_AUTO,
     "none": llama_cpp.LLAMA_LOAD_MODE_NONE,
@@ -40,17 +41,13 @@ _POOLING_TYPES = {
 }
 
 
-class _Override(ctypes.Structure):
-    _fields_ = (("pattern", c_char_p), ("buffer_type", c_void_p))
-
-
 class NativeArrays:
     """The null-terminated arrays that the engine points into for as long as a model lives."""
 
     def __init__(self, devices: Sequence[int] | None, rules: Sequence[tuple[str, int]]) -> None:
         self._devices = None if devices is None else (c_void_p * (len(devices) + 1))(*devices)
-        entries = [_Override(pattern.encode(), kind) for pattern, kind in rules]
-        self._rules = (_Override * (len(rules) + 1))(*entries)
+        entries = [TensorBuftOverride(pattern.encode(), kind) for pattern, kind in rules]
+        self._rules = (TensorBuftOverride * (len(rules) + 1))(*entries)
 
     def fill(self, parameters: Any) -> None:
         if self._devices is not None:
@@ -94,7 +91,7 @@ def _output_fields(settings: Settings) -> dict[str, Any]:
 
 
 def context_fields(settings: Settings) -> dict[str, Any]:
-    """As llama-server sets them; several differ from the library's defaults."""
+    """The fields of llama_context_params as llama-server sets them, not as the library does."""
     return {
         "n_ctx": settings.context,
         "n_batch": settings.batch,
@@ -104,7 +101,7 @@ def context_fields(settings: Settings) -> dict[str, Any]:
         "kv_unified": settings.unified,
         "type_k": BY_NAME[settings.cache_k.upper()].id,
         "type_v": BY_NAME[settings.cache_v.upper()].id,
-        "flash_attn_type": _FLASH_ATTENTION[settings.flash_attention],
+        "flash_attn_type": FLASH_ATTENTION[settings.flash_attention],
         "offload_kqv": settings.kv_offload,
         "op_offload": settings.op_offload,
         "swa_full": settings.swa_full,
@@ -115,7 +112,7 @@ def context_fields(settings: Settings) -> dict[str, Any]:
 
 
 def draft_context_fields(settings: Settings) -> dict[str, Any]:
-    """Those of a draft's context, from the settings of the draft's own plan."""
+    """The fields of a draft's context, from the settings of the draft's own plan."""
     types = speculation.active_types(settings)
     for_each_slot = 1 + speculation.draft_max(settings) if types & speculation.BLOCK_TYPES else 1
     fields = context_fields(settings) | {

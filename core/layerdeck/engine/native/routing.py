@@ -15,14 +15,14 @@ _read = ggml.function("ggml_backend_tensor_get", None, c_void_p, c_void_p, c_siz
 
 
 class RoutingWatch:
-    """`callback` goes into the context's `cb_eval`."""
+    """Keeps the latest choice of each layer. Its `callback` goes into the context's `cb_eval`."""
 
     def __init__(self) -> None:
         self.chosen: dict[int, list[int]] = {}  # by layer, for the last token that was evaluated
         self.callback = llama_cpp.ggml_backend_sched_eval_callback(self._see)
 
     def _see(self, address: int, is_question: bool, _data: object) -> bool:
-        """The engine first asks whether a tensor is wanted, and then shows the wanted ones."""
+        """Say whether a tensor is wanted or, once a wanted one has been computed, read it."""
         tensor = structs.Tensor.from_address(address)
         layer = tensor.name.removeprefix(_NAME)
         is_wanted = tensor.name.startswith(_NAME) and layer.isdigit() and tensor.ne[1] > 0

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import redirect_stderr
+from dataclasses import replace
 from typing import Any, Literal
 
 import llama_cpp
@@ -51,6 +52,13 @@ class _Llama(Llama):
     def metadata(self, value: dict[str, str]) -> None:
         self.template = value.get(_TEMPLATE_KEY, _PLAIN_TEMPLATE)
         self._metadata = {k: v for k, v in value.items() if not k.startswith(_TEMPLATE_KEY)}
+
+
+def _reply(text: str, prompt_tokens: int, times: list[float]) -> Reply:
+    """`times` holds when the prompt was sent, and then when each token came."""
+    sent, *arrivals = times
+    first = arrivals[0] if arrivals else sent
+    return Reply(text, prompt_tokens, first - sent, len(arrivals), times[-1] - first)
 
 
 class Session:
@@ -109,7 +117,7 @@ class Session:
         return llama.tokenize(text.encode(errors="replace"), add_bos=not has_first, special=True)
 
     def _sampling(self, temperature: float | None) -> dict[str, Any]:
-        """Without a temperature, the plan's own sampling."""
+        """The keywords of `generate`: the plan's own sampling, unless a temperature is given."""
         if temperature is not None:
             return {"temp": temperature, "repeat_penalty": 1.0}
         seed = self._settings.seed
@@ -155,9 +163,7 @@ class Session:
             if self._interrupted.is_set():
                 ended = "cancelled"
                 break
-        first, count = times[:2][-1], len(times) - 1
-        text = "".join(pieces)
-        return Reply(text, len(prompt) - cached, first - times[0], count, times[-1] - first, ended)
+        return replace(_reply("".join(pieces), len(prompt) - cached, times), ended=ended)
 
     def routes(self, prompt: str, max_tokens: int, temperature: float | None) -> list[Routed]:
         """Each generated token that the model has read back, with the experts that it chose."""
@@ -178,4 +184,4 @@ class Session:
         self._llama.reset()  # type: ignore[no-untyped-call]
         times = [time.perf_counter()]
         times += [time.perf_counter() for _ in self._generate(prompt, new_tokens, 0.0)]
-        return Reply("", prompt_tokens, times[1] - times[0], len(times) - 1, times[-1] - times[1])
+        return _reply("", prompt_tokens, times)

@@ -1,12 +1,14 @@
 """Ways to spare a dry run work that can't change its figures. docs/speed.md measures each."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from layerdeck.engine.messages import DryRunRequest
+from layerdeck.engine.native import ggml
 from layerdeck.engine.native.nodes import node_array, operations_of, tensor_at
 from layerdeck.engine.native.operations import ATTENTION, CHECKED, SMALL_WEIGHTS
+from layerdeck.engine.native.structs import replacing
 from layerdeck.engine.native.virtual import VirtualDevice
 from layerdeck.plan.settings import Settings
 
@@ -28,21 +30,23 @@ def spell_out_digits(pattern: str) -> str:
     return _DIGIT_CLASS.sub(alternatives, pattern)
 
 
-@contextmanager
-def creating_context(request: DryRunRequest, devices: Sequence[VirtualDevice]) -> Iterator[None]:
-    """A new context builds several graphs of its own. Only logged figures come from them."""
-    with ExitStack() as stack:
-        if request.shortcuts and not request.as_fitter and not request.wants_logged_compute:
-            for device in devices:
-                stack.enter_context(device.fusing_nothing())
-        yield
+def skipping_fusions(
+    request: DryRunRequest, devices: Sequence[VirtualDevice]
+) -> AbstractContextManager[None]:
+    """Spare a new context the slow search for fusions, unless the sizes that it logs are wanted."""
+    skips = request.shortcuts and not request.as_fitter and not request.wants_logged_compute
+    return replacing([device.backend for device in devices if skips], "graph_optimize", None)
+
+
+def assuming_support(devices: Sequence[VirtualDevice]) -> AbstractContextManager[None]:
+    """Have a native function accept every operation, which costs no call into Python."""
+    return replacing([device.struct for device in devices], "supports_op", ggml.returns_true)
 
 
 def can_assume_support(request: DryRunRequest) -> bool:
     """Whether the prompt graph will show every operation that a device might refuse.
 
-    If so, the devices may accept everything without a call into Python for each node of each
-    graph, and `assumption_held` checks that one graph afterwards.
+    If so, a dry run may be `assuming_support`, and `assumption_held` checks that graph afterwards.
     """
     settings = request.spec.settings
     if settings.moe_cache_mib:
@@ -67,7 +71,7 @@ def assumption_held(graph: int, devices: Sequence[VirtualDevice], settings: Sett
         if operation == ATTENTION:
             has_flash_attention = True
         for device in devices:
-            if not device.operations.supports(device.address, node):
+            if not device.operations.has_kernel(node):
                 return False
     # On "auto" the engine tries flash attention first. If it then dropped it, the nodes that
     # decided the matter are no longer in the graph, so they can't be checked.

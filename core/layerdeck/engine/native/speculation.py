@@ -15,10 +15,11 @@ import llama_cpp
 
 from layerdeck.base.errors import RefusedError
 from layerdeck.engine.messages import DryRunReport, DryRunRequest, SpeculationReport
-from layerdeck.engine.native import dry_run, ggml, measure, parameters, structs
+from layerdeck.engine.native import ggml, loading, measure, parameters, structs
 from layerdeck.engine.native.devices import cpu_device
 from layerdeck.engine.native.log import Transcript
-from layerdeck.engine.native.virtual import VirtualDevice, address_of
+from layerdeck.engine.native.measure import Devices
+from layerdeck.engine.native.structs import address_of
 from layerdeck.plan import speculation
 from layerdeck.plan.settings import Settings
 
@@ -39,47 +40,35 @@ _SCORING_VARIANTS = (
 # The engine keeps hidden states on a card only if the card has events. It never waits for one in
 # a dry run, so one event that is never freed serves for all.
 _EVENT_OWNER = structs.Device(event_free=address_of(ggml.returns_true))
-_EVENT = (c_void_p * 2)(addressof(_EVENT_OWNER))
+_EVENT = structs.Event(device=addressof(_EVENT_OWNER))
 _NEW_EVENT = CFUNCTYPE(c_void_p, c_void_p)(lambda _: addressof(_EVENT))
 
 
 class _Side(NamedTuple):
-    """The model's, or the draft's."""
+    """The target, which is the model that is drafted for, or the draft."""
 
     model: Any
     context: Any
 
 
-def _buffer_types(devices: list[VirtualDevice]) -> list[int]:
-    return [kind for device in devices for kind in device.buffer_types]
-
-
 @contextmanager
-def _lending_memory(devices: list[VirtualDevice]) -> Iterator[Counter[str]]:
+def _lending_memory(devices: Devices) -> Iterator[Counter[str]]:
     """Let the engine make its buffers for hidden states, and count them.
 
     They come from the host's memory, but are never touched.
     """
     prototype = CFUNCTYPE(c_void_p, c_void_p, c_size_t)
     from_host = prototype(structs.BufferType.from_address(cpu_device().buffer_type).alloc_buffer)
-    lent: Counter[str] = Counter()
 
     def allocate(buffer_type: int, size: int) -> Any:
-        lent[ggml.buffer_type_name(buffer_type).decode()] += size
         # The host aligns less strictly than a card, so the tensor may start a little way in.
         return from_host(buffer_type, size + ggml.buffer_type_alignment(buffer_type))
 
-    hook = prototype(allocate)
-    native = [structs.Device.from_address(device.address) for device in devices]
-    before = [device.event_new for device in native]
-    for device in native:
-        device.event_new = address_of(_NEW_EVENT)
-    try:
-        with measure._answering("alloc_buffer", hook, _buffer_types(devices)):
-            yield lent
-    finally:
-        for device, original in zip(native, before, strict=True):
-            device.event_new = original
+    with (
+        structs.replacing([device.struct for device in devices], "event_new", _NEW_EVENT),
+        measure.counting_buffers(devices, allocate) as lent,
+    ):
+        yield lent
 
 
 def _read_layers(target: _Side, draft: _Side) -> list[int]:
@@ -95,7 +84,7 @@ def _read_layers(target: _Side, draft: _Side) -> list[int]:
     return layers
 
 
-def _couple_mtp(target: _Side, draft: _Side, devices: list[VirtualDevice]) -> Counter[str]:
+def _couple_mtp(target: _Side, draft: _Side, devices: Devices) -> Counter[str]:
     other = llama_cpp.llama_get_ctx_other(draft.context)
     shares_cache = other == target.context
     llama_cpp.llama_set_embeddings_nextn(target.context, True, shares_cache)
@@ -124,7 +113,7 @@ def _couple_eagle3(target: _Side, draft: _Side) -> None:
 
 
 def _couple_block_draft(
-    asked: frozenset[str], target: _Side, draft: _Side, devices: list[VirtualDevice]
+    asked: frozenset[str], target: _Side, draft: _Side, devices: Devices
 ) -> Counter[str]:
     variant = llama_cpp.llama_model_dflash_variant(draft.model)
     own_type = _BLOCK_TYPE_BY_VARIANT[variant]
@@ -146,9 +135,7 @@ def _couple_block_draft(
     return Counter()
 
 
-def _couple(
-    settings: Settings, target: _Side, draft: _Side, devices: list[VirtualDevice]
-) -> Counter[str]:
+def _couple(settings: Settings, target: _Side, draft: _Side, devices: Devices) -> Counter[str]:
     """Have the model hand its hidden states to the draft. Returns the buffers that hold them."""
     types = speculation.active_types(settings)
     hidden_states: Counter[str] = Counter()
@@ -163,7 +150,7 @@ def _couple(
 
 @contextmanager
 def _samplers(count: int) -> Iterator[Any]:
-    """One for each slot. They run on the draft's device, so they are part of its graph."""
+    """Make a sampler for each slot. They run on the draft's device, as part of its graph."""
     configs = (llama_cpp.llama_sampler_seq_config * count)()
     with ExitStack() as stack:
         for slot, config in enumerate(configs):
@@ -181,61 +168,42 @@ def _draft_context(
     request: DryRunRequest, model: Any, target: _Side, log: Transcript
 ) -> Iterator[Any]:
     settings = request.spec.settings
-    wanted = llama_cpp.llama_context_default_params()
-    parameters.assign(wanted, parameters.draft_context_fields(settings))
-    wanted.n_ctx = llama_cpp.llama_n_ctx(target.context)
-    wanted.ctx_other = target.context
-    if request.as_fitter:
-        wanted.n_outputs_max = 0
+    fields = parameters.draft_context_fields(settings)
+    fields |= {"n_ctx": llama_cpp.llama_n_ctx(target.context), "ctx_other": target.context}
     scores = llama_cpp.llama_model_dflash_variant(model) in _SCORING_VARIANTS
     with _samplers(0 if scores else settings.sequences) as samplers:
-        wanted.samplers, wanted.n_samplers = samplers, len(samplers)
-        context = llama_cpp.llama_init_from_model(model, wanted)
-        if not context:
-            raise RefusedError(f"llama.cpp can't set it up: {log.cause('no reason given')}.")
-        try:
+        fields |= {"samplers": samplers, "n_samplers": len(samplers)}
+        with loading.context_of(request, model, log, **fields) as context:
             yield context
-        finally:
-            llama_cpp.llama_free(context)
 
 
-def _compute(side: _Side, outputs: int, as_fitter: bool, buffer_types: list[int]) -> Counter[str]:
+def _compute(side: _Side, outputs: int, as_fitter: bool, devices: Devices) -> Counter[str]:
     if as_fitter:
         outputs = llama_cpp.llama_n_ubatch(side.context)
-    return Counter(measure.reserve_prompt_graph(side.context, buffer_types, outputs).buffers)
+    return measure.reserve_prompt_graph(side.context, devices, outputs).buffers
 
 
-def _virtual_devices(request: DryRunRequest) -> list[VirtualDevice]:
-    return [dry_run._virtual(device, request.spec.env) for device in request.devices]
-
-
-def size_speculation(
-    request: DryRunRequest, draft_request: DryRunRequest, has_own_file: bool
-) -> SpeculationReport:
-    """Without a file of its own, the draft is a second context on the model's weights."""
-    with Transcript().listening():
-        cpu_device()  # Starting the engine here keeps its own errors out of the model's log.
+def size_speculation(request: DryRunRequest, draft_request: DryRunRequest) -> SpeculationReport:
+    """Size a draft beside its target. One without a file is a second context on the same model."""
     settings, as_fitter, log = request.spec.settings, request.as_fitter, Transcript()
-    target_devices, draft_devices = _virtual_devices(request), _virtual_devices(draft_request)
-    devices = list(dict.fromkeys((*target_devices, *draft_devices)))
-    buffer_types = _buffer_types(devices)
+    devices = list(dict.fromkeys(loading.devices_of(request) + loading.devices_of(draft_request)))
     outputs = parameters.context_fields(settings)["n_outputs_max"]
     draft_outputs = parameters.draft_context_fields(draft_request.spec.settings)["n_outputs_max"]
-    with log.listening(), ExitStack() as stack:
-        model = stack.enter_context(dry_run._model(request, target_devices, log))
-        target = _Side(model, stack.enter_context(dry_run._context(request, model, log)))
-        if has_own_file:
-            model = stack.enter_context(dry_run._model(draft_request, draft_devices, log))
+    with ExitStack() as stack:
+        model = stack.enter_context(loading.model_of(request, log))
+        target = _Side(model, stack.enter_context(loading.context_of(request, model, log)))
+        if settings.draft_model:
+            model = stack.enter_context(loading.model_of(draft_request, log))
         draft = _Side(model, stack.enter_context(_draft_context(draft_request, model, target, log)))
 
         # The server reserves each graph before the two are coupled, and again at the first
         # request. A compute buffer then grows where it must, and never shrinks.
-        alone = _compute(target, outputs, as_fitter, buffer_types)
-        compute = _compute(draft, draft_outputs, as_fitter, buffer_types)
+        alone = _compute(target, outputs, as_fitter, devices)
+        compute = _compute(draft, draft_outputs, as_fitter, devices)
         hidden_states = _couple(settings, target, draft, devices)
-        growth = _compute(target, outputs, as_fitter, buffer_types) - alone
-        compute |= _compute(draft, draft_outputs, as_fitter, buffer_types)
-        allocations = measure.weights_and_caches(draft.context, buffer_types)
+        growth = _compute(target, outputs, as_fitter, devices) - alone
+        compute |= _compute(draft, draft_outputs, as_fitter, devices)
+        allocations = measure.weights_and_caches(draft.context, devices)
     return SpeculationReport(
         DryRunReport(allocations, dict(compute), moe_cache={}, homes=[], flash_attention=True),
         dict(hidden_states + growth),

@@ -3,7 +3,6 @@
 Mirrors speculative.cpp: common_speculative_are_compatible
 """
 
-import os
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -11,8 +10,7 @@ from typing import NamedTuple
 import llama_cpp
 
 from layerdeck.base.errors import RefusedError
-from layerdeck.engine.native import parameters
-from layerdeck.engine.native.devices import cpu_device
+from layerdeck.engine.native.loading import model_from_file
 from layerdeck.engine.native.log import Transcript
 
 _FIRST_COMPARED_TOKEN = 5  # Those before it are control tokens, which may be spelt differently.
@@ -26,15 +24,7 @@ class _Vocabulary(NamedTuple):
 
 
 def _read(path: str) -> _Vocabulary:
-    wanted, no_devices = llama_cpp.llama_model_default_params(), parameters.NativeArrays([], [])
-    no_devices.fill(wanted)
-    wanted.vocab_only = True
-    with Transcript().listening() as log:
-        cpu_device()
-        model = llama_cpp.llama_model_load_from_file(os.fsencode(path), wanted)
-    if not model:
-        raise RefusedError(f"llama.cpp can't read {path}: {log.cause('no reason given')}.")
-    try:
+    with model_from_file(path, {"vocab_only": True}, Transcript(), subject=path) as model:
         vocab = llama_cpp.llama_model_get_vocab(model)
         assert vocab
         kind = llama_cpp.llama_vocab_type(vocab)
@@ -46,8 +36,6 @@ def _read(path: str) -> _Vocabulary:
             llama_cpp.llama_vocab_eos(vocab) if llama_cpp.llama_vocab_get_add_eos(vocab) else None,
             [llama_cpp.llama_vocab_get_text(vocab, token) for token in range(count)],
         )
-    finally:
-        llama_cpp.llama_model_free(model)
 
 
 @lru_cache(16)

@@ -4,39 +4,20 @@ Mirrors fit.cpp: common_params_fit_impl, common_fit_params
 """
 
 import re
-from dataclasses import dataclass
 from enum import Enum, auto
 
-from layerdeck.base.units import MIB
-from layerdeck.formats.llamacpp.load_log import parse_line
+from layerdeck.formats.llamacpp.load_log import parse_flash_attention, parse_line
+from layerdeck.formats.llamacpp.server_log.breakdown import HOST_ROW, Row, parse_row
 
-HOST_ROW = "Host"
 _BEGINS = re.compile(r"params_fit_impl: getting device memory data for initial parameters")
 _FITTER_ENDS = re.compile(r"\b(common_fit_params|llama_params_fit): ")
 _OPENS_MODEL = re.compile(r"llama_model_loader: loaded meta data")
 _MAPS_WEIGHTS = re.compile(r"loading model tensors.*\((mmap = true|load_mode = (?!none))")
 _TABLE = re.compile(r"memory_breakdown_print: \|(.*)")
 _COLUMNS = re.compile(r"\[MiB\] *\| *total +free +self +model +context +compute +unaccounted *\|")
-_ROW = re.compile(
-    r" *- (?P<name>[^\s|]+)[^|]*\|.*[ (][0-9]{1,12} = +(?P<weights>[0-9]{1,12})"
-    r" \+ +(?P<context>[0-9]{1,12}) \+ +(?P<compute>[0-9]{1,12})\b"
-)
 _ERROR = re.compile(r"(?:[0-9.]+ )?E (?:\w+_\w+: |error loading model[\w ]*: )*(.+)")
 _BAD_ARGUMENT = re.compile(r'error while handling argument "([^"]+)": (.+)')
-_NO_FLASH_ATTENTION = re.compile(
-    r"flash_attn += disabled|Flash Attention (not supported|was auto, set to disabled)"
-)
 _LONGEST_REASON = 300
-
-
-@dataclass(frozen=True)
-class Row:
-    """A device, the host, or a buffer type of neither. The table rounds down to whole MiB."""
-
-    name: str
-    weights: int
-    context: int  # with the expert cache
-    compute: int
 
 
 class Stage(Enum):
@@ -93,7 +74,7 @@ class FitLog:
             self._opened_model = True
         elif error := _ERROR.match(line):
             self.first_error = self.first_error or error[1][:_LONGEST_REASON]
-        elif _NO_FLASH_ATTENTION.search(line):
+        elif parse_flash_attention(line) is False:
             self.flash_attention = False
         elif size := parse_line(line):
             name, part, nbytes = size
@@ -103,22 +84,18 @@ class FitLog:
                 self.expert_cache[name] = self.expert_cache.get(name, 0) + nbytes
 
     def _feed_table(self, line: str) -> None:
-        """The number of rows is not announced, so only another line shows that all have come."""
-        table = _TABLE.search(line)
-        if table is None:
+        """Add a row, or end the table. Only another line shows that all its rows have come."""
+        if not _TABLE.search(line):
             has_host = any(row.name == HOST_ROW for row in self.rows)
             self.stage = Stage.SIZED if has_host else Stage.UNREADABLE
-        elif row := _ROW.match(table[1]):
-            weights, context, compute = (
-                int(row[part]) * MIB for part in ("weights", "context", "compute")
-            )
-            self.rows.append(Row(row["name"], weights, context, compute))
+        elif row := parse_row(line):
+            self.rows.append(row)
         else:
             self.stage = Stage.UNREADABLE
 
 
 def _loads_weights(line: str) -> bool:
-    """A dry run maps nothing, and gives each buffer of weights as empty."""
+    """Whether a real load has begun. A dry run maps nothing and logs weights as 0 MiB."""
     if size := parse_line(line):
         _, part, nbytes = size
         return part == "weights" and nbytes > 0

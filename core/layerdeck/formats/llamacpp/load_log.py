@@ -28,6 +28,10 @@ _MARK = re.compile(
     r"|: - device [0-9]{1,2}: (?P<card>\w{1,40})"
     r"|using device RPC(?:[0-9]{1,2}|\[\S{1,300}\]) \((?P<endpoint>[^\s)]{1,300})\)"
 )
+# The setting is logged first. On "auto", the result of the engine's own trial follows.
+_FLASH_ATTENTION = re.compile(
+    r"(?:flash_attn += |Flash Attention (?:was auto, set to )?)(enabled|disabled|not supported)"
+)
 _RESERVED_BY_A_CONTEXT = re.compile(r"(sched_reserve|llama_\w{1,40}): ")
 _REMOTE = re.compile(r"RPC([0-9]{0,2})\[(.*)\]")
 _MOST_CONTEXTS = 4  # of a model and its drafts that can be alive together
@@ -41,6 +45,12 @@ def parse_line(line: str) -> tuple[str, str, int] | None:
         return None
     part = "context" if size[1] == "MoE cache" else _PART_BY_KIND.get(head[2], "context")
     return head[1], part, round(float(size[2].replace(",", ".")) * MIB)
+
+
+def parse_flash_attention(text: str) -> bool | None:
+    """Whether flash attention is on, if the text says."""
+    found = _FLASH_ATTENTION.search(text)
+    return found[1] == "enabled" if found else None
 
 
 @dataclass

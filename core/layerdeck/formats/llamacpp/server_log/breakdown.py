@@ -12,7 +12,7 @@ HOST_ROW = "Host"
 _HEAD = "| memory breakdown [MiB]"
 _NUMBER = "[0-9]{1,12}"
 _ROW = re.compile(
-    rf"\| +- (?P<name>[^\s|]{{1,80}})(?: \((?P<description>[^|]{{0,200}})\))? *\|"
+    rf"\| +- (?P<name>[^\s|]{{1,400}})(?: \((?P<description>[^|]{{0,400}})\))? *\|"
     rf"(?: *(?P<total>{_NUMBER}) = +(?P<free>{_NUMBER}) \+ \()? *{_NUMBER} ="
     rf" +(?P<weights>{_NUMBER}) \+ +(?P<context>{_NUMBER}) \+ +(?P<compute>{_NUMBER})\b"
 )
@@ -20,17 +20,28 @@ _ROW = re.compile(
 
 @dataclass(frozen=True)
 class Row:
+    """A device, the host, or a buffer type of neither. The table rounds down to whole MiB."""
+
     name: str
-    description: str
     weights: int
-    context: int
+    context: int  # with the expert cache
     compute: int
-    total: int | None  # of the device; the host's row has none
-    free: int | None
+    description: str = ""
+    total: int | None = None  # of the device; the host's row has none
+    free: int | None = None
 
     @property
     def used(self) -> int:
         return self.weights + self.context + self.compute
+
+
+def parse_row(line: str) -> Row | None:
+    found = _ROW.search(line)
+    if not found:
+        return None
+    parts = ("weights", "context", "compute", "total", "free")
+    sizes = {part: int(found[part]) * MIB for part in parts if found[part]}
+    return Row(found["name"], description=found["description"] or "", **sizes)
 
 
 @dataclass
@@ -75,17 +86,7 @@ class Tables:
             self._fitting = False
         elif _HEAD in line:
             self.found.append(Table(self._fitting))
-        elif row := _ROW.search(line):
+        elif row := parse_row(line):
             if not self.found:
                 self.found.append(Table(self._fitting))
-            self.found[-1].rows.append(
-                Row(
-                    row["name"],
-                    row["description"] or "",
-                    weights=int(row["weights"]) * MIB,
-                    context=int(row["context"]) * MIB,
-                    compute=int(row["compute"]) * MIB,
-                    total=int(row["total"]) * MIB if row["total"] else None,
-                    free=int(row["free"]) * MIB if row["free"] else None,
-                )
-            )
+            self.found[-1].rows.append(row)

@@ -3,37 +3,19 @@
 Mirrors ggml-backend.cpp: ggml_backend_buft_alloc_buffer
 """
 
-import ctypes
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from ctypes import CFUNCTYPE, c_int, c_size_t, c_void_p
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from ctypes import CFUNCTYPE, c_size_t, c_void_p
 from dataclasses import dataclass
-from typing import Any
 
 from layerdeck.engine.messages import Held
 from layerdeck.engine.native import ggml, structs
 from layerdeck.engine.native.devices import cpu_device
-from layerdeck.engine.native.virtual import address_of
+from layerdeck.engine.native.structs import address_of, replacing
+from layerdeck.engine.native.virtual import VirtualDevice, buffer_types_of
 
-_USED_FOR_COMPUTE = 2
 _BASE_ADDRESS = 1 << 20  # ggml hands out addresses from here, and nothing reads or writes them.
-_BUFFER_FUNCTIONS = (
-    "free_buffer get_base init_tensor memset_tensor set_tensor get_tensor set_tensor_2d "
-    "get_tensor_2d cpy_tensor clear reset set_tensor_n get_tensor_n cpy_tensor_n"
-)
-
-
-class _Buffer(ctypes.Structure):
-    """ggml's internal struct, as of back-end interface version 3."""
-
-    _fields_ = (
-        *((name, c_void_p) for name in _BUFFER_FUNCTIONS.split()),
-        ("buffer_type", c_void_p),
-        ("context", c_void_p),
-        ("size", c_size_t),
-        ("usage", c_int),
-    )
 
 
 @dataclass
@@ -43,19 +25,8 @@ class _Entry:
     is_compute: bool = False
 
 
-@contextmanager
-def replacing(struct: ctypes.Structure, slot: str, callback: Any) -> Iterator[None]:
-    """Put a callback of ours in the place of one of ggml's functions for a while."""
-    original = getattr(struct, slot)
-    setattr(struct, slot, address_of(callback))
-    try:
-        yield
-    finally:
-        setattr(struct, slot, original)
-
-
-class Ledger:
-    """Hands out hollow buffers and counts them. It must outlive every one of them."""
+class DummyAllocator:
+    """Hands out dummy buffers and counts them. It must outlive every one of them."""
 
     def __init__(self) -> None:
         self._live: dict[int, _Entry] = {}  # by the buffer's address
@@ -64,14 +35,11 @@ class Ledger:
         self._releaser = CFUNCTYPE(None, c_void_p)(self._release)
         self._base = CFUNCTYPE(c_void_p, c_void_p)(lambda _: _BASE_ADDRESS)
 
-    @contextmanager
-    def allocating(self, buffer_types: Iterable[int]) -> Iterator[None]:
-        """Stand in for the allocators of these buffer types, and for the CPU's."""
-        with ExitStack() as stack:
-            for address in (cpu_device().buffer_type, *buffer_types):
-                kind = structs.BufferType.from_address(address)
-                stack.enter_context(replacing(kind, "alloc_buffer", self._allocator))
-            yield
+    def allocating(self, devices: Iterable[VirtualDevice]) -> AbstractContextManager[None]:
+        """Stand in for the allocators of these devices, and for the CPU's."""
+        addresses = (cpu_device().buffer_type, *buffer_types_of(devices))
+        kinds = map(structs.BufferType.from_address, addresses)
+        return replacing(kinds, "alloc_buffer", self._allocator)
 
     def held(self) -> Held:
         """What was held after the last allocation. Ask once the engine has freed it all."""
@@ -83,7 +51,7 @@ class Ledger:
 
     def _allocate(self, buffer_type: int, size: int) -> int:
         address: int = ggml.allocate_buffer(buffer_type, 0)  # ggml makes an empty one by itself.
-        buffer = _Buffer.from_address(address)
+        buffer = structs.Buffer.from_address(address)
         buffer.size = size
         buffer.get_base = address_of(self._base)
         buffer.free_buffer = address_of(self._releaser)
@@ -96,4 +64,4 @@ class Ledger:
     def _release(self, address: int) -> None:
         # The engine says what a buffer is for only after it has been allocated.
         entry = self._live.pop(address)
-        entry.is_compute = _Buffer.from_address(address).usage == _USED_FOR_COMPUTE
+        entry.is_compute = structs.Buffer.from_address(address).usage == ggml.BUFFER_USAGE_COMPUTE
