@@ -5,17 +5,15 @@ or a refusal. The exit status is 1 otherwise.
 """
 
 import argparse
-import subprocess
 import sys
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from accuracy_fitter import WholeMib, planned_figures
+from accuracy_fitter import planned_figures
 from common import print_row, print_table
 from layerdeck.base.errors import EngineError, InputError, RefusedError
-from layerdeck.base.units import GIB, MIB
-from layerdeck.formats.llamacpp.arguments import model_group, plan_arguments
+from layerdeck.base.units import GIB
 from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.machine import Device, described
 from layerdeck.memory.sizer import Sizer
@@ -23,7 +21,7 @@ from layerdeck.model.shards import open_file
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.resolve import resolve
 from layerdeck.plan.spec import LoadSpec
-from support.cardless import cardless_environment
+from support.cardless import fitter_figures
 
 _CARDS = described((Device("CUDA0", 24 * GIB), Device("CUDA1", 12 * GIB)))
 # llama-fit-params has no --kv-unified, which automatic slots imply.
@@ -35,24 +33,6 @@ _TOLERANCE_MIB = 2
 class Outcome:
     kind: str
     detail: str = ""
-
-
-def fitter_figures(plan: Plan, programs: Path, library: Path) -> WholeMib:
-    """What each card takes on the cardless back end. Empty if the engine refuses the plan."""
-    groups = plan_arguments(plan).groups
-    # Only -dev makes the program load the back end, and -ot can't name a card before that.
-    groups.sort(key=lambda group: group[0] != "-dev")
-    words = [word for group in groups for word in group]
-    cards = [device.capacity // MIB for device in plan.machine.devices]
-    done = subprocess.run(
-        [str(programs / "llama-fit-params"), *words, *model_group(plan), "-fitp", "on"],
-        env=cardless_environment(library, cards),
-        capture_output=True,
-        errors="replace",
-        timeout=300,
-    )
-    rows = [line.split() for line in done.stdout.splitlines() if line.startswith("CUDA")]
-    return {name: tuple(map(int, sizes)) for name, *sizes in rows}
 
 
 def compare(plan: Plan, programs: Path, library: Path, sizer: Sizer) -> Outcome:

@@ -22,7 +22,7 @@ from engine_source import locate
 from layerdeck.base.version import PINNED_VERSION
 
 CORE = Path(__file__).resolve().parent.parent / "core" / "layerdeck"
-_FOLDERS = ("common", "ggml", "include", "src", "tools/mtmd", "tools/server")
+FOLDERS = ("common", "ggml", "include", "src", "tools/mtmd", "tools/server")
 _LITERAL_OR_COMMENT = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|//.*|/\*(?s:.*?)\*/""")
 # The start of a function, of a struct or class, or of a constant or table outside every block.
 _START = re.compile(
@@ -84,7 +84,7 @@ def _definitions(path: Path) -> dict[str, str]:
 
 def spans(source: Path, mirror: Mirror) -> dict[Span, str]:
     """The text of each definition that the mirror names."""
-    paths = sorted(path for folder in _FOLDERS for path in (source / folder).rglob(mirror.file))
+    paths = sorted(path for folder in FOLDERS for path in (source / folder).rglob(mirror.file))
     return {
         Span(path.name, name): text
         for path in paths

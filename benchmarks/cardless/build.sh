@@ -7,29 +7,22 @@
 # CUDA runtime. It needs Linux, python3, gcc and the nvcc of CUDA 13, but no card and no driver. The
 # first run takes about two minutes; the result is kept in the user's cache.
 #
-# ENGINE_SOURCE may name an unpacked llama-cpp-python of the pinned version, which saves a download.
+# ENGINE_SOURCE may name a folder with the pinned source, which saves a download.
 set -euo pipefail
 shopt -s inherit_errexit
 
 here=$(cd "$(dirname "$0")" && pwd)
-version=$(sed -nE 's/^PINNED_VERSION = "(.+)".*/\1/p' "$here/../../core/layerdeck/base/version.py")
+root=$here/../..
+version=$(sed -nE 's/^PINNED_VERSION = "(.+)".*/\1/p' "$root/core/layerdeck/base/version.py")
 recipe=$(cat "$here/build.sh" "$here/cardless.c" | cksum | cut -d ' ' -f 1)
 library=${XDG_CACHE_HOME:-$HOME/.cache}/layerdeck-cardless/$version-$recipe/libggml-cuda.so
 
-fetch_source() {
-  venv/bin/pip -q install scikit-build-core
-  venv/bin/pip -q download --no-deps --no-build-isolation --no-binary llama-cpp-python \
-    "llama-cpp-python==$version"
-  tar xzf "llama_cpp_python-$version.tar.gz"
-}
-
 # A bare nvcc comes without the headers of cuBLAS and NVML.
 fetch_headers() {
-  local wheel
-  venv/bin/pip -q download --no-deps --dest wheels "nvidia-cublas==13.0.*" "nvidia-nvml-dev==13.0.*"
-  for wheel in wheels/*.whl; do
-    unzip -qoj "$wheel" '*/include/*' -d include
-  done
+  printf '#include <cublas_v2.h>\n#include <nvml.h>\n' >headers.c
+  if ! nvcc -E headers.c >/dev/null 2>&1; then
+    venv/bin/pip -q install --no-deps --target wheels "nvidia-cublas==13.0.*" "nvidia-nvml-dev==13.0.*"
+  fi
 }
 
 # Says which pairs of K and V types have a flash attention kernel, as a default build does.
@@ -47,7 +40,7 @@ attention_definitions() {
 }
 
 compile_back_end() {
-  local ggml=$1/vendor/llama.cpp/ggml definitions file
+  local ggml=$1/ggml definitions file
   mapfile -t definitions < <(attention_definitions)
   cp "$ggml"/src/ggml-cuda/{ggml-cuda,fattn,lightning-indexer,topk-moe,allreduce}.cu .
   # No kernel can run, so computing a graph succeeds at once.
@@ -56,7 +49,7 @@ compile_back_end() {
     nvcc -c -w -O1 -std=c++17 -arch=compute_86 -code=compute_86 -extended-lambda -Xcompiler -fPIC \
       -DNDEBUG -DGGML_BACKEND_DL -DGGML_BACKEND_SHARED -DGGML_BACKEND_BUILD -DGGML_SHARED \
       -DGGML_CUDA_NO_VMM '-DGGML_CUDA_FA_QUANTS="default"' "${definitions[@]}" \
-      -I"$ggml"/{include,src,src/ggml-cuda} -Iinclude "$file"
+      -I"$ggml"/{include,src,src/ggml-cuda} -Iwheels/nvidia/cu13/include "$file"
   done
   nvcc -c -w -Xcompiler -fPIC "$here/cardless.c"  # nvcc knows where the runtime's header is.
 }
@@ -72,8 +65,9 @@ missing_functions() {
 }
 
 build() {
+  echo "Building the CUDA back end without a card. This takes minutes, and happens once."
   local source=${ENGINE_SOURCE:+$(realpath "$ENGINE_SOURCE")} program
-  for program in python3 nvcc gcc g++ unzip; do
+  for program in python3 nvcc gcc g++; do
     if ! command -v "$program" >/dev/null; then
       echo "build.sh needs $program."
       exit 1
@@ -84,10 +78,7 @@ build() {
   trap 'rm -rf "$work"' EXIT
   cd "$work"
   python3 -m venv venv
-  if [ -z "$source" ]; then
-    fetch_source
-    source=$work/llama_cpp_python-$version
-  fi
+  source=$(PYTHONPATH=$root/core venv/bin/python "$root/tools/engine_source.py" "${source:-$version}")
   fetch_headers
   compile_back_end "$source"
   missing_functions >missing.c

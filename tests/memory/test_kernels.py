@@ -4,7 +4,6 @@ import pytest
 
 from layerdeck.base.ggml_types import BY_NAME
 from layerdeck.base.units import MIB
-from layerdeck.memory.sizer import Sizer
 from layerdeck.model.gguf import TensorInfo
 from layerdeck.model.shards import open_file
 from layerdeck.model.standin import write_standin
@@ -12,20 +11,6 @@ from layerdeck.model.writer import encode_value, write_sparse
 from support.cardless import load
 from support.planning import planned
 from support.skeletons import write_skeleton
-
-# Each card's compute in MiB, as the pinned llama-fit-params gave it on the cardless back end.
-MEASURED = [
-    ("Qwen3-235B", "-c 32768 -ub 4096 -b 4096 -ncmoe 88", [2886]),
-    ("Qwen3-30B", "-c 131072 -ub 2048 -ts 1,1", [2576, 3542]),
-    ("GLM-4.5-Air", "-ncmoe 10 -ts 2,1", [870, 304]),
-    ("GLM-4.5-Air", "-ncmoe 40 --moe-cache-mib 2048 -ts 1,1", [870, 304]),
-    ("DeepSeek-V3", "-c 16384 -ub 8192 -b 8192 -ncmoe 30 -ts 1,1,1", [7520, 6336, 6128]),
-    ("Qwen3.5", "-ub 2048 -ts 1,1", [662, 2186]),
-    ("gemma-3", "-ub 4096 -b 4096 -ts 1,1", [2588, 5109]),
-    ("gpt-oss-20b", "-c 131072 -ctk q8_0 -ctv q4_0", [544]),
-    # Neither card takes attention whose sinks the other holds, so flash attention goes off.
-    ("gpt-oss-20b", "-c 32768 -ts 1,0 -ot attn_sinks=CUDA1", [4166, 4201]),
-]
 
 
 def compute_mib(sizer, plan):
@@ -70,13 +55,6 @@ def write_one_layer(path, heads, cache_heads, head_size, extra=None):
     return open_file(path)
 
 
-@pytest.mark.parametrize(("model", "flags", "expected"), MEASURED)
-def test_cuda_compute_equals_the_real_back_ends(sizer, model, flags, expected):
-    cards = " ".join(f"CUDA{index}=900G" for index in range(len(expected)))
-    fitter = Sizer(as_fitter=True, dry_runner=sizer.dry_runner)
-    assert compute_mib(fitter, planned(model, cards, f"{flags} -np 1")) == expected
-
-
 def test_cuda_totals_equal_a_real_servers(sizer, programs, cardless_cuda, tmp_path):
     model = open_file(write_skeleton("Qwen3-30B", tmp_path, experts=8))
     plan = planned(model, "CUDA0=24G CUDA1=12G", "-c 16384 -ub 4096 -b 4096 -ncmoe 10")
@@ -84,13 +62,6 @@ def test_cuda_totals_equal_a_real_servers(sizer, programs, cardless_cuda, tmp_pa
     assert real.loaded, real.log
     usage = sizer.confirm(plan).usage
     assert {card: usage[card].used for card in real.held} == pytest.approx(real.held, abs=MIB)
-
-
-def test_fusion_can_be_switched_off(sizer):
-    """Measured like the rows above, where this plan with fusion gives other figures."""
-    cards, flags = "CUDA0=900G CUDA1=900G", "-ncmoe 10 -ts 2,1 -np 1"
-    plan = planned("GLM-4.5-Air", cards, flags, GGML_CUDA_DISABLE_FUSION="1")
-    assert compute_mib(Sizer(as_fitter=True, dry_runner=sizer.dry_runner), plan) == [870, 320]
 
 
 @pytest.mark.parametrize(

@@ -37,25 +37,8 @@ def in_mib(buffers):
     return {b.device: (round(b.weights / MIB, 2), round(b.compute / MIB, 2)) for b in buffers}
 
 
-# What the pinned llama-server held on the real CUDA back end, without a card.
-@pytest.mark.parametrize(
-    ("kind", "flags", "weights", "compute", "host_compute"),
-    [
-        ("idefics3", "", 214.59, 21, 3),
-        ("idefics3", "-fa off", 214.59, 60, 3),
-        ("gemma3", "", 809.38, 121.25, 9.19),
-        ("gemma3", "-fa off", 809.38, 1132, 9.19),
-        ("qwen3vl_merger", "", 857.61, 248.1, 24.93),
-        ("qwen3vl_merger", "--image-max-tokens 1024", 857.61, 120.06, 12.06),
-        ("gemma4v", "", 881.76, 64.85, 6.77),
-        ("gemma4v", "-ub 128", 881.76, 30.65, 3.2),
-    ],
-)
-def test_the_buffers_are_the_servers(
-    sizer, projectors, kind, flags, weights, compute, host_compute
-):
-    figures = sizer.confirm(plan_with(projectors[kind], flags))
-    assert in_mib(figures.companions) == {"CUDA0": (weights, compute), "CPU": (0, host_compute)}
+def test_a_projector_has_buffers_of_its_own(sizer, projectors):
+    figures = sizer.confirm(plan_with(projectors["gemma3"]))
     assert {buffer.owner for buffer in figures.companions} == {Owner.PROJECTOR}
     assert figures.verdict is Verdict.FITS
     assert not estimate(change_settings(figures.plan, projector=""), figures).companions

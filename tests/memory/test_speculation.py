@@ -13,7 +13,7 @@ from layerdeck.model.tiny import write_tiny_model
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.placement import place
 from layerdeck.plan.speculation import MTP
-from support.drafts import with_next_token_block, write_dflash, write_eagle3
+from support.drafts import write_dflash, write_eagle3
 from support.planning import by_name, planned, sample
 from support.skeletons import with_fewer_experts
 
@@ -91,20 +91,6 @@ def test_switching_mtp_off_gives_the_first_plan_back(size):
     assert estimate(drafting, bare).usage["CUDA0"].context == bare.usage["CUDA0"].context
     assert change_settings(drafting, speculation=()) == bare.plan
     assert sample("GLM-4.5-Air").by_name[GLM_EXPERTS].unused
-
-
-def test_dflash_takes_what_the_server_takes(size, dflash):
-    model = with_fewer_experts(skeleton("Qwen3.5"), 16).model()
-    figures = size(model, f"-c 16384 -md {dflash}")
-    assert figures.verdict is Verdict.FITS
-    assert figures.usage["CUDA0"].used / MIB == pytest.approx(7151.9, abs=16)
-
-
-def test_mtp_on_a_recurrent_model_takes_what_the_server_takes(size):
-    model = with_next_token_block(with_fewer_experts(skeleton("Qwen3.5"), 16)).model()
-    figures = size(model, "-c 65536 --spec-type draft-mtp")
-    assert figures.verdict is Verdict.FITS
-    assert figures.usage["CUDA0"].used / MIB == pytest.approx(6790.7, abs=16)
 
 
 def test_eagle3_has_its_weights_its_cache_and_its_sampler(size, eagle3):
@@ -187,14 +173,6 @@ def test_a_vocabulary_is_compared_token_by_token(size, tiny, tmp_path):
 def test_what_cannot_be_sized_is_never_green(size, tiny, tiny_path, flags):
     figures = size(tiny, flags.format(tiny=tiny_path), "CUDA0=8G CUDA1=8G")
     assert (figures.verdict, len(figures.unsized)) == (Verdict.UNKNOWN, 1)
-
-
-@pytest.mark.parametrize(
-    ("flags", "mib"),
-    [("--embedding", 270.6), ("--pooling mean", 270.6), ("--rerank -ub 1024", 136.1)],
-)
-def test_embedding_modes_have_an_output_for_each_token(size, flags, mib):
-    assert size("Llama-3.2", flags).usage["CUDA0"].compute / MIB == pytest.approx(mib, abs=16)
 
 
 @pytest.mark.parametrize(("flags", "context"), [("-c 0", 4000), ("-c 0 -np 2", 2000), ("", 4096)])

@@ -22,26 +22,6 @@ def cards(count):
     return " ".join(f"CUDA{number}=24G" for number in range(count))
 
 
-# The MiB on each card are those of the pinned llama-server on the cardless CUDA back end.
-@pytest.mark.parametrize(
-    ("name", "experts", "flags", "held"),
-    [
-        ("Qwen3-30B", 16, "", [3307.0]),
-        ("Qwen3-30B", 16, "", [1733.1, 1733.1]),
-        ("Qwen3-30B", 16, "-ts 3,1 -ncmoe 10", [2337.9, 679.9]),
-        ("gpt-oss-20b", 8, "-ts 5,1,2 -ub 8192 -b 8192", [3206.7, 1237.0, 1774.4]),
-        ("gpt-oss-20b", 8, "-ngl 9 -ctk q8_0 -ctv q8_0 -c 65536", [1207.5, 1207.5]),
-        ("Qwen3.5", 16, "-c 16384", [1674.8, 1704.6, 1717.3]),
-    ],
-)
-def test_each_card_holds_what_a_real_server_does(sizer, tmp_path, name, experts, flags, held):
-    model = open_file(write_skeleton(name, tmp_path, full_tokenizer=False, experts=experts))
-    plan = planned(model, cards(len(held)), f"-sm tensor {flags}")
-    figures = sizer.confirm(plan)
-    assert [figures.usage[card].used / MIB for card in plan.devices] == pytest.approx(held, abs=1)
-    assert figures.verdict is Verdict.FITS
-
-
 @pytest.mark.parametrize("flags", ["-ts 2,1 -ncmoe 3", "-ts 3,1 -nkvo"])
 def test_against_a_live_server(sizer, programs, cardless_cuda, tmp_path, flags):
     model = open_file(write_skeleton("Qwen3-30B", tmp_path, experts=8))

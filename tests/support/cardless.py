@@ -8,14 +8,14 @@ import subprocess
 import tempfile
 import threading
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from layerdeck.base.units import MIB
 from layerdeck.engine.process.children import child_environment, free_port
-from layerdeck.formats.llamacpp.arguments import server_arguments
+from layerdeck.formats.llamacpp.arguments import model_group, plan_arguments, server_arguments
 from layerdeck.plan.plan import Plan
 
 _PATIENCE_SECONDS = 600
@@ -32,6 +32,27 @@ class RealLoad:
 def cardless_environment(library: Path, card_mib: list[int]) -> dict[str, str]:
     cards = ",".join(map(str, card_mib))
     return child_environment() | {"GGML_BACKEND_PATH": str(library), "CARDLESS_MIB": cards}
+
+
+def _devices_first(groups: Sequence[Sequence[str]]) -> list[str]:
+    """Only -dev makes a program load the back end, and -ot can't name a card before that."""
+    ordered = sorted(groups, key=lambda group: group[0] != "-dev")
+    return [word for group in ordered for word in group]
+
+
+def fitter_figures(plan: Plan, programs: Path, library: Path) -> dict[str, tuple[int, ...]]:
+    """Each card's MiB of weights, context and compute by llama-fit-params. Empty if it refuses."""
+    words = _devices_first(plan_arguments(plan).groups)
+    cards = [device.capacity // MIB for device in plan.machine.devices]
+    done = subprocess.run(
+        [str(programs / "llama-fit-params"), *words, *model_group(plan), "-fitp", "on"],
+        env=cardless_environment(library, cards) | dict(plan.env),
+        capture_output=True,
+        errors="replace",
+        timeout=_PATIENCE_SECONDS,
+    )
+    rows = [line.split() for line in done.stdout.splitlines() if line.startswith("CUDA")]
+    return {name: tuple(map(int, sizes)) for name, *sizes in rows}
 
 
 def _answers(plan: Plan, port: int) -> bool:
@@ -59,10 +80,7 @@ def load(
     buffer its final size.
     """
     cards = [_ROOMY_MIB if roomy else device.capacity // MIB for device in plan.machine.devices]
-    groups = server_arguments(plan).groups
-    # Only -dev makes the server load the back end, and -ot can't name a card before that.
-    groups.sort(key=lambda group: group[0] != "-dev")
-    words = [word for group in groups for word in group]
+    words = _devices_first(server_arguments(plan).groups)
     # Projectors and adapters reserve their compute only in the warm-up.
     settings = plan.settings
     adapters = settings.loras + settings.scaled_loras
@@ -75,7 +93,7 @@ def load(
     with tempfile.TemporaryDirectory() as folder:
         ledger = Path(folder, "ledger")
         ledger.touch()
-        env = cardless_environment(library, cards) | {"CARDLESS_LOG": str(ledger)}
+        env = cardless_environment(library, cards) | dict(plan.env) | {"CARDLESS_LOG": str(ledger)}
         loaded, log = _until_listening(command, env, folder, answers)
         held = dict.fromkeys(plan.machine.names, 0)
         for line in ledger.read_text().splitlines():
