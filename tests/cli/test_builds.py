@@ -43,8 +43,16 @@ def test_releases_stand_side_by_side_and_run(builds, release_service, packed_pro
 def test_a_release_that_is_still_uploading_is_passed_over(builds, release_service, packed_programs):
     release_service.publish("b100", {archive_name("b100"): packed_programs})
     release_service.publish("b200", {})
+    assert "Installed b100-cpu." in builds("install", "cpu")[1]
+
+
+def test_a_release_without_a_digest_needs_the_users_word(builds, release_service, packed_programs):
+    release_service.publish("b100", {archive_name("b100"): packed_programs})
     release_service.digests[archive_name("b100")] = None
-    assert "Installed b100-cpu. The release gives no digest" in builds("install", "cpu")[1]
+    status, _, said = builds("install", "cpu")
+    assert status == 2 and "without a SHA-256" in said
+    assert nothing_is_installed()
+    assert "Installed b100-cpu." in builds("install", "cpu", "--unchecked")[1]
 
 
 def test_a_stopped_download_carries_on(release_service, packed_programs):

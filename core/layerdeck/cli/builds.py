@@ -55,18 +55,19 @@ def add(path: str) -> None:
     click.echo(printable(f"Added {build.path} (version {build.version or 'unknown'})."))
 
 
-def _install(backend: str | None, tag: str = "") -> None:
+def _install(backend: str | None, tag: str = "", unchecked: bool = False) -> None:
     with transfer_bar() as report:
-        outcome = install_release(backend, report, print_notice, tag)
+        outcome = install_release(backend, report, print_notice, tag, unchecked)
     click.echo(f"{outcome.text} Use it with --server {outcome.release.name}")
 
 
 @builds.command()
 @click.argument("backend", required=False, type=click.Choice(BACKENDS, case_sensitive=False))
 @click.option("--release", "tag", default="", metavar="TAG", help="Such as b11480.")
-def install(backend: str | None, tag: str) -> None:
+@click.option("--unchecked", is_flag=True, help="Accept a release that has no SHA-256.")
+def install(backend: str | None, tag: str, unchecked: bool) -> None:
     """Download the official release that suits this computer's GPU and driver."""
-    _install(backend, tag)
+    _install(backend, tag, unchecked)
 
 
 @builds.command()

@@ -52,6 +52,7 @@ def install_release(
     report: "Report",
     on_wait: Callable[[str], object],
     tag: str = "",
+    unchecked: bool = False,
 ) -> Outcome:
     """Without a back end, the one that suits this computer; without a tag, the stable release."""
     from layerdeck.base.web import Patience
@@ -63,11 +64,13 @@ def install_release(
     same_kind = [release for release in installed() if release.backend == package.backend]
     if not tag and same_kind and same_kind[0].number >= package.number:
         return Outcome(same_kind[0], f"{same_kind[0].name} is installed, and is up to date.")
+    if not unchecked and not all(asset.sha256 for asset in package.assets):
+        raise InputError(
+            f"{package.name} comes without a SHA-256, so it can't be checked before it is run. "
+            "If you trust its source, add --unchecked to `layerdeck builds install`."
+        )
     release = install(package, report, Patience(on_wait=on_wait))
-    text = f"Installed {release.name}."
-    if not all(asset.sha256 for asset in package.assets):
-        text += " The release gives no digest, so only the size of its files was checked."
-    return Outcome(release, text)
+    return Outcome(release, f"Installed {release.name}.")
 
 
 def installed_backends() -> list[str]:
