@@ -32,7 +32,7 @@ def private_home(tmp_path, monkeypatch):
     monkeypatch.setattr("layerdeck.serve.serving.DEFAULT_PORT", free_port())
     for name in _MODEL_FOLDER_VARIABLES:
         monkeypatch.delenv(name, raising=False)
-    for name in [name for name in os.environ if name.startswith("LLAMA_ARG_")]:
+    for name in [name for name in os.environ if name.startswith(("LLAMA_ARG_", "LLAMA_API_"))]:
         monkeypatch.delenv(name)
 
 

@@ -1,32 +1,14 @@
 import socket
-import subprocess
-import sys
-from contextlib import contextmanager
 
 import openai
-import psutil
 import pytest
 
 from layerdeck.cli import execute
 from layerdeck.engine.process.children import free_port
 from layerdeck.serve.serving import set_usual_port
+from support.serving import served
 
 HELLO = {"model": "any", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 3}
-
-
-@contextmanager
-def served(*words):
-    command = [sys.executable, "-m", "layerdeck", "serve", *map(str, words)]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as app:
-        try:
-            yield app, app.stdout.readline().split()[-1]
-            family = psutil.Process(app.pid).children(recursive=True)
-        finally:
-            app.terminate()
-        assert app.wait(30) == 0
-        assert not psutil.wait_procs(family, 10)[1]
 
 
 def test_the_address_is_the_same_each_time(tiny_path):

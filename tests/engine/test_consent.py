@@ -42,16 +42,25 @@ def test_a_risky_flag_is_in_a_runs_command_only_if_agreed(tiny):
         plan = planned(tiny, "", " ".join([name, *["value"] * flag.values, "--metrics"]))
         refused = server_arguments(for_a_run(plan, ()).plan).words
         assert "value" not in refused and "--metrics" in refused, name
-        assert flag.setting or not set(flag.names) & set(refused), name
+        has_default = flag.setting or name == "--cors-origins"
+        assert has_default or not set(flag.names) & set(refused), name
         agreed = for_a_run(plan, risky_flags(plan)).plan
         assert flag.spoils_run or agreed == plan, name
 
 
 def test_agreeing_to_one_value_is_not_agreeing_to_another(tiny):
-    plan = planned(tiny, "", "--log_file /elsewhere --no-agent --unheard-of 3")
+    plan = planned(tiny, "", "--log_file /elsewhere --no-agent")
     runnable = for_a_run(plan, {("--log_file", "/here")})
-    assert runnable.plan.passthrough == ("--no-agent", "--unheard-of", "3")
+    assert runnable.plan.passthrough == ("--no-agent",)
     assert "writes files" in runnable.remarks[0]
+
+
+def test_an_unknown_flag_needs_the_users_word(tiny):
+    plan = planned(tiny, "", "--unheard-of 3 --cors-origins localhost")
+    runnable = for_a_run(plan, ())
+    assert runnable.plan.passthrough == ("--cors-origins", "localhost")
+    assert "--unheard-of is unknown" in runnable.remarks[0]
+    assert for_a_run(plan, {("--unheard-of", "3")}).plan == plan
 
 
 @pytest.mark.parametrize("how", ["stored", "trusted", "typed"])
@@ -84,7 +93,8 @@ def test_the_plans_key_guards_the_run_and_stays_off_its_command_line(tiny, progr
                 direct.open(f"{runner.address}/chat/completions", b"{}")
             refusal.value.close()
             assert "sesame" not in str([psutil.Process(pid).cmdline() for pid in runner.pids])
-    assert f"port {port} is in use" in lines[0] and "sesame" not in "".join(lines)
+    assert f"port {port} is in use" in lines[0] and "api_keys: (hidden)" in "".join(lines)
+    assert "sesame" not in "".join(lines)
 
 
 @pytest.mark.parametrize("target", FORMATS)

@@ -1,24 +1,26 @@
 """The real server's replies, spoilt on their way, and what else can mislead a run."""
 
 import json
+import re
+import sys
 import threading
 import urllib.request
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from layerdeck.base.errors import EngineError
+from layerdeck.base.errors import EngineError, InputError
+from layerdeck.base.files import make_folder
 from layerdeck.engine.builds.find import open_build
 from layerdeck.engine.runners.server import ServerRunner
 from layerdeck.engine.runners.server_api import ServerApi
 from layerdeck.formats.llamacpp import ambient
 from layerdeck.hardware.machine import Machine, host
-from layerdeck.plan.edits import new_plan
+from layerdeck.plan.edits import change_settings, new_plan
 from layerdeck.plan.settings import Settings
 from layerdeck.tune.bench import records
 from layerdeck.tune.bench.measure import Benchmark, Point, Workload
 from layerdeck.workflows.benchmarking import measure_and_keep
-from support.builds import scripted_build
 
 HELLO = [{"role": "user", "content": "Hello"}]
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -127,12 +129,37 @@ def test_the_users_config_file_does_not_reach_a_run(build, plan, tmp_path, monke
         assert "from-the-file" not in served_names(runner)
 
 
-def test_a_config_file_that_cannot_be_hidden_is_named(programs, plan, tmp_path, monkeypatch):
-    (tmp_path / "llama.cpp").mkdir()
-    (tmp_path / "llama.cpp/config.ini").write_text("swa-full = true\n")
+@pytest.fixture
+def system_config(tmp_path, monkeypatch):
+    if sys.platform == "win32":
+        pytest.skip("there the file can be hidden")
     monkeypatch.setattr(ambient, "_SYSTEM_FOLDER", str(tmp_path))
+    return make_folder(tmp_path / "llama.cpp") / "config.ini"
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["swa-full = true", "ctk = q4_0", "LLAMA_ARG_UBATCH = 4096", "tools = all", "ot = a=CPU"],
+)
+def test_a_config_file_that_cannot_be_hidden_stops_a_run_it_would_alter(
+    build, plan, system_config, line
+):
+    system_config.write_text(f"[*]\n{line}\n")
+    cause = re.escape(f"{system_config} sets {line.split()[0]}")
+    with build.runner(plan) as runner, pytest.raises(InputError, match=cause):
+        runner.load()
+
+
+def test_its_harmless_and_overruled_keys_let_the_run_go_on(build, plan, system_config):
+    system_config.write_text("c = 99999\nhost = 127.0.0.1\ntemp = 0.1\n[other]\nswa-full = true\n")
     warnings = []
-    with scripted_build(programs, tmp_path, 'exec "$real" "$@"').runner(plan) as runner:
+    with build.runner(plan) as runner:
         runner.on_warning = warnings.append
         runner.load()
-    assert str(tmp_path / "llama.cpp/config.ini") in warnings[0]
+    assert warnings == [f"{system_config} sets temp for this run too."]
+
+
+def test_a_refused_load_gives_the_servers_own_reason(build, plan):
+    refused = change_settings(plan, cache_v="q8_0", flash_attention="off")
+    with build.runner(refused) as runner, pytest.raises(EngineError, match="requires flash_attn"):
+        runner.load()

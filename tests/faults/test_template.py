@@ -3,6 +3,7 @@ import threading
 import pytest
 
 from layerdeck.base.errors import EngineError
+from layerdeck.engine.builds.find import open_build
 from layerdeck.engine.process import chat_template
 from layerdeck.engine.runners.embedded import EmbeddedRunner
 from layerdeck.hardware.machine import Machine, host
@@ -63,3 +64,30 @@ def test_a_template_that_does_not_parse_only_stops_the_chat(tmp_path):
         with pytest.raises(EngineError, match="chat template failed"):
             runner.chat(MESSAGES, 2)
         assert runner.time(4, 2).tokens == 2
+
+
+@pytest.mark.parametrize("source", ["model", "setting", "file"])
+@pytest.mark.parametrize("template", [ENDLESS, "{% for a in range(10 ** 9) %}{% endfor %}"])
+def test_llama_server_never_gets_a_runaway_template(
+    programs, tmp_path, monkeypatch, source, template
+):
+    monkeypatch.setattr(chat_template, "PATIENCE_SECONDS", 1)
+    (file := tmp_path / "chat.jinja").write_text(template)
+    given = {"setting": {"chat_template": template}, "file": {"chat_template_file": str(file)}}
+    own = {"tokenizer.chat_template": template} if source == "model" else {}
+    write_tiny_model(tmp_path / "m.gguf", 1, own)
+    settings = Settings(context=256, **given.get(source, {}))
+    plan = new_plan(open_file(tmp_path / "m.gguf"), Machine(host()), settings)
+    with open_build(programs).server(plan) as runner:
+        with pytest.raises(EngineError, match=r"chat template failed.*--chat-template"):
+            runner.load()
+        assert not runner.pids
+
+
+def test_another_template_rescues_such_a_model(programs, tmp_path):
+    write_tiny_model(tmp_path / "m.gguf", 1, {"tokenizer.chat_template": ENDLESS})
+    settings = Settings(context=256, chat_template="chatml")
+    plan = new_plan(open_file(tmp_path / "m.gguf"), Machine(host()), settings)
+    with open_build(programs).server(plan) as runner:
+        runner.load()
+        assert runner.chat(MESSAGES, 2).tokens == 2

@@ -5,6 +5,7 @@ from tests.support.configs import AWKWARD_PATHS, plan_at, seeded_plan
 from tests.support.round_trip import assert_round_trip
 
 from layerdeck.base.errors import InputError
+from layerdeck.formats.llamacpp.arguments import OWN_PAGES_ONLY
 from layerdeck.formats.targets import compose, yaml_text
 from layerdeck.hardware.machine import described, parse_device
 from layerdeck.plan.plan import Plan
@@ -25,7 +26,7 @@ def service_of(plan):
 def test_round_trip(sizer, tiny, seed):
     plan = seeded_plan(tiny, seed)
     flags, service = only(compose.write(plan).text), service_of(plan)
-    assert assert_round_trip(sizer, plan, flags).passthrough == ()
+    assert assert_round_trip(sizer, plan, flags).passthrough == OWN_PAGES_ONLY
     assert flags.model == tiny.path
     if service.get("network_mode") == "host":
         assert service["command"][-4:-2] == ["--host", "127.0.0.1"]

@@ -82,7 +82,7 @@ def test_typed_settings_survive_a_command_and_a_file_and_the_server_takes_them(t
 
 def test_a_plan_without_server_settings_writes_none(tiny):
     words = server_arguments(one_gpu_plan(tiny, settings=DEFAULTS)).words
-    assert words[words.index("--fit") :] == ["--fit", "off", "--host", "127.0.0.1"]
+    assert " ".join(words).endswith("--fit off --cors-origins localhost --host 127.0.0.1")
 
 
 def test_a_bad_value_is_refused_where_it_takes_memory_and_kept_where_it_does_not():

@@ -3,6 +3,7 @@ from tests.support.configs import AWKWARD_PATHS, plan_at, seeded_plan
 from tests.support.round_trip import assert_round_trip
 
 from layerdeck.base.errors import InputError
+from layerdeck.formats.llamacpp.arguments import OWN_PAGES_ONLY
 from layerdeck.formats.targets import llama_swap, yaml_text
 
 EXISTING = """\
@@ -36,7 +37,7 @@ def test_round_trip(sizer, tiny, seed):
     plan = seeded_plan(tiny, seed)
     text = llama_swap.write(plan).text
     assert "--host 127.0.0.1" in text
-    assert assert_round_trip(sizer, plan, only(text)).passthrough == ()
+    assert assert_round_trip(sizer, plan, only(text)).passthrough == OWN_PAGES_ONLY
 
 
 @pytest.mark.parametrize("path", AWKWARD_PATHS)

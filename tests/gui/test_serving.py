@@ -1,3 +1,4 @@
+import shlex
 import socket
 
 import psutil
@@ -6,8 +7,10 @@ from PySide6.QtCore import Qt, QUrl
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
+from layerdeck.formats.llamacpp.flags import flag_value
 from layerdeck.serve.serving import usual_port
 from layerdeck.workflows.conversation import Conversation
+from layerdeck_gui.run.log import LogTab
 from layerdeck_gui.state.running import State
 
 
@@ -134,3 +137,12 @@ def test_shift_enter_starts_a_new_line(opened):
     QTest.keyClick(box, Qt.Key.Key_Return, Qt.KeyboardModifier.ShiftModifier)
     QTest.keyClicks(box, "b")
     assert box.toPlainText() == "a\nb"
+
+
+def test_a_key_shows_in_neither_the_command_nor_the_log_but_is_copied(opened):
+    type_into(opened.space.run.server.editors["api_key"], "it's-Zq7x")
+    opened.run()
+    log = opened.window.findChild(LogTab).toPlainText()
+    assert "api_keys" in log and "Zq7x" not in log + opened.command
+    opened.press("Copy", opened.space.command)
+    assert flag_value(shlex.split(QApplication.clipboard().text()), "--api-key") == "it's-Zq7x"

@@ -60,7 +60,7 @@ def serve(request: Request) -> None:
     assembled = assemble(request)
     plan, build = assembled.plan, request.build
     runnable = for_a_run(plan, assembled.agreed)
-    warnings = filter(None, (*runnable.remarks, serving.exposure(runnable.plan)))
+    warnings = filter(None, (*runnable.remarks, serving.exposure(runnable.plan, build.dialect)))
     print_notes([*remarks(assembled), *(Note("warning", text) for text in warnings)], err=True)
     with (
         _ending_on_sigterm(),

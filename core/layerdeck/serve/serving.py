@@ -8,9 +8,11 @@ from layerdeck.base.json_store import preferences
 from layerdeck.engine.build import Build
 from layerdeck.engine.runners.base import Runner
 from layerdeck.formats.llamacpp.applying import Applied, apply_flags
-from layerdeck.formats.llamacpp.consent import is_loopback
-from layerdeck.formats.llamacpp.flags import Group
+from layerdeck.formats.llamacpp.arguments import is_loopback
+from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
+from layerdeck.formats.llamacpp.flags import Group, flag_value
 from layerdeck.formats.llamacpp.parse import parse_flags
+from layerdeck.formats.llamacpp.secrets import accepted_keys
 from layerdeck.plan.plan import Plan
 
 DEFAULT_PORT = 9931  # llama-server's own
@@ -37,12 +39,18 @@ def serve(
     return build.server(plan, on_log, agreed, port_of(plan))
 
 
-def exposure(plan: Plan) -> str:
-    """A warning if anybody on the network could use the model; or nothing."""
-    settings = plan.settings
-    if is_loopback(settings.host) or settings.api_key:
+def exposure(plan: Plan, dialect: Dialect = CURRENT) -> str:
+    """A warning if the network or a web page could use the model; or nothing."""
+    host = plan.settings.host
+    if accepted_keys(plan):
         return ""
-    return f"There is no API key, so anybody who can reach {settings.host} can use the model."
+    if not is_loopback(host):
+        return f"There is no API key, so anybody who can reach {host} can use the model."
+    if not dialect.has("--cors-origins"):
+        return "This build lets any web page use the model. Set an API key, or use a newer build."
+    if flag_value(plan.passthrough, "--cors-origins") == "*":
+        return "There is no API key, so any web page can use the model."
+    return ""
 
 
 def with_extra_flags(plan: Plan, words: list[str]) -> Applied:

@@ -1,4 +1,4 @@
-"""The llama-server command of the plan, always on show."""
+"""The llama-server command of the plan, always on show. Only Copy gives its keys."""
 
 import sys
 
@@ -6,7 +6,9 @@ from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication, QWidget
 
 from layerdeck.base.errors import InputError
+from layerdeck.formats.llamacpp.secrets import for_display
 from layerdeck.formats.targets.shell import one_line
+from layerdeck.plan.plan import Plan
 from layerdeck_gui.common.theme import Theme, fixed_font
 from layerdeck_gui.common.widgets import Button, line_edit, row
 from layerdeck_gui.state.document import Document
@@ -27,13 +29,14 @@ class CommandBar(QWidget):
         self._reset.timeout.connect(lambda: self.copy.setText("Copy"))
         document.paused.connect(self._show_plan)
 
-    def _show_plan(self) -> None:
+    def _command(self, plan: Plan) -> str:
         try:
-            text = one_line(
-                self._document.plan, self._setup.build.dialect, windows=sys.platform == "win32"
-            )
+            return one_line(plan, self._setup.build.dialect, windows=sys.platform == "win32")
         except InputError as error:
-            text = f"# {error}"
+            return f"# {error}"
+
+    def _show_plan(self) -> None:
+        text = self._command(for_display(self._document.plan))
         self.line.setText(text)
         # Where it is too long, its end says more than the model's path.
         too_long = self.line.fontMetrics().horizontalAdvance(text[:400]) > self.line.width()
@@ -41,6 +44,6 @@ class CommandBar(QWidget):
 
     def copy_command(self) -> None:
         self._document.catch_up()
-        QApplication.clipboard().setText(self.line.text())
+        QApplication.clipboard().setText(self._command(self._document.plan))
         self.copy.setText("Copied")
         self._reset.start()

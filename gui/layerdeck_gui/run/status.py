@@ -4,7 +4,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QApplication
 
 from layerdeck.engine.builds.find import name_of
-from layerdeck.formats.llamacpp.consent import is_loopback
+from layerdeck.formats.llamacpp.arguments import is_loopback
 from layerdeck.serve.serving import exposure
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Button, Card, ElidedLabel, Label, column, holding, row
@@ -75,7 +75,7 @@ class RunStatus(Card):
             self.reach.say("This engine can chat, but can't serve other programs.", "warning")
         elif not address or running.served_plan is None:
             self.reach.setText("")
-        elif warning := exposure(running.served_plan):
+        elif warning := exposure(running.served_plan, running.build.dialect):
             self.reach.say(warning, "warning")
         elif is_loopback(host := running.served_plan.settings.host):
             self.reach.say("OpenAI-compatible, for this computer only", "muted")

@@ -22,7 +22,11 @@ _TUNING_VARIABLE = re.compile(
     r"(?!.*(PATH|DIR|FILE|DUMP|LOG))(GGML_\w+|(CUDA|HIP|ROCR)_VISIBLE_DEVICES|CUDA_DEVICE_ORDER"
     r"|HSA_OVERRIDE_GFX_VERSION|ONEAPI_DEVICE_SELECTOR|OMP_NUM_THREADS|OMP_WAIT_POLICY)"
 )
-_FATAL = re.compile(r"GGML_ASSERT|\.(?:cpp|cu|c|h):[0-9]+: |what\(\)|out of memory|error", re.I)
+# A cause is often marked by its log level alone or, in older builds, by the function that refuses.
+_ERROR_LEVEL = r"^(?:[0-9.]+ )?E |^llama_init_from_model: "
+_FATAL = re.compile(
+    rf"(?i){_ERROR_LEVEL}|GGML_ASSERT|\.(?:cpp|cu|c|h):[0-9]+: |what\(\)|out of memory|error"
+)
 # Beside its own errors, psutil lets through those of a system that lacks or hides a counter.
 PSUTIL_FAULTS = (psutil.Error, OSError, ValueError, RuntimeError)
 _NO_RPC_SERVER = re.compile(r"Failed to connect to ([\w.-]+:[0-9]+)")
@@ -88,6 +92,7 @@ def describe_exit(who: str, code: int, last_lines: Iterable[str]) -> str:
     if silent := _NO_RPC_SERVER.search("\n".join(last_lines)):
         return f"No llama.cpp RPC server of this version answers at {silent[1]}."
     reason = next((line for line in last_lines if _FATAL.search(line)), "")
+    reason = re.sub(_ERROR_LEVEL, "", reason)
     reason = re.sub(r"^\S*[/\\](?=[\w.-]+:[0-9]+: )", "", reason.strip())[:300].rstrip(".")
     reason = _KNOWN_ENDS.get(code, reason)
     names = {-member.value: member.name for member in signal.Signals}

@@ -47,7 +47,7 @@ def render(template: str, values: dict[str, Any]) -> str:
         strftime_now=datetime.now().strftime,
     ):
         if (room := room - len(piece)) < 0:
-            _refuse("it writes far more than the conversation holds")
+            raise OverflowError("it writes far more than the conversation holds")
         pieces.append(piece)
     return "".join(pieces)
 
@@ -62,11 +62,12 @@ def main(seconds: str) -> None:
         with suppress(OSError, ValueError):  # macOS refuses
             resource.setrlimit(resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
     try:
-        answer = render(template, values), ""
+        answer = render(template, values), "", False
     except MemoryError:
-        answer = "", "it needs too much memory"
+        answer = "", "it needs too much memory", True
     except Exception as error:
-        answer = "", " ".join(str(error)[:300].split()) or type(error).__name__
+        problem = " ".join(str(error)[:300].split()) or type(error).__name__
+        answer = "", problem, isinstance(error, OverflowError)  # also a range that is too long
     print(json.dumps(answer))
 
 

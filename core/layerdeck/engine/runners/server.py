@@ -2,6 +2,7 @@
 
 import http.client
 import logging
+import secrets
 import subprocess
 import threading
 import time
@@ -14,18 +15,19 @@ from typing import IO, TYPE_CHECKING, Any, Literal
 from layerdeck.base.errors import CancelledError, EngineError
 from layerdeck.engine.messages import Message, Reply, Status
 from layerdeck.engine.process import children
+from layerdeck.engine.process.chat_template import refuse_runaway_template
 from layerdeck.engine.process.programs import list_devices
 from layerdeck.engine.process.watching import status_from_guard
 from layerdeck.engine.runners.address import check_address
 from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.engine.runners.server_api import ServerApi
 from layerdeck.formats.llamacpp import flags
-from layerdeck.formats.llamacpp.ambient import ambient_settings, without_config_files
+from layerdeck.formats.llamacpp.ambient import system_config_warning, without_config_files
 from layerdeck.formats.llamacpp.arguments import Arguments, server_arguments
 from layerdeck.formats.llamacpp.consent import for_a_run
 from layerdeck.formats.llamacpp.dialect import Dialect
 from layerdeck.formats.llamacpp.flags import Group
-from layerdeck.formats.llamacpp.secrets import masked
+from layerdeck.formats.llamacpp.secrets import accepted_keys, masked
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
@@ -55,7 +57,8 @@ class ServerRunner(Runner):
         self._guard: subprocess.Popen[bytes] | None = None
         self._reader: threading.Thread | None = None
         self._lock = threading.Lock()
-        self._closed = self._interrupted = False
+        self._closed = threading.Event()
+        self._interrupted = False
         self._last_words: deque[str] = deque(maxlen=40)
         self._api = ServerApi()
 
@@ -71,44 +74,48 @@ class ServerRunner(Runner):
         return [d.name for d in list_devices(self._dialect, dict(compile_plan(self.plan).env))]
 
     def _allowed(self, plan: Plan) -> Plan:
-        """The plan as it may run, on a port that is free."""
+        """The plan as it may run, with its keys and on a port that is free."""
         runnable = for_a_run(plan, self._agreed)
         for remark in runnable.remarks:
             self._note(f"Layerdeck: {remark}")
+        keys = accepted_keys(plan)
         if self._fixed_port:
             check_address(runnable.plan.settings.host, self._fixed_port)
-            return change_settings(runnable.plan, port=self._fixed_port)
+            return change_settings(runnable.plan, port=self._fixed_port, api_key=keys)
+        # No other program needs this run, so a key can keep web pages out where the build can't.
+        if not keys and not self._dialect.has("--cors-origins"):
+            keys = secrets.token_hex()
         wanted = plan.settings.port or 0
         port = children.free_port(wanted)
         if wanted and port != wanted:
             self._note(f"Layerdeck: port {wanted} is in use, so this run listens on {port}.")
-        return change_settings(runnable.plan, port=port)
+        return change_settings(runnable.plan, port=port, api_key=keys)
 
     def _arguments(self, plan: Plan) -> Arguments:
         return server_arguments(plan, self._dialect)
 
-    def _command(self, plan: Plan) -> list[str]:
-        dialect = self._dialect
-        if compile_plan(plan).rpc and not dialect.has("--rpc"):
+    def _command(self, plan: Plan) -> tuple[list[str], dict[str, str]]:
+        """The command line and its environment."""
+        dialect, spec = self._dialect, compile_plan(plan)
+        if spec.rpc and not dialect.has("--rpc"):
             raise EngineError(f"{dialect.path} was built without RPC.")
-        arguments = self._arguments(change_settings(plan, api_key=""))
+        arguments = self._arguments(plan)
         for loss in arguments.losses:
             self._note(f"Layerdeck: {loss}")
+        if warning := system_config_warning(arguments.groups):
+            self._warn(warning)
+        env = without_config_files(children.child_environment(dict(spec.env)))
+        groups = []
+        for group in arguments.groups:
+            flag = flags.find(group[0])
+            if flag and flag.secret:  # every user of the computer can read a command line
+                env[flag.variable] = "".join(group[1:2])
+            else:
+                groups.append(group)
         # Builds with log levels print buffer sizes from level 4 on.
         verbosity = ["-lv", "4"] if dialect.has("--fit") else []
-        logger.info("Starting %s with %s", dialect.path, masked(arguments.groups))
-        return [dialect.path, *arguments.words, *verbosity]
-
-    def _environment(self, plan: Plan) -> dict[str, str]:
-        env = without_config_files(children.child_environment(dict(compile_plan(plan).env)))
-        for source in ambient_settings(env):
-            self._warn(
-                f"{source} can't be hidden from llama-server, so its settings may alter this run "
-                "and the memory that it takes."
-            )
-        if plan.settings.api_key:  # on the command line, every user of the computer could read it
-            env[flags.BY_SETTING["api_key"].variable] = plan.settings.api_key
-        return env
+        logger.info("Starting %s with %s", dialect.path, masked(groups))
+        return [dialect.path, *flags.join_groups(groups), *verbosity], env
 
     def _read_log(self, stream: IO[bytes], on_progress: Callable[[float], None]) -> None:
         pending = b""
@@ -124,19 +131,18 @@ class ServerRunner(Runner):
     def _load(self, plan: Plan, on_progress: Callable[[float], None]) -> None:
         plan = self._allowed(plan)
         self._api = ServerApi.of(plan.settings)
-        command = children.helper_command(
-            "layerdeck.engine.process.guard_main", *self._command(plan)
-        )
+        command, env = self._command(plan)
+        refuse_runaway_template(plan, self._closed)
         with self._lock:
-            if self._closed:
+            if self._closed.is_set():
                 raise CancelledError("Stopped.")
             self._guard = subprocess.Popen(
-                command,
+                children.helper_command("layerdeck.engine.process.guard_main", *command),
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                env=self._environment(plan),
+                env=env,
                 **children.no_console(),
             )
             arguments = (self._guard.stdout, on_progress)
@@ -174,7 +180,7 @@ class ServerRunner(Runner):
 
     def _check_alive(self, patience: float = 0.0) -> None:
         self._stalls.check()
-        if self._closed:
+        if self._closed.is_set():
             raise CancelledError("Stopped.")
         if self._guard and self._reader:
             with suppress(subprocess.TimeoutExpired):
@@ -224,19 +230,23 @@ class ServerRunner(Runner):
         on_text: Callable[[str], None] = ignore,
     ) -> Reply:
         body = {"messages": messages, "max_tokens": max_tokens, "temperature": temperature}
-        return self._chat(body, on_text, ("", ""))
+        return self._chat(body, on_text)
 
     def converse(
         self, messages: list[Message], max_tokens: int, on_text: Callable[[str], None] = ignore
     ) -> Reply:
         body = {"messages": messages, "max_tokens": max_tokens}
-        return self._chat(body, on_text, ("<think>", "</think>"))
+        return self._chat(body, on_text, "<think>", "</think>")
 
     def _chat(
-        self, body: dict[str, Any], on_text: Callable[[str], None], marks: tuple[str, str]
+        self,
+        body: dict[str, Any],
+        on_text: Callable[[str], None],
+        before: str = "",
+        after: str = "",
     ) -> Reply:
-        """The marks go before and after the model's reasoning."""
-        pieces, timings, was_reasoning = [], None, False
+        """`before` and `after` are put around the model's reasoning."""
+        pieces, timings, is_reasoning = [], None, False
         ended: _Ending | None = None
         with self._watching_for_stalls():
             for event in self._events("/v1/chat/completions", body):
@@ -247,15 +257,16 @@ class ServerRunner(Runner):
                 for choice in event.choices:
                     if choice.finish_reason:
                         ended = "length" if choice.finish_reason == "length" else "stop"
-                    for piece, is_reasoning in (
-                        (choice.delta.reasoning_content, True),
-                        (choice.delta.content, False),
-                    ):
-                        if piece:
-                            mark = "" if is_reasoning == was_reasoning else marks[was_reasoning]
-                            was_reasoning = is_reasoning
-                            pieces.append(mark + piece)
-                            on_text(mark + piece)
+                    piece = ""
+                    if reasoning := choice.delta.reasoning_content:
+                        piece += reasoning if is_reasoning else before + reasoning
+                        is_reasoning = True
+                    if answer := choice.delta.content:
+                        piece += after + answer if is_reasoning else answer
+                        is_reasoning = False
+                    if piece:
+                        pieces.append(piece)
+                        on_text(piece)
         return self._reply("".join(pieces), timings, ended)
 
     def time(self, prompt_tokens: int, new_tokens: int) -> Reply:
@@ -283,7 +294,7 @@ class ServerRunner(Runner):
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
+            self._closed.set()
         self._api.hang_up()
         if self._guard and self._guard.stdin and self._reader:
             self._guard.stdin.close()

@@ -1,6 +1,7 @@
 """Writes a plan as llama-server's arguments, in the dialect of a given build."""
 
 from dataclasses import dataclass, field, replace
+from ipaddress import ip_address
 
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
@@ -13,6 +14,9 @@ from layerdeck.plan.placement import place
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import BASIC, COMMA_LISTS, DEFAULTS, LOOPBACK, Settings, SettingValue
 from layerdeck.plan.spec import LoadSpec, Override, join_rules
+
+# Left to itself, llama-server answers any web page that a browser on this computer shows.
+OWN_PAGES_ONLY: Group = ("--cors-origins", "localhost")
 
 
 @dataclass
@@ -164,10 +168,28 @@ def server_model_groups(plan: Plan) -> list[Group]:
     return groups
 
 
+def is_loopback(hosts: str) -> bool:
+    """Whether only this computer can reach all of --host's addresses."""
+    try:
+        names = (host.strip() for host in hosts.split(","))
+        return all(name == "localhost" or ip_address(name).is_loopback for name in names)
+    except ValueError:
+        return False
+
+
+def origin_groups(plan: Plan, dialect: Dialect) -> list[Group]:
+    """What keeps foreign web pages from a server on loopback, unless the plan says who may come."""
+    flag = OWN_PAGES_ONLY[0]
+    is_chosen = flag in map(flags.long_name, plan.passthrough)
+    is_wanted = is_loopback(plan.settings.host) and not is_chosen
+    return [OWN_PAGES_ONLY] if is_wanted and dialect.has(flag) else []
+
+
 def server_arguments(plan: Plan, dialect: Dialect = CURRENT) -> Arguments:
     """A whole llama-server command line. It names its address, which is loopback by default."""
     result = plan_arguments(plan, dialect)
     result.groups[:0] = server_model_groups(plan)
+    result.groups += origin_groups(plan, dialect)
     if plan.settings.host == LOOPBACK and dialect.has("--host"):
         result.groups.append(("--host", LOOPBACK))
     return result

@@ -1,17 +1,16 @@
 """Which flags of a plan may reach a run.
 
-A plan may come from a stranger. So a flag that opens the network or writes files is given to a
-program that we start only if the user typed it or agreed to it. The agreement is never part of the
-plan, since then a file could claim it.
+A plan may come from a stranger. So a flag that opens the network, writes files or is unknown to us
+is given to a program that we start only if the user typed it or agreed to it. The agreement is
+never part of the plan, since then a file could claim it.
 """
 
 from collections.abc import Collection
 from dataclasses import replace
-from ipaddress import ip_address
 from typing import NamedTuple
 
 from layerdeck.formats.llamacpp import flags
-from layerdeck.formats.llamacpp.arguments import further_groups
+from layerdeck.formats.llamacpp.arguments import OWN_PAGES_ONLY, further_groups, is_loopback
 from layerdeck.formats.llamacpp.flags import Effect, Group
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import DEFAULTS
@@ -24,19 +23,12 @@ class Runnable(NamedTuple):
     remarks: list[str]  # on each flag that was left out
 
 
-def is_loopback(hosts: str) -> bool:
-    """Whether only this computer can reach all of --host's addresses."""
-    try:
-        names = (host.strip() for host in hosts.split(","))
-        return all(name == "localhost" or ip_address(name).is_loopback for name in names)
-    except ValueError:
-        return False
-
-
 def risk_of(group: Group) -> str:
     """What a flag does that needs the user's word, such as 'writes files'; or nothing."""
     flag = flags.find(group[0])
-    if flag is None or flags.spelling(group[0]) in flag.off:
+    if flag is None:
+        return "is unknown to Layerdeck" if flags.is_flag(group[0]) else ""
+    if flags.spelling(group[0]) in flag.off or (flag.long, *group[1:]) == OWN_PAGES_ONLY:
         return ""
     if flag.setting == "host" and is_loopback(group[-1]):
         return ""

@@ -11,7 +11,12 @@ from layerdeck.base.errors import InputError
 from layerdeck.formats.commands.invocation import read_invocation
 from layerdeck.formats.commands.wrappers import in_container, unwrap
 from layerdeck.formats.llamacpp import flags
-from layerdeck.formats.llamacpp.arguments import further_groups, plan_arguments, server_model_groups
+from layerdeck.formats.llamacpp.arguments import (
+    further_groups,
+    origin_groups,
+    plan_arguments,
+    server_model_groups,
+)
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.formats.llamacpp.parse import Flags
@@ -118,6 +123,7 @@ def service_of(
             command += [flag, next(iter(files))]
         else:
             command += [flag, *values]
+    command += flags.join_groups(origin_groups(plan, dialect))
     service = _image_and_access(plan, losses)
     if any(re.match(r"127\.|localhost:|\[::1\]", endpoint) for endpoint in spec.rpc):
         service["network_mode"] = "host"  # or else the RPC servers are out of reach

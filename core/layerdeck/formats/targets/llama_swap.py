@@ -8,7 +8,7 @@ from layerdeck.base.errors import InputError
 from layerdeck.formats.commands.invocation import read_invocation
 from layerdeck.formats.commands.wrappers import unwrap
 from layerdeck.formats.llamacpp import flags
-from layerdeck.formats.llamacpp.arguments import server_arguments
+from layerdeck.formats.llamacpp.arguments import origin_groups, server_arguments
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.formats.llamacpp.parse import Flags
@@ -210,7 +210,7 @@ def _in_container(groups: list[Group], mounts: Mapping[str, str]) -> list[Group]
 def _changes(
     name: str, config: Mapping[str, Any], plan: Plan, dialect: Dialect
 ) -> tuple[dict[str, object], list[str]]:
-    """What an existing entry gets. Its program, port and proxy stay, as does its address."""
+    """What an existing entry gets. Its program, address and proxy stay, and who may use it."""
     old, macros, expander = config["models"][name], _macros_of(name, config), _Macros()
     groups, losses = _groups(plan, dialect)
     revision = Revision(name, plan, _read_model(name, config, _Macros()), losses)
@@ -227,7 +227,8 @@ def _changes(
         is_late = any(macro[0] in whole for macro in _MACRO.finditer(word))
         return word if is_late and not re.search(r"""[\s"'\\]""", word) else _quote(word, windows)
 
-    groups = [group for group in groups if group != ("--host", LOOPBACK)]
+    our_defaults = [("--host", LOOPBACK), *origin_groups(plan, dialect)]
+    groups = [group for group in groups if group not in our_defaults]
     call = unwrap(_split(whole, [], windows), {})
     groups = _in_container(groups, call.mounts)
     command = CommandText(old["cmd"], words_of, quote, windows)

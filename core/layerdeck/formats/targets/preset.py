@@ -7,7 +7,7 @@ from layerdeck.base.errors import InputError
 from layerdeck.base.exact_text import line_end, lines_with_ends, with_last_line_ended
 from layerdeck.formats.commands.invocation import read_command
 from layerdeck.formats.llamacpp import flags
-from layerdeck.formats.llamacpp.arguments import plan_arguments, server_model_groups
+from layerdeck.formats.llamacpp.arguments import OWN_PAGES_ONLY, plan_arguments, server_model_groups
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.llamacpp.parse import Flags, parse_flags
 from layerdeck.formats.llamacpp.repairs import mended
@@ -26,7 +26,7 @@ _SHARED, _UNNAMED = "*", "default"
 _HEADER = re.compile(r"\[([^\]]*)\][ \t]*(?:[;#].*)?")
 _PAIR = re.compile(r"([A-Za-z_][\w.-]*)[ \t\xa0]*=([^;#]*)([;#].*)?", re.A)
 _RULE_FLAGS = ("--cpu-moe", "--n-cpu-ffn", "--n-cpu-moe", "--override-tensor")  # as applied
-_SET_BY_ROUTER = ("--host", "--port", "--alias", "--api-key", "--api-key-file")
+_SET_BY_ROUTER = ("--host", "--port", "--alias", "--api-key", "--api-key-file", "--cors-origins")
 
 Section = dict[str, str]
 
@@ -75,6 +75,8 @@ def _lines(name: str, section: Section) -> list[str]:
 def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
     section, losses = _section(plan, dialect)
     head = f"; llama-server --models-preset THIS_FILE --host {LOOPBACK}"
+    if dialect.has(OWN_PAGES_ONLY[0]):
+        head = " ".join((head, *OWN_PAGES_ONLY))
     return Exported("\n".join((head, *_lines(entry_name(plan), section), "")), losses)
 
 
