@@ -6,7 +6,7 @@ import random
 import pytest
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.files import MAX_TEXT_BYTES, decode_text
+from layerdeck.base.files import MAX_TEXT_BYTES, decode_text, edit_text
 
 TEXTS = (
     'version = 1\n[[machine.devices]]\nname = "CUDA0"\n',
@@ -31,9 +31,25 @@ def odd_texts(pieces):
         yield text
 
 
-@pytest.mark.parametrize("encoding", UNICODE)
-def test_unicode_without_a_mark_is_read(encoding):
+def ordinary_texts(pieces):
+    """Without a mark, an encoding other than UTF-8 shows only in a text of some length."""
+    return [
+        text[:place] + piece + text[place:]
+        for text in TEXTS
+        for piece in pieces
+        if min(piece) >= " "
+        for place in (1, 9, len(text))
+    ]
+
+
+def test_utf8_is_never_taken_for_another_encoding():
     for text in odd_texts(WIDE):
+        assert decode_text(text.encode(), "x") == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_without_a_mark_is_read(encoding):
+    for text in ordinary_texts(WIDE):
         assert decode_text(text.encode(encoding), "x") == text
 
 
@@ -45,7 +61,7 @@ def test_unicode_with_a_mark_is_read(encoding, caplog):
 
 
 def test_windows_text_is_read():
-    for text in odd_texts(WESTERN):
+    for text in ordinary_texts(WESTERN):
         assert decode_text(text.replace("\n", "\r\n").encode("cp1252"), "x") == text
 
 
@@ -70,10 +86,26 @@ def test_one_accent_at_the_end_of_the_largest_file_is_read(encoding):
         (b"GGUF\3\0\0\0", "is not a text file"),
         (bytes(64), "is not a text file"),
         (gzip.compress(b"version = 1", mtime=0), "is not a text file"),
-        (b"\xef\xbb\xbfcaf\xe9 au lait", "is not valid UTF-8 text"),
         ("cut short".encode("utf-16")[:-1], "is not valid UTF-16"),
     ],
 )
 def test_other_bytes_are_refused(data, cause):
     with pytest.raises(InputError, match=cause):
         decode_text(data, "x")
+
+
+def test_a_line_that_windows_added_to_a_marked_file_is_read():
+    assert decode_text(b"\xef\xbb\xbfcaf\xe9 au lait", "x") == "café au lait"
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", UNICODE)
+def test_an_edit_keeps_the_encoding_the_mark_and_the_line_ends(encoding, mark):
+    old = f"{mark}# Büro\r\nmodel = a.gguf\r"
+    edited = edit_text(old.encode(encoding), lambda text: f"# 模型\n{text}")
+    assert edited == old.replace("#", "# 模型\n#").encode(encoding)
+
+
+@pytest.mark.parametrize("old", [b"a = 1\n", "; модели\n".encode("cp1251"), b"; \x81\xe9\n"])
+def test_an_edit_keeps_a_code_pages_bytes_and_adds_utf8(old):
+    assert edit_text(old, lambda text: f"{text}m = Büro") == old + "m = Büro".encode()

@@ -172,7 +172,7 @@ def test_a_damaged_result_is_skipped_and_stays_in_the_file(installed, damage):
 def test_the_command_starts_without_the_libraries_that_read_documents():
     script = "import sys, layerdeck.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"bs4", "pydantic", "pydantic_core"} & set(loaded)
+    assert not {"chardet", "pydantic", "pydantic_core"} & set(loaded)
 
 
 def test_newer_files_are_refused_and_left_alone(installed):

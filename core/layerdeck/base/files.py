@@ -1,15 +1,14 @@
 """Where Layerdeck keeps things, and how it reads and writes text without losing any."""
 
+import codecs
 import hashlib
 import itertools
-import json
-import logging
 import os
 import secrets
 import shutil
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -22,9 +21,9 @@ from layerdeck.base.units import MIB
 
 MAX_TEXT_BYTES = 16 * MIB
 LOCK_SECONDS = 10
-
-# Beautiful Soup warns of lost characters whenever a text is empty, and loses none on our input.
-logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
+_MARK = "\ufeff"  # of byte order
+# What editors and shells save. Offered every code page, a detector misreads short texts.
+_ENCODINGS = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "latin-1")
 
 
 def data_dir() -> Path:
@@ -48,18 +47,40 @@ def decode_text(data: bytes, origin: str) -> str:
     return decode_any_length(data, origin)
 
 
-def decode_any_length(data: bytes, origin: str) -> str:
-    from bs4 import UnicodeDammit  # slow to import, and many commands read no text
+def _encoding_of(data: bytes) -> str:
+    import chardet  # slow to import, and many commands read no text
 
-    # The first candidate that fits is taken, and Latin-1 fits anything. That keeps statistical
-    # guessing out, which misreads short texts. The json module knows UTF-16 without a mark.
-    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252", "latin-1"])
-    text, marked = decoded.unicode_markup, decoded.detector.sniffed_encoding
-    if marked and marked != decoded.original_encoding:
-        raise InputError(f"{origin} is not valid {marked.upper()} text.")
-    if text is None or "\0" in text:
+    found = chardet.detect(
+        data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, prefer_superset=True
+    )
+    return (found["encoding"] or "utf-8").lower()  # it names none where control characters abound
+
+
+def decode_any_length(data: bytes, origin: str) -> str:
+    data = data.removeprefix(codecs.BOM_UTF8)
+    try:
+        text = data.decode(_encoding_of(data))
+    except UnicodeDecodeError as error:
+        encoding = error.encoding.upper()
+        raise InputError(f"{origin} is not a text file, or is not valid {encoding}.") from None
+    if "\0" in text:
         raise InputError(f"{origin} is not a text file.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def edit_text(data: bytes, change: Callable[[str], str]) -> bytes:
+    """Change a file's text, which keeps its line ends. What isn't changed keeps its bytes."""
+    encoding = _encoding_of(data)
+    if encoding in ("utf-16", "utf-32"):
+        encoding += "-le" if data.startswith(codecs.BOM_LE) else "-be"
+    elif not encoding.startswith("utf-16"):
+        encoding = "utf-8"  # as llama.cpp reads it; a code page's letters are carried along unread
+    try:
+        text = data.decode(encoding, "surrogateescape")
+        mark = _MARK if text.startswith(_MARK) else ""
+        return (mark + change(text.removeprefix(mark))).encode(encoding, "surrogateescape")
+    except UnicodeError:
+        raise InputError(f"The plan can't be written in {encoding.upper()}.") from None
 
 
 def read_bytes(path: Path, whole: bool = False) -> bytes:

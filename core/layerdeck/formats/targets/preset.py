@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.exact_text import line_end, lines_with_ends, with_last_line_ended
 from layerdeck.formats.commands.invocation import read_command
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.arguments import OWN_PAGES_ONLY, plan_arguments, server_model_groups
@@ -14,6 +13,7 @@ from layerdeck.formats.llamacpp.repairs import mended
 from layerdeck.formats.llamacpp.secrets import HIDDEN, is_secret
 from layerdeck.formats.targets import preset_keys
 from layerdeck.formats.targets.entries import candidates, editing, entry_name, what_happened
+from layerdeck.formats.targets.line_ends import line_end, lines_with_ends, with_last_line_ended
 from layerdeck.formats.targets.losses import variables_to_set
 from layerdeck.formats.targets.preset_keys import option_of
 from layerdeck.formats.targets.results import Candidate, Exported

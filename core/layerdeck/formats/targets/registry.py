@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.exact_text import ExactText
+from layerdeck.base.files import decode_text, edit_text
 from layerdeck.base.outputs import change_output, replaceable_content, save_output
 from layerdeck.formats.llamacpp.dialect import Dialect
 from layerdeck.formats.targets import (
@@ -78,20 +78,19 @@ def export_for_file(
     plan: Plan, target: str, dialect: Dialect, path: Path, others: Sequence[Plan] = ()
 ) -> Exported:
     """What the file would hold: an existing config of many models keeps its other entries."""
-    old = ExactText.of(replaceable_content(path))
-    return export_onto(old.text, (plan, *others), target, dialect)
+    old = decode_text(replaceable_content(path), path.name)
+    return export_onto(old, (plan, *others), target, dialect)
 
 
 def _save_into_config(plans: Sequence[Plan], target: str, dialect: Dialect, path: Path) -> Saved:
     exported = Exported("")
 
-    def merged(data: bytes) -> bytes:
+    def merged(old: str) -> str:
         nonlocal exported
-        old = ExactText.of(data)
-        exported = export_onto(old.text, plans, target, dialect)
-        return old.encode(exported.text)
+        exported = export_onto(old, plans, target, dialect)
+        return exported.text
 
-    backup = change_output(path, merged)
+    backup = change_output(path, lambda data: edit_text(data, merged))
     return Saved(exported, backup)
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from layerdeck.base.errors import InputError
-from layerdeck.base.exact_text import line_end, lines_with_ends, with_last_line_ended
+from layerdeck.formats.targets.line_ends import line_end, lines_with_ends, with_last_line_ended
 from layerdeck.formats.targets.yaml_text import UNREAD, as_mapping, compose, dump, load
 
 _TAG = re.compile(r"[:,\[-] +![\w!]")
