@@ -179,7 +179,7 @@ def report(inputs: Inputs, seeds: list[int], jobs: int) -> bool:
     with Sizer() as sizer, ThreadPoolExecutor(jobs) as pool:
 
         def outcome_of(case: Case) -> Outcome:
-            return judge(sizer.best_effort(case.plan), inputs, case.kind in _GROW_AT_FIRST_REQUEST)
+            return judge(sizer.size(case.plan), inputs, case.kind in _GROW_AT_FIRST_REQUEST)
 
         judged = pool.map(outcome_of, cases)
         for case, outcome in zip(cases, judged, strict=True):

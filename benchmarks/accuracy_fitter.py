@@ -59,7 +59,7 @@ def fitter_figures(plan: Plan, programs: Path) -> WholeMib:
 
 
 def planned_figures(plan: Plan, sizer: Sizer) -> WholeMib:
-    usage = sizer.confirm(plan).usage
+    usage = sizer.dry_run(plan).usage
     return {
         name: (usage[name].weights // MIB, usage[name].context // MIB, usage[name].compute // MIB)
         for name in plan.devices

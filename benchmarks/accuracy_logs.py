@@ -13,7 +13,7 @@ from layerdeck.base.units import GIB, MIB
 from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.buffers import device_of
 from layerdeck.hardware.machine import Device, described
-from layerdeck.memory.confirmed import figures_from
+from layerdeck.memory.confirmed import estimate_from
 from layerdeck.memory.sizer import Sizer
 from layerdeck.model.gguf import TensorInfo
 from layerdeck.model.samples import skeleton
@@ -86,7 +86,7 @@ def compare(
     dry_run = sizer.dry_runner.run(plan, as_fitter)
     sizes = [
         (buffer.device, part, getattr(buffer, part))
-        for buffer in figures_from(plan, dry_run).buffers
+        for buffer in estimate_from(plan, dry_run).buffers
         for part in ("weights", "context", "compute")
     ]
     sizes += [

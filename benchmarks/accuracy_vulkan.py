@@ -18,7 +18,6 @@ from layerdeck.formats.llamacpp.load_log import LoadLog
 from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.buffers import PARTS, Buffer
 from layerdeck.hardware.machine import Device, described
-from layerdeck.memory.last_word import settle
 from layerdeck.memory.sizer import Sizer
 from layerdeck.model.shards import open_file
 from layerdeck.plan.plan import Plan
@@ -73,7 +72,7 @@ def real_load(plan: Plan, programs: Path) -> tuple[Buffer, ...]:
 
 def compare(plan: Plan, programs: Path, sizer: Sizer) -> dict[str, dict[str, tuple[float, float]]]:
     """Ours and the real size in MiB, for each device and part."""
-    both = settle(sizer.confirm(plan)).buffers, real_load(plan, programs)
+    both = sizer.size(plan).buffers, real_load(plan, programs)
 
     def sizes(device: str, part: str) -> tuple[float, float]:
         ours, real = (sum(getattr(b, part) for b in side if b.device == device) for side in both)
@@ -90,7 +89,7 @@ def report(model: Path, programs: Path) -> bool:
         for flags in PLACEMENTS:
             label, plan = f"`{flags}`", vulkan_plan(model, flags)
             for device, sizes in compare(plan, programs, sizer).items():
-                virtual = sizer.confirm(plan).usage[device].compute / MIB
+                virtual = sizer.dry_run(plan).usage[device].compute / MIB
                 pairs = (f"{ours:.2f} / {real:.2f}" for ours, real in sizes.values())
                 print_row((label, device, *pairs, f"{virtual:.2f}"))
                 label = ""

@@ -66,7 +66,7 @@ def make_case(seed: int, models: list[Model], sizer: Sizer) -> Case:
     flags = shlex.split(" ".join(_flags(model, cards, part, rng)))
     names = [f"CUDA{number}" for number in range(cards)]
     machine = described(map(parse_device, ["CPU=1024G", *(f"{name}=512G" for name in names)]))
-    usage = sizer.confirm(apply_flags([parse_flags(flags)], model, machine).plan).usage
+    usage = sizer.dry_run(apply_flags([parse_flags(flags)], model, machine).plan).usage
     sizes = {name: usage[name].used + rng.randint(64, 2048) * MIB for name in names}
     device = rng.choice(names)
     parts = (usage[device].weights, usage[device].context, usage[device].compute)

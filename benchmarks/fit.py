@@ -98,7 +98,7 @@ def theirs(start: Plan, programs: Path) -> Outcome:
 
 def ours(start: Plan, sizer: Sizer) -> Outcome:
     """As in a running app: the worker has seen the model, but none of the plans that Fit tries."""
-    sizer.confirm(change_settings(start, context=SETTINGS.context // 2))
+    sizer.dry_run(change_settings(start, context=SETTINGS.context // 2))
     started = time.perf_counter()
     plan = fit(sizer, start).figures.plan
     seconds = time.perf_counter() - started

@@ -27,9 +27,9 @@ def _after_an_edit(plan: Plan) -> float:
     """A new worker sizes the plan as it was before the edit, and then, timed, the plan itself."""
     with Sizer() as sizer:
         before = replace(plan, cpu_experts=0, pins=())
-        sizer.confirm(before if before != plan else replace(plan, cpu_experts=1))
+        sizer.dry_run(before if before != plan else replace(plan, cpu_experts=1))
         started = time.perf_counter()
-        sizer.confirm(plan)
+        sizer.dry_run(plan)
         return time.perf_counter() - started
 
 

@@ -72,7 +72,7 @@ def _run(machine: dict[str, Any], run: dict[str, Any], path: Path, sizer: Sizer)
     )
     depth = run.get("depth", _UNSTATED_DEPTH)
     on_the_cpu = new_plan(plan.model, Machine(described.cpu), replace(plan.settings, repack=False))
-    context = sizer.confirm(on_the_cpu).layer_context
+    context = sizer.dry_run(on_the_cpu).layer_context
     return Run(
         machine["name"], run["group"], plan, context, depth, run["generation"], run.get("prompt")
     )

@@ -77,7 +77,7 @@ def grid(start: Plan, sizer: Sizer) -> Iterator[Plan]:
     modes = ("auto", "none") if start.devices else ("auto", "none", "dio")
     for placed, size, mode in itertools.product(_placements(start), sizes, modes):
         plan = change_settings(placed, micro_batch=size, load_mode=mode)
-        if sizer.best_effort(plan).verdict is Verdict.FITS:
+        if sizer.size(plan).verdict is Verdict.FITS:
             yield from (with_threads(plan, *pair) for pair in itertools.product(threads, repeat=2))
 
 

@@ -78,7 +78,8 @@ def test_an_npu_buffer_has_chunks(printed):
 
 
 def test_flags_beat_the_plan_file_and_overrides_replace_earlier_ones(printed):
-    saved = printed("plan MODEL --device CUDA0=8G --json --save p.toml -- -c 1024 -ot attn_q=CPU")
+    machine = "--device CUDA0=8G --device CPU=16G"
+    saved = printed(f"plan MODEL {machine} --json --save p.toml -- -c 1024 -ot attn_q=CPU")
     assert printed("plan p.toml --json") == saved
     later = printed("plan p.toml --json -- -ot attn_v=CPU")
     assert [later["tensors"][f"blk.0.attn_{x}.weight"] for x in "qv"] == ["CUDA0", "CPU"]

@@ -14,7 +14,7 @@ from layerdeck.engine.build import BUILT_IN
 from layerdeck.engine.builds.find import open_build
 from layerdeck.hardware.buffers import Owner
 from layerdeck.memory.checks import notes_for
-from layerdeck.memory.instant import estimate
+from layerdeck.memory.instant import instant_estimate
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.edits import change_settings
 from support.planning import planned
@@ -78,21 +78,21 @@ def test_figures_in_flight_stay_with_the_build_that_they_were_asked_of(older_ser
         in_flight.join()
         assert older.remembered(plan) is None
         assert (
-            older.confirm(plan).usage["CUDA0"].compute > usual.confirm(plan).usage["CUDA0"].compute
+            older.dry_run(plan).usage["CUDA0"].compute > usual.dry_run(plan).usage["CUDA0"].compute
         )
 
 
 def test_a_companions_buffers_are_known_by_their_owner(sizer, tiny, tiny_path):
     plan = planned(tiny, flags=f"-md '{tiny_path}' -ngld 0 -devd none")
-    figures = sizer.confirm(plan)
+    figures = sizer.dry_run(plan)
     assert {(b.owner, b.device) for b in figures.companions} == {(Owner.DRAFT, "CPU")}
-    assert estimate(change_settings(plan, draft_model=""), figures).companions == ()
+    assert instant_estimate(change_settings(plan, draft_model=""), figures).companions == ()
 
 
 def test_unequal_cache_types_get_their_fix_from_the_model_not_from_the_error(sizer):
     plan = planned("DeepSeek-V3-MLA", flags="-ctk q8_0")
-    note = notes_for(sizer.best_effort(plan))[0]
-    assert not sizer.best_effort(note.fix(plan)).problem
+    note = notes_for(sizer.estimate(plan))[0]
+    assert not sizer.estimate(note.fix(plan)).problem
 
 
 def test_doctor_names_the_log_and_no_key_reaches_it(tiny_path, programs):

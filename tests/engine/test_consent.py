@@ -100,7 +100,7 @@ def test_the_plans_key_guards_the_run_and_stays_off_its_command_line(tiny, progr
 @pytest.mark.parametrize("target", FORMATS)
 def test_keys_and_codes_are_in_no_shared_text_and_no_warning(sizer, tiny, target):
     plan = planned(tiny, flags=f"{SECRETS} --lora /home/me/a.gguf", LLAMA_API_KEY="sesame2")
-    shared = for_sharing(sizer.confirm(plan), target, CURRENT)
+    shared = for_sharing(sizer.dry_run(plan), target, CURRENT)
     told = shared + " ".join(FORMATS[target].write(plan, CURRENT).losses)
     assert "sesame" not in told and CODE not in told and "/home/me" not in shared
 

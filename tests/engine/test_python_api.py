@@ -109,7 +109,7 @@ def test_devices_take_all_layers_and_others_take_none(load, plan, buffers, chose
 def test_from_plan_allocates_the_planned_buffers_and_so_does_its_pickle(plan, sizer):
     with engine_log() as lines, closing(layerdeck.Llama.from_plan(plan)) as llama:
         first, pickled = measured(lines, plan.machine), pickle.dumps(llama)
-    for planned in sizer.confirm(plan).buffers:
+    for planned in sizer.size(plan).buffers:
         for part in ("weights", "context", "compute"):
             assert abs(getattr(first[planned.name], part) - getattr(planned, part)) <= MIB
     with engine_log() as again, closing(pickle.loads(pickled)):

@@ -50,7 +50,7 @@ def run_and_check(plan, sizer):
         text = runner.chat(QUESTION, 10).text
         measured = sizes(runner.buffers)
     check_placement(plan, "\n".join(lines))
-    planned = sizes(sizer.confirm(plan).buffers)
+    planned = sizes(sizer.dry_run(plan).buffers)
     for key in planned | measured:
         assert abs(measured.get(key, 0) - planned.get(key, 0)) <= MIB, key
     with EmbeddedRunner(Plan(plan.model, plan.machine, settings=plan.settings)) as runner:

@@ -32,7 +32,7 @@ def test_it_loads_the_planned_buffers_chats_times_and_stops_cleanly(plan, progra
         pids, pieces = runner.pids, []
         measured = {buffer.name: buffer.total for buffer in runner.buffers}
         assert measured == pytest.approx(
-            {b.name: b.total for b in sizer.confirm(plan).buffers}, abs=MIB
+            {b.name: b.total for b in sizer.dry_run(plan).buffers}, abs=MIB
         )
         reply = runner.chat(HELLO, 12, on_text=pieces.append)
         assert (reply.text, reply.tokens, reply.ended) == ("".join(pieces), 12, "length")

@@ -5,7 +5,7 @@ import pytest
 from layerdeck.base.units import GIB
 from layerdeck.fit.balance import can_balance, slide
 from layerdeck.hardware.machine import CPU, Device, Machine
-from layerdeck.memory.instant import estimate
+from layerdeck.memory.instant import instant_estimate
 from layerdeck.model.samples import open_sample
 from layerdeck.plan.edits import new_plan
 
@@ -16,7 +16,7 @@ def on_cards(*gib):
 
 
 def fullest(plan):
-    usage = estimate(plan).usage
+    usage = instant_estimate(plan).usage
     return max(usage[d.name].used / (d.capacity - d.reserve) for d in plan.listed)
 
 

@@ -50,23 +50,23 @@ def random_start(model, seed):
 def test_fit_keeps_pins_settings_and_budgets(sizer, tiny, seed):
     before = random_start(tiny, seed)
     fitted = fit(sizer, before)
-    assert fitted.figures.fits != bool(fitted.shortfall)
+    assert fitted.figures.has_room != bool(fitted.shortfall)
     assert fitted.figures.plan.settings == before.settings
     offered = [plan for _, plan in fitted.ways_out]
     for plan in (fitted.figures.plan, *offered):
         assert plan.hand_pins == before.pins
         for name, device in before.pins:
             assert place(plan).devices[tiny.by_name[name].index] == device
-    for plan in [fitted.figures.plan] if fitted.figures.fits else offered:
-        buffers = sizer.confirm(plan).buffers
+    for plan in [fitted.figures.plan] if fitted.figures.has_room else offered:
+        buffers = sizer.dry_run(plan).buffers
         for device in plan.machine.all:
             users = {device.name}
             if device.name == CPU:
                 users |= {d.name for d in plan.listed if d.shares_host_memory}
             used = sum(buffer.total for buffer in buffers if buffer.device in users)
             assert not used or used + device.reserve <= device.capacity
-    if not fitted.figures.fits and not before.pins:
-        assert not sizer.confirm(replace(before, devices=(), shares=())).fits
+    if not fitted.figures.has_room and not before.pins:
+        assert not sizer.dry_run(replace(before, devices=(), shares=())).has_room
 
 
 def test_unequal_gpus_are_both_filled_to_within_a_projection(sizer):
@@ -90,7 +90,7 @@ def test_the_faster_gpu_takes_all_that_it_can_hold(sizer):
 
 def test_npu_sessions_share_the_model(sizer):
     figures = fit(sizer, start(MOE, host=24, HTP0=3, HTP1=3)).figures
-    assert figures.fits
+    assert figures.has_room
     assert all(figures.usage[name].weights > 2 * GIB for name in ("HTP0", "HTP1"))
 
 
@@ -103,14 +103,14 @@ def test_a_dense_model_fills_the_gpu(sizer, name, gib):
 
 def test_without_a_device_everything_is_on_the_cpu(sizer):
     figures = fit(sizer, start(TIED)).figures
-    assert figures.fits
+    assert figures.has_room
     assert set(figures.plan.homes) == {CPU}
 
 
 def test_a_second_fit_forgets_the_first(sizer):
     first = fit(sizer, start(MOE, CUDA0=6)).figures.plan
     second = fit(sizer, change_settings(first, context=65536))
-    assert second.figures.fits
+    assert second.figures.has_room
     assert second.figures.plan == fit(sizer, start(MOE, 65536, CUDA0=6)).figures.plan
     assert f"Experts on CPU: {first.cpu_experts} → " in " ".join(second.changes)
     assert fit(sizer, second.figures.plan).changes == ()
@@ -127,7 +127,7 @@ def test_unpin_releases_the_pins(sizer):
 def test_the_prompt_goal_trades_experts_for_a_larger_micro_batch(sizer):
     plan = start(MOE, CUDA0=6)
     generation, prompt = (fit(sizer, plan, goal).figures for goal in ("generation", "prompt"))
-    assert prompt.fits
+    assert prompt.has_room
     assert prompt.plan.context == plan.context
     assert prompt.plan.settings.micro_batch > plan.settings.micro_batch
     assert prompt_seconds(prompt.plan) < prompt_seconds(generation.plan)
@@ -135,7 +135,7 @@ def test_the_prompt_goal_trades_experts_for_a_larger_micro_batch(sizer):
 
 def test_the_context_goal_grows_the_cache_on_the_gpu(sizer):
     figures = fit(sizer, start(TIED, 1024, CUDA0=3), "context").figures
-    assert figures.fits
+    assert figures.has_room
     assert 32768 < figures.plan.context < figures.plan.model.trained_context
     assert CPU not in figures.plan.homes
 
@@ -150,7 +150,7 @@ def test_when_nothing_fits_the_ways_out_do(sizer):
     assert fitted.figures.plan.context == 131072
     assert fitted.shortfall.startswith("Nothing fits")
     assert {label.split()[0] for label, _ in fitted.ways_out} >= {"Context", "KV"}
-    assert all(sizer.confirm(plan).fits for _, plan in fitted.ways_out)
+    assert all(sizer.dry_run(plan).has_room for _, plan in fitted.ways_out)
 
 
 def test_weights_larger_than_the_machine_leave_no_way_out(sizer):
@@ -162,7 +162,7 @@ def test_weights_larger_than_the_machine_leave_no_way_out(sizer):
 def test_a_way_out_never_enlarges_the_cache(sizer):
     plan = start(TIED, 131072, host=2, CUDA0=3)
     tried = []
-    miss = sizer.confirm(plan)
+    miss = sizer.dry_run(plan)
     smallest = change_settings(plan, cache_k="q4_0", cache_v="q4_0")
     assert not list(find_ways_out(smallest, miss, tried.append))
     assert {attempt.settings.cache_k for attempt in tried} == {"q4_0"}
@@ -183,7 +183,7 @@ def test_a_draft_that_follows_the_split_is_left_room(sizer, tiny, tiny_path, sha
     settings = Settings(context=256, micro_batch=8, draft_model=str(tiny_path))
     plan = new_plan(tiny, Machine(Device(CPU, GIB, bandwidth=0.5), cards), settings)
     figures = fit(sizer, plan).figures
-    assert figures.fits
+    assert figures.has_room
     assert {buffer.device for buffer in figures.companions} >= set(figures.plan.homes)
     assert figures.plan.homes.count(CPU) < plan.stage_count / 2
 
@@ -210,5 +210,5 @@ def test_a_tied_output_that_no_device_can_run_stays_on_the_cpu(sizer):
             row[-1] = "IQ4_XS"  # Hexagon has no kernel for it.
     plan = start(TIED, 4096, HTP0=0.4)
     fitted = fit(sizer, new_plan(sample.model(), plan.machine, plan.settings))
-    assert fitted.figures.fits
+    assert fitted.figures.has_room
     assert place(fitted.figures.plan).output == CPU

@@ -104,10 +104,10 @@ def small_instance(models, seed):
 def test_no_placement_that_fits_is_more_than_a_percent_faster(sizer, models, seed):
     start = small_instance(models, seed)
     found = fit(sizer, start).figures
-    assert found.fits
+    assert found.has_room
     limit = token_time(found.plan, found.layer_context).total / 1.01
     for plan in plans_faster_than(limit, start, found.layer_context):
-        assert not sizer.confirm(plan).fits, token_time(plan, found.layer_context).total / limit
+        assert not sizer.dry_run(plan).has_room, token_time(plan, found.layer_context).total / limit
 
 
 def test_the_exhaustive_search_reaches_what_fit_finds(sizer, models):
@@ -115,4 +115,4 @@ def test_the_exhaustive_search_reaches_what_fit_finds(sizer, models):
     found = fit(sizer, start).figures
     limit = token_time(found.plan, found.layer_context).total * 1.0001
     plans = plans_faster_than(limit, start, found.layer_context)
-    assert any(sizer.confirm(plan).fits for plan in plans)
+    assert any(sizer.dry_run(plan).has_room for plan in plans)

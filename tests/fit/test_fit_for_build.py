@@ -12,7 +12,6 @@ from layerdeck.fit.balance import slide
 from layerdeck.fit.for_build import fit_for_build
 from layerdeck.fit.goals import fit
 from layerdeck.memory.figures import Verdict
-from layerdeck.memory.last_word import settle
 from layerdeck.model.shards import open_file
 from support.builds import newer_build, scripted_build, with_unknown_architecture
 from support.planning import planned
@@ -21,21 +20,21 @@ from support.planning import planned
 def just_fitting(sizer, model, flags=""):
     """A plan on a host that just holds it on the built-in engine."""
     plan = planned(model, "CPU=1024G", flags)
-    capacity = sizer.confirm(plan).usage["CPU"].used + 2 * MIB
+    capacity = sizer.dry_run(plan).usage["CPU"].used + 2 * MIB
     host = replace(plan.machine.cpu, capacity=capacity, headroom=0)
     return replace(plan, machine=plan.machine.with_device(host))
 
 
 def test_on_the_built_in_build_it_is_plain_fit(sizer):
     plan = planned("gpt-oss-20b", "CUDA0=8G")
-    assert fit_for_build(sizer, plan) == fit(sizer, plan)
+    assert fit_for_build(sizer, plan).figures == sizer.size(fit(sizer, plan).figures.plan)
 
 
 def test_fit_gives_way_to_a_build_that_takes_more(sizer, programs, tiny, tmp_path):
     build = scripted_build(programs, tmp_path, 'exec "$real" "$@" -ctk f32 -ctv f32')
     plan, sizer = just_fitting(sizer, tiny), sizer.for_build(build)
     plain = fit(sizer, plan, "context").figures
-    assert settle(plain).verdict is Verdict.OVER
+    assert sizer.size(plain.plan).verdict is Verdict.OVER
     figures = fit_for_build(sizer, plan, "context").figures
     assert (figures.verdict, figures.sized_by) == (Verdict.FITS, build)
     assert figures.plan.context < plain.plan.context
@@ -45,7 +44,7 @@ def test_fit_gives_way_to_a_build_that_takes_more(sizer, programs, tiny, tmp_pat
 def test_fit_uses_the_room_that_a_build_leaves(sizer, older_server):
     plan = just_fitting(sizer, "gpt-oss-20b", "-ub 2048")
     sizer = sizer.for_build(open_build(older_server))
-    assert not fit(sizer, plan).figures.fits
+    assert not fit(sizer, plan).figures.has_room
     fitted = fit_for_build(sizer, plan)
     assert (fitted.figures.verdict, fitted.ways_out) == (Verdict.FITS, ())
     assert fitted.figures.plan.machine == plan.machine
@@ -73,12 +72,12 @@ def test_the_slider_search_stops_at_the_lowest_value_that_fits(
     monkeypatch.setenv("CARDLESS_MIB", "2048")
     model = open_file(with_unknown_architecture(tiny_path, tmp_path / "m.gguf"))
     sizer = sizer.for_build(newer_build(programs, tmp_path, tiny_path))
-    halfway = settle(sizer.best_effort(planned(model, "CUDA0=2G", "-ncmoe 4"))).usage["CUDA0"]
+    halfway = sizer.size(planned(model, "CUDA0=2G", "-ncmoe 4")).usage["CUDA0"]
     plan = planned(model, f"CUDA0={(halfway.used + halfway.device.reserve) // MIB + 1}M")
     figures = fit_for_build(sizer, plan).figures
     assert figures.verdict is Verdict.FITS
     lower = slide(plan, figures.plan.cpu_experts - 1)
-    assert settle(sizer.best_effort(lower)).verdict is Verdict.OVER
+    assert sizer.size(lower).verdict is Verdict.OVER
 
 
 def test_fit_on_build_9222(sizer, vulkan_programs, trained_path):

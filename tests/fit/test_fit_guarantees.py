@@ -12,7 +12,7 @@ from layerdeck.fit.balance import slide
 from layerdeck.fit.goals import fit
 from layerdeck.fit.placement import best_placement
 from layerdeck.hardware.machine import CPU, Device, Machine
-from layerdeck.memory.instant import estimate
+from layerdeck.memory.instant import instant_estimate
 from layerdeck.model.samples import open_sample
 from layerdeck.plan.edits import new_plan
 from layerdeck.plan.settings import Settings
@@ -48,18 +48,18 @@ def a_slider_value_fits(sizer, plan):
     """Every value gets a dry run, unless its weights alone are too large."""
     values = range(plan.model.layer_count + 1 if plan.model.is_moe else 1)
     plans = {slide(plan, value, None, balance) for value in values for balance in (False, True)}
-    return any(sizer.confirm(moved).fits for moved in plans if estimate(moved).fits)
+    return any(sizer.dry_run(moved).has_room for moved in plans if instant_estimate(moved).has_room)
 
 
 def check_promises(sizer, plan):
     starts = dict(on_subsets(plan))
     found = {names: best_placement(sizer, start) for names, start in starts.items()}
     for names, figures in found.items():
-        if not figures.fits:
+        if not figures.has_room:
             assert not a_slider_value_fits(sizer, starts[names]), names
         for fewer, other in found.items():
-            if fewer < names and other.fits:
-                assert figures.fits, (names, fewer)
+            if fewer < names and other.has_room:
+                assert figures.has_room, (names, fewer)
                 assert seconds(figures) <= seconds(other) * ROUNDING, (names, fewer)
 
 
@@ -110,8 +110,8 @@ def test_the_promises_hold_for_real_models(sizer, seed):
 def test_a_small_second_card_does_not_spoil_the_first(sizer):
     alone = fit(sizer, on_cards("gpt-oss-120b-MXFP4", [24], 128, context=8192))
     both = fit(sizer, on_cards("gpt-oss-120b-MXFP4", [24, 2], 128, context=8192))
-    assert alone.figures.fits
-    assert both.figures.fits
+    assert alone.figures.has_room
+    assert both.figures.has_room
     assert seconds(both.figures) <= seconds(alone.figures) * ROUNDING
 
 
@@ -119,7 +119,7 @@ def test_a_third_card_does_not_slow_a_long_context(sizer):
     def fitted_seconds(*gib):
         plan = on_cards("gpt-oss-20b-MXFP4", gib, 128, context=131072, micro_batch=2048)
         figures = fit(sizer, plan).figures
-        assert figures.fits
+        assert figures.has_room
         return seconds(figures)
 
     fewer = min(fitted_seconds(8, 3), fitted_seconds(8, 4))
@@ -129,5 +129,5 @@ def test_a_third_card_does_not_slow_a_long_context(sizer):
 def test_among_many_devices_the_useless_ones_are_left_out(sizer):
     alone = fit(sizer, on_cards("gpt-oss-20b-MXFP4", [8], 64, context=8192))
     many = fit(sizer, on_cards("gpt-oss-20b-MXFP4", [1.1] * 4 + [8], 64, context=8192))
-    assert many.figures.fits
+    assert many.figures.has_room
     assert seconds(many.figures) <= seconds(alone.figures) * ROUNDING

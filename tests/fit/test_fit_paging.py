@@ -20,7 +20,7 @@ def start(host, cards=(6,), **settings):
 def test_paging_keeps_the_cards_within_budget_and_says_what_comes_from_disk(sizer, cards):
     fitted = fit(sizer, start(4, cards), allow_paging=True)
     figures, host = fitted.figures, fitted.figures.usage[CPU]
-    assert (fitted.accepted, figures.fits, fitted.shortfall) == (True, False, "")
+    assert (fitted.accepted, figures.has_room, fitted.shortfall) == (True, False, "")
     assert 0 < fitted.paged == host.used - 4 * GIB <= host.mapped
     projection = max(t.nbytes for t in figures.plan.model.tensors if t.is_expert)
     assert all(0 <= figures.usage[name].spare < projection for name in figures.plan.machine.names)
@@ -38,7 +38,7 @@ def test_the_nearest_miss_is_the_placement_that_more_memory_would_get(sizer):
 
 def test_a_plan_that_fits_in_memory_does_not_page(sizer):
     fitted = fit(sizer, start(64), allow_paging=True)
-    assert (fitted.figures.fits, fitted.paged) == (True, 0)
+    assert (fitted.figures.has_room, fitted.paged) == (True, 0)
 
 
 @pytest.mark.parametrize("mode", ["none", "mmap+mlock"])
@@ -63,5 +63,5 @@ def test_a_cache_cannot_page(sizer):
 def test_the_prompt_goal_pages_too(sizer):
     fitted = fit(sizer, start(4), "prompt", allow_paging=True)
     assert fitted.paged > 0
-    assert fitted.figures.usage["CUDA0"].fits
+    assert fitted.figures.usage["CUDA0"].has_room
     assert fitted.figures.plan.settings.micro_batch > 512

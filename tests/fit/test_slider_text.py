@@ -4,18 +4,18 @@ import pytest
 
 from layerdeck.base.units import GIB, format_size
 from layerdeck.fit.goals import fit
-from layerdeck.fit.limits import lowest_fitting
+from layerdeck.fit.limits import lowest_slider
 from layerdeck.formats.llamacpp.applying import apply_flags
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.machine import CPU, Device, Machine
-from layerdeck.memory.slider_mark import describe_mark
 from layerdeck.model.samples import open_sample
 from layerdeck.plan.cpu_experts import Reason, cpu_experts, describe_cpu_experts
 from layerdeck.plan.edits import change_settings, new_plan, set_cpu_experts
 from layerdeck.plan.placement import place
 from layerdeck.plan.plan import pairs
 from layerdeck.plan.settings import Settings
+from layerdeck_gui.place.slider_mark import describe_mark
 from support.planning import planned
 
 
@@ -81,21 +81,26 @@ def test_each_expert_is_counted_once_under_its_reason():
 def test_the_mark_does_not_promise_values_that_overflow_the_host(sizer, value, fits, text):
     plan = on_card(host=9)
     plan = replace(plan, machine=plan.machine.with_device(Device(CPU, 9 * GIB, headroom=0)))
-    lowest = lowest_fitting(sizer, lambda n: set_cpu_experts(plan, n), 24)
-    figures = sizer.confirm(set_cpu_experts(plan, value))
-    assert (figures.fits, describe_mark(lowest, figures)) == (fits, f"{text} {lowest}")
+    lowest = lowest_slider(sizer, lambda n: set_cpu_experts(plan, n), 24)
+    figures = sizer.dry_run(set_cpu_experts(plan, value))
+    assert (figures.has_room, describe_mark(lowest, figures)) == (
+        fits,
+        f"{text} {lowest.plan.cpu_experts}",
+    )
 
 
 def test_the_mark_never_contradicts_the_verdict(sizer):
     plan = on_card()
     pins = to_cpu(plan, range(4, 24))
-    fitting = sizer.confirm(replace(plan, pins=pins, fitted_pins=pins))
+    fitting = sizer.dry_run(replace(plan, pins=pins, fitted_pins=pins))
     assert describe_mark(None, fitting) == "needs Fit's pins"
-    assert describe_mark(None, sizer.confirm(plan)) == "no value fits"
-    assert "fits" not in describe_mark(12, replace(fitting, unsized=("A draft is left out",)))
+    assert describe_mark(None, sizer.dry_run(plan)) == "no value fits"
+    assert "fits" not in describe_mark(
+        sizer.size(replace(plan, left_out=("A draft",), cpu_experts=20)), fitting
+    )
 
 
 def test_no_value_fits_a_plan_that_the_engine_refuses(sizer, tmp_path):
     plan = change_settings(on_card(24), draft_model=str(tmp_path / "gone.gguf"))
-    assert lowest_fitting(sizer, lambda n: set_cpu_experts(plan, n), 24) is None
-    assert describe_mark(None, sizer.best_effort(plan)) == ""
+    assert lowest_slider(sizer, lambda n: set_cpu_experts(plan, n), 24) is None
+    assert describe_mark(None, sizer.estimate(plan)) == ""

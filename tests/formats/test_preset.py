@@ -136,7 +136,7 @@ def _check_real_load(sizer, plan, folder, tmp_path, parts, **env):
     log = _load_through_router(server, ini, preset.read(exported.text)[0].title, env)
     real, planned = (
         {(b.name, part): getattr(b, part) for b in buffers for part in parts if getattr(b, part)}
-        for buffers in (read_log(log, plan.machine), sizer.confirm(plan).buffers)
+        for buffers in (read_log(log, plan.machine), sizer.dry_run(plan).buffers)
     )
     assert real == pytest.approx(planned, abs=0.02 * MIB)
 

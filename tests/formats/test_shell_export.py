@@ -72,7 +72,7 @@ def test_a_plan_survives_every_shell(tiny, sizer, seed):
     for name, write in WRITERS.items():
         back = read_back(write(plan), plan)
         assert (place(back).devices, back.homes) == (place(plan).devices, plan.homes), name
-        assert sizer.confirm(back).buffers == sizer.confirm(plan).buffers, name
+        assert sizer.dry_run(back).buffers == sizer.dry_run(plan).buffers, name
 
 
 def named(model, text):
@@ -161,7 +161,7 @@ def split_plan(model, machine):
 def assert_planned_buffers(plan, log, sizer, parts):
     measured, planned = (
         {(b.name, part): getattr(b, part) for b in buffers for part in parts}
-        for buffers in (read_log(log, plan.machine), sizer.confirm(plan).buffers)
+        for buffers in (read_log(log, plan.machine), sizer.dry_run(plan).buffers)
     )
     for key in measured | planned:
         assert abs(measured.get(key, 0) - planned.get(key, 0)) <= MIB, (key, measured, planned)

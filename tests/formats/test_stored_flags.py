@@ -142,5 +142,5 @@ def test_the_public_sizer_sizes_flags_that_a_program_passes_through(stored):
     plan = load_plan(stored())
     longer = replace(plan, settings=replace(plan.settings, context=65536))
     with layerdeck.Sizer() as sizer:
-        by_flag = sizer.confirm(replace(plan, passthrough=("-c", "65536")))
-        assert by_flag.buffers == sizer.confirm(longer).buffers
+        by_flag = sizer.dry_run(replace(plan, passthrough=("-c", "65536")))
+        assert by_flag.buffers == sizer.dry_run(longer).buffers

@@ -13,7 +13,7 @@ from support.planning import planned
 def tight(sizer, tmp_path):
     """A saved plan that fits the built-in engine with 50 MiB to spare."""
     flags = "-ub 2048 --load-mode none"
-    needed = sizer.confirm(planned("gpt-oss-20b", flags=flags)).usage["CUDA0"].used // MIB
+    needed = sizer.dry_run(planned("gpt-oss-20b", flags=flags)).usage["CUDA0"].used // MIB
     save_plan(planned("gpt-oss-20b", f"CUDA0={needed + 1024 + 50}M", flags), tmp_path / "p.toml")
     return tmp_path / "p.toml"
 
@@ -28,15 +28,15 @@ def test_a_build_changes_the_figures_and_the_command_and_says_so_but_never_the_m
 ):
     app.open(tight)
     plan = app.plan
-    assert app.confirmed().fits
+    assert app.confirmed().has_room
     use_build(app, older_server)
-    assert not app.confirmed().fits
+    assert not app.confirmed().has_room
     assert "more on CUDA0" in app.message and "no longer fits" in app.message
     command = app.command
     assert command.startswith(str(older_server)) and "--no-mmap" in command
     app.menu(app.space.header.build_menu, "Built-in engine")
     app.idle()
-    assert app.confirmed().fits and "now fits" in app.message
+    assert app.confirmed().has_room and "now fits" in app.message
     assert app.plan == plan and not app.document.modified
 
 
@@ -48,7 +48,7 @@ def test_a_saved_plan_that_the_remembered_build_overflows_says_why(launch, tight
     app.open(tight)
     assert "fits on the built-in engine" in app.message and str(older_server) in app.message
     app.press("Use the built-in engine")
-    assert app.confirmed().fits
+    assert app.confirmed().has_room
 
 
 def test_a_remembered_build_that_is_gone_is_named(launch, tmp_path):

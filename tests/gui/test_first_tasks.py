@@ -41,7 +41,7 @@ def fit(app):
     before = app.plan
     app.press("Fit")
     app.until(lambda: app.plan != before)
-    assert app.confirmed().fits
+    assert app.confirmed().has_room
 
 
 def export(app, target, path, monkeypatch):
@@ -83,7 +83,7 @@ def test_a_pasted_command_that_overflows_ends_in_a_llama_swap_entry(app, tmp_pat
     before = app.plan
     app.press("Fit", app.space.place.notes)
     app.until(lambda: app.plan != before)
-    assert app.confirmed().fits
+    assert app.confirmed().has_room
     config = tmp_path / "config.yaml"
     config.write_text("# mine\nmodels:\n  small:\n    cmd: llama-server -m s.gguf --port ${PORT}\n")
     again = export(app, "llama-swap", config, monkeypatch)
@@ -98,7 +98,7 @@ def test_gpt_oss_20b_on_four_hexagon_sessions_with_embeddings_on_the_cpu(app):
     app.type_setting("context", "8k")
     app.press("Keep them on the CPU", app.space.place.notes)
     figures = app.confirmed()
-    assert figures.fits
+    assert figures.has_room
     assert {app.device_of(name) for name in ("token_embd.weight", "output.weight")} == {"CPU"}
     assert set(app.plan.homes) == {"HTP0", "HTP1", "HTP2", "HTP3"}
     assert all(

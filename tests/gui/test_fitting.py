@@ -17,7 +17,7 @@ def test_fit_is_one_undo_step_that_keeps_pins_and_says_what_it_changed(app):
     before = app.plan
     app.press("Fit")
     app.until(lambda: "Experts on CPU: 36 →" in app.message)
-    assert app.document.confirmed and app.document.figures.fits
+    assert app.document.confirmed and app.document.figures.has_room
     assert app.plan.hand_pins == before.pins
     assert all(app.document.figures.usage[name].spare < GIB for name in ("CUDA0", "CUDA1"))
     app.window.menus.undo.trigger()
@@ -32,7 +32,7 @@ def test_when_nothing_fits_a_way_out_is_offered(app):
     app.until(lambda: "Nothing fits" in app.message)
     assert app.plan == before
     app.press("KV cache q8_0")
-    assert app.confirmed().fits
+    assert app.confirmed().has_room
     assert app.plan.settings == replace(before.settings, cache_k="q8_0", cache_v="q8_0")
 
 

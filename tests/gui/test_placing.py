@@ -80,10 +80,10 @@ def test_the_slider_marks_the_lowest_value_that_fits(app):
     app.open("sample:gpt-oss-120b")
     app.until(lambda: app.space.place.slider.slider.mark)
     app.space.place.slider.lowest.click()
-    assert app.confirmed().fits
-    assert not app.window.state.setup.sizer.confirm(
+    assert app.confirmed().has_room
+    assert not app.window.state.setup.sizer.dry_run(
         set_cpu_experts(app.plan, app.plan.cpu_experts - 1)
-    ).fits
+    ).has_room
 
 
 def test_the_mark_says_that_it_leaves_out_the_pins_of_a_fit(app):

@@ -82,7 +82,7 @@ def test_with_an_unwritable_data_folder_it_plans_and_warns_before_a_loss(launch,
     app = launch()
     app.open(tiny_path)
     app.type_setting("context", "512")
-    assert app.confirmed().fits
+    assert app.confirmed().has_room
     app.until(lambda: "could not be kept" in app.message)
     edited = app.plan
     app.open("sample:gpt-oss-20b")

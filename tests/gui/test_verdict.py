@@ -30,14 +30,14 @@ def test_only_a_fit_is_green_and_what_is_left_out_is_named(app):
 
 
 def test_each_owner_has_its_slice_and_one_click_limits_the_prompt_cache(app):
-    show(app, "gpt-oss-20b", "CUDA0=8G CPU=16G", "-cmoe --moe-cache-mib 1024")
+    show(app, "gpt-oss-20b", "CUDA0=8G CPU=16G", "-cmoe --moe-cache-mib 1024 -cram 8192")
     lanes = app.space.place.lanes.lanes
     sizes = {name: {s.title: s.size for s in lane.gauge.slices} for name, lane in lanes.items()}
     assert sizes["CUDA0"]["Expert cache"] > 5 * sizes["CUDA0"]["KV"] > 0
     assert sizes["CPU"]["May grow"] == app.document.figures.may_grow
     app.press("Limit it to what fits")
     assert app.confirmed().may_grow <= app.document.figures.usage["CPU"].spare
-    assert app.space.place.settings.editors["prompt_cache_mib"].text().isdecimal()
+    app.until(lambda: "--cache-ram 2048" in app.command)
 
 
 def test_nothing_is_green_until_the_chosen_build_has_answered(app, programs, tiny):
@@ -57,4 +57,4 @@ def test_fit_offers_to_read_from_disk_what_host_memory_lacks(app):
     app.press("Read the rest from disk")
     app.until(lambda: "will be read from disk" in app.message)
     usage = app.confirmed().usage
-    assert usage["CUDA0"].fits and usage["CPU"].overflows and not is_green(app)
+    assert usage["CUDA0"].has_room and usage["CPU"].overflows and not is_green(app)

@@ -103,8 +103,8 @@ def test_a_listed_gpu_is_integrated_by_its_name(description, shared):
 
 @pytest.mark.parametrize("device", ["Vulkan0=24G,shared", "MTL0=24G"])
 def test_a_shared_pool_is_counted_once(sizer, device):
-    figures = sizer.confirm(planned("Qwen3-30B", f"CPU=16G {device}"))
-    assert figures.usage[device.partition("=")[0]].fits and not figures.usage["CPU"].fits
+    figures = sizer.dry_run(planned("Qwen3-30B", f"CPU=16G {device}"))
+    assert figures.usage[device.partition("=")[0]].has_room and not figures.usage["CPU"].has_room
 
 
 @pytest.mark.parametrize(

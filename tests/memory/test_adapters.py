@@ -24,7 +24,7 @@ def adapters(tmp_path, monkeypatch):
 
 
 def test_adapters_are_buffers_of_their_own(sizer):
-    figures = sizer.confirm(planned("Llama-3.2", CARDS, "--lora all.gguf -ngl 9"))
+    figures = sizer.size(planned("Llama-3.2", CARDS, "--lora all.gguf -ngl 9"))
     assert {buffer.owner for buffer in figures.companions} == {Owner.ADAPTER}
     assert not any(buffer.mapped for buffer in figures.companions)
     assert figures.verdict is Verdict.FITS
@@ -32,20 +32,20 @@ def test_adapters_are_buffers_of_their_own(sizer):
 
 def test_an_adapter_follows_the_weight_that_it_adapts(sizer):
     plan = planned("Llama-3.2", CARDS, "--lora qv.gguf -dev CUDA0 -ot attn_v=CPU")
-    weights = {b.device: b.weights for b in sizer.confirm(plan).companions if b.weights}
+    weights = {b.device: b.weights for b in sizer.size(plan).companions if b.weights}
     pairs = 16 * 16 * 2  # layers, rank and bytes of a value
     assert weights == {"CUDA0": pairs * (2048 + 2048), "CPU": pairs * (2048 + 512)}
 
 
 def test_an_adapter_of_repacked_weights_is_in_plain_memory(sizer):
-    figures = sizer.confirm(planned("Llama-3.2", CARDS, "--lora all.gguf -dev none"))
+    figures = sizer.size(planned("Llama-3.2", CARDS, "--lora all.gguf -dev none"))
     assert [(b.name, b.weights) for b in figures.companions] == [("CPU (adapter)", 86 * MIB)]
 
 
 def test_quotes_protect_a_comma(sizer, tmp_path):
     (tmp_path / "all.gguf").rename(tmp_path / "a,b.gguf")
     plan = planned("Llama-3.2", CARDS, """--lora '"a,b.gguf"' -dev CUDA0""")
-    assert [b.weights for b in sizer.confirm(plan).companions] == [86 * MIB]
+    assert [b.weights for b in sizer.size(plan).companions] == [86 * MIB]
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_quotes_protect_a_comma(sizer, tmp_path):
 )
 def test_a_missing_or_wrong_file_is_refused(sizer, tmp_path, model, flags, reason):
     write_control_vector(tmp_path / "deep.gguf", 2048, range(1, 20))
-    figures = sizer.confirm(planned(model, CARDS, flags))
+    figures = sizer.size(planned(model, CARDS, flags))
     assert figures.verdict is Verdict.REFUSED
     assert reason in figures.problem
 
@@ -80,6 +80,6 @@ def test_the_real_back_end_agrees(sizer, programs, cardless_cuda, tmp_path):
     model = open_file(write_skeleton("Llama-3.2", tmp_path))
     flags = f"--lora '{tmp_path}/all.gguf' --control-vector '{tmp_path}/mood.gguf' -ngl 9 -ub 2048"
     plan = planned(model, CARDS, flags)
-    real, usage = load(plan, programs, cardless_cuda), sizer.confirm(plan).usage
+    real, usage = load(plan, programs, cardless_cuda), sizer.size(plan).usage
     assert real.loaded
     assert {card: usage[card].used for card in real.held} == pytest.approx(real.held, abs=MIB / 8)

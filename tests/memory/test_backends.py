@@ -3,7 +3,7 @@
 import pytest
 
 from layerdeck.cli.report import tensor_devices
-from layerdeck.memory.instant import estimate
+from layerdeck.memory.instant import instant_estimate
 from layerdeck.plan.placement import place
 from support.planning import by_name, planned
 
@@ -31,8 +31,8 @@ def weights(figures):
 @pytest.mark.parametrize(("device", "buffer", "pinned", "offloads"), BACKENDS)
 def test_buffer_names_and_op_offload(sizer, device, buffer, pinned, offloads):
     plan = planned("Llama-3.2", f"{device}=24G", "-ngl 10 --no-mmap --no-repack")
-    assert set(weights(sizer.confirm(plan))) | {"CPU"} == {buffer, pinned, "CPU"}
-    idle = sizer.confirm(planned("Llama-3.2", f"{device}=24G", "-ngl 0 --no-repack"))
+    assert set(weights(sizer.dry_run(plan))) | {"CPU"} == {buffer, pinned, "CPU"}
+    idle = sizer.dry_run(planned("Llama-3.2", f"{device}=24G", "-ngl 0 --no-repack"))
     if not plan.listed[0].backend.reads_host:
         assert bool(idle.usage[device].compute) == offloads
 
@@ -43,18 +43,18 @@ def test_buffer_names_and_op_offload(sizer, device, buffer, pinned, offloads):
 )
 def test_instant_weights_equal_confirmed_ones(sizer, device, model, flags):
     plan = planned(model, f"{device}=24G", flags)
-    confirmed = sizer.confirm(plan)
-    assert weights(estimate(plan, confirmed)) == weights(confirmed)
+    confirmed = sizer.dry_run(plan)
+    assert weights(instant_estimate(plan, confirmed)) == weights(confirmed)
     assert list(tensor_devices(confirmed).values()) == list(place(plan).devices)
 
 
 def test_a_type_that_the_device_cannot_run_falls_to_the_cpu(sizer):
-    figures = sizer.confirm(planned("Llama-3.1", "CANN0=24G"))
+    figures = sizer.dry_run(planned("Llama-3.1", "CANN0=24G"))
     assert tensor_devices(figures)["blk.3.ffn_up.weight"] == "CPU"
 
 
 def test_no_op_offload_leaves_an_idle_card_empty(sizer):
-    figures = sizer.confirm(planned("Llama-3.2", flags="-ngl 0 --no-op-offload"))
+    figures = sizer.dry_run(planned("Llama-3.2", flags="-ngl 0 --no-op-offload"))
     assert figures.usage["CUDA0"].used == 0
 
 
@@ -62,19 +62,19 @@ def test_no_op_offload_leaves_an_idle_card_empty(sizer):
 def test_pipelining_takes_copies_until_a_rule_switches_it_off(sizer, prefix, pipelines):
     devices = f"{prefix}0=24G {prefix}1=24G"
     free, ruled = (
-        sizer.confirm(planned("Llama-3.2", devices, flags)).usage["CPU"].compute
+        sizer.dry_run(planned("Llama-3.2", devices, flags)).usage["CPU"].compute
         for flags in ("", "-ot nothing=CPU")
     )
     assert (free > ruled) == pipelines
 
 
 def test_mapped_weights_carry_the_real_loads_names(sizer):
-    assert set(weights(sizer.confirm(planned("Llama-3.2")))) == {"CUDA0", "CPU_Mapped"}
-    assert "MTL0_Mapped" in by_name(sizer.confirm(planned("Llama-3.2", "MTL0=24G")))
+    assert set(weights(sizer.dry_run(planned("Llama-3.2")))) == {"CUDA0", "CPU_Mapped"}
+    assert "MTL0_Mapped" in by_name(sizer.dry_run(planned("Llama-3.2", "MTL0=24G")))
 
 
 @pytest.mark.parametrize("device", ["MTL0", "HTP0", "GPUOpenCL", "CUDA0"])
 def test_shared_memory_counts_once_against_the_host(sizer, device):
-    figures = sizer.confirm(planned("Llama-3.1", f"{device}=24G"))
+    figures = sizer.dry_run(planned("Llama-3.1", f"{device}=24G"))
     separate = figures.usage[device].used if device == "CUDA0" else 0
     assert figures.usage["CPU"].used == sum(b.total for b in figures.buffers) - separate

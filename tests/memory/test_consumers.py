@@ -4,15 +4,16 @@ import pytest
 
 from layerdeck.base.units import MIB
 from layerdeck.cli.report import tensor_devices
-from layerdeck.fit.limits import context_curve, largest_context, lowest_fitting
-from layerdeck.memory.instant import estimate
+from layerdeck.fit.context import longest_context
+from layerdeck.fit.limits import context_curve, lowest_slider
+from layerdeck.memory.instant import instant_estimate
 from layerdeck.plan.edits import change_settings, set_cpu_experts
 from support.planning import by_name, planned
 
 
 @pytest.fixture
 def size(sizer):
-    return lambda model, flags="", devices="CUDA0=24G": sizer.confirm(
+    return lambda model, flags="", devices="CUDA0=24G": sizer.dry_run(
         planned(model, devices, flags)
     )
 
@@ -49,7 +50,7 @@ def test_the_moe_cache_is_context_on_the_card(size):
     plain, cached = size("gpt-oss-20b", "-cmoe"), size("gpt-oss-20b", "-cmoe --moe-cache-mib 2048")
     added = cached.usage["CUDA0"].context - plain.usage["CUDA0"].context
     assert added == pytest.approx(2048 * MIB, rel=0.02)
-    assert estimate(cached.plan, cached).usage["CUDA0"] == cached.usage["CUDA0"]
+    assert instant_estimate(cached.plan, cached).usage["CUDA0"] == cached.usage["CUDA0"]
 
 
 def test_n_cpu_ffn_moves_the_first_dense_blocks(size):
@@ -59,7 +60,7 @@ def test_n_cpu_ffn_moves_the_first_dense_blocks(size):
 
 def test_kv_kept_on_the_host(size):
     before, after = size("Llama-3.2"), size("Llama-3.2", "-nkvo")
-    for figures in (after, estimate(after.plan, before)):
+    for figures in (after, instant_estimate(after.plan, before)):
         assert figures.usage["CUDA0"].context == 0
         assert figures.usage["CPU"].context == 16 * 4096 * 2 * 512 * 2
 
@@ -76,29 +77,30 @@ def test_a_missing_draft_is_refused(size):
 
 
 @pytest.mark.parametrize(("short", "expected"), [(0, 7), (1, 8)])
-def test_the_lowest_fitting_slider_value_to_the_byte(sizer, size, short, expected):
+def test_the_lowest_slider_value_to_the_byte(sizer, size, short, expected):
     needed = size("gpt-oss-20b", "-ncmoe 7").usage["CUDA0"].used + 1024 * MIB
     plan = planned("gpt-oss-20b", f"CUDA0={needed - short}B")
-    assert lowest_fitting(sizer, lambda n: set_cpu_experts(plan, n), 24) == expected
+    mark = lowest_slider(sizer, lambda n: set_cpu_experts(plan, n), 24)
+    assert (mark and mark.plan.cpu_experts) == expected
 
 
 @pytest.mark.parametrize(("devices", "expected"), [("CUDA0=24G", 0), ("CUDA0=2G", None)])
-def test_the_lowest_fitting_slider_value_at_the_ends(sizer, devices, expected):
+def test_the_lowest_slider_value_at_the_ends(sizer, devices, expected):
     plan = planned("gpt-oss-20b", devices)
-    assert lowest_fitting(sizer, lambda n: set_cpu_experts(plan, n), 24) == expected
+    mark = lowest_slider(sizer, lambda n: set_cpu_experts(plan, n), 24)
+    assert (mark and mark.plan.cpu_experts) == expected
 
 
 def test_the_longest_context_fits_and_one_step_more_does_not(sizer):
     plan = planned("Llama-3.2", "CUDA0=3G")
     curve = context_curve(sizer, plan)
-    longest = curve.longest_overall
-    assert curve.longest == {"CPU": plan.model.trained_context, "CUDA0": longest}
-    assert sizer.confirm(change_settings(plan, context=longest)).fits
-    assert not sizer.confirm(change_settings(plan, context=longest + 256)).fits
+    longest = curve.longest.plan.context
+    assert sizer.dry_run(change_settings(plan, context=longest)).has_room
+    assert not sizer.dry_run(change_settings(plan, context=longest + 256)).has_room
 
 
 @pytest.mark.parametrize("top", [200, 256, 300, 512, 5000])
 def test_the_context_search_agrees_with_trying_every_step(top):
     for limit in range(0, top + 100, 37):
         expected = max((c for c in (*range(256, top, 256), top) if c <= limit), default=0)
-        assert largest_context(lambda c, limit=limit: limit**2 - c**2, top) == expected
+        assert longest_context(lambda c, limit=limit: limit**2 - c**2, top) == expected

@@ -27,7 +27,7 @@ def test_compute_equals_the_fitters(sizer, tmp_path, case):
 @pytest.mark.parametrize("case", golden.cases("server"), ids=str)
 def test_each_card_holds_what_the_server_does(sizer, tmp_path, case):
     plan = golden.plan_of(case, tmp_path)
-    figures = sizer.confirm(plan)
+    figures = sizer.size(plan)
     ours = [figures.usage[card].used / MIB for card in plan.machine.names]
     assert ours == pytest.approx(case.cards, abs=case.within)
     assert golden.companions_on_host(figures.companions) == pytest.approx(case.host, abs=0.02)

@@ -14,7 +14,7 @@ from support.skeletons import write_skeleton
 
 
 def compute_mib(sizer, plan):
-    usage = sizer.confirm(plan).usage
+    usage = sizer.dry_run(plan).usage
     return [usage[name].compute // MIB for name in plan.devices]
 
 
@@ -60,7 +60,7 @@ def test_cuda_totals_equal_a_real_servers(sizer, programs, cardless_cuda, tmp_pa
     plan = planned(model, "CUDA0=24G CUDA1=12G", "-c 16384 -ub 4096 -b 4096 -ncmoe 10")
     real = load(plan, programs, cardless_cuda)
     assert real.loaded, real.log
-    usage = sizer.confirm(plan).usage
+    usage = sizer.dry_run(plan).usage
     assert {card: usage[card].used for card in real.held} == pytest.approx(real.held, abs=MIB)
 
 
@@ -76,7 +76,7 @@ def test_cuda_totals_equal_a_real_servers(sizer, programs, cardless_cuda, tmp_pa
 )
 def test_flash_attention_needs_a_kernel(sizer, tmp_path, device, heads, cache_heads, size, runs):
     model = write_one_layer(tmp_path / "model.gguf", heads, cache_heads, size)
-    assert sizer.confirm(planned(model, f"{device}=24G")).flash_attention is runs
+    assert sizer.dry_run(planned(model, f"{device}=24G")).flash_attention is runs
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ MAC = "MTL0=10922M CPU=32G"
 
 
 def as_on(server, sizer, flags, devices=MAC):
-    figures = sizer.confirm(planned("Qwen3-30B", devices, flags))
+    figures = sizer.size(planned("Qwen3-30B", devices, flags))
     return figures, with_mapped_span(replace(figures, build=open_build(server)))
 
 

@@ -15,7 +15,7 @@ FOUR_NPUS = "HTP0=3G HTP1=3G HTP2=3G HTP3=3G"
 
 
 def matching(sizer, plan, words):
-    return [note for note in notes_for(sizer.best_effort(plan)) if words in note.text]
+    return [note for note in notes_for(sizer.estimate(plan)) if words in note.text]
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_a_fix_removes_its_note(sizer, model, devices, flags, mbuf, words):
     plan = planned(model, devices, flags, **({"GGML_HEXAGON_MBUF": mbuf} if mbuf else {}))
     (note,) = matching(sizer, plan, words)
     mended = note.fix(plan)
-    assert sizer.confirm(mended).buffers
+    assert sizer.dry_run(mended).buffers
     assert not matching(sizer, mended, words)
 
 
@@ -66,13 +66,13 @@ def test_notes_whose_remedy_is_fit(sizer, devices, flags, words):
 
 
 def test_over_capacity_says_by_how_much(sizer):
-    figures = sizer.confirm(planned("gpt-oss-20b", "CUDA0=8G"))
+    figures = sizer.dry_run(planned("gpt-oss-20b", "CUDA0=8G"))
     over = format_size(figures.usage["CUDA0"].used - (7 << 30))
     assert notes_for(figures)[0].text == f"CUDA0 is {over} over."
 
 
 def test_a_sound_plan_has_no_notes(sizer):
-    assert notes_for(sizer.confirm(planned("gpt-oss-20b", TWO))) == []
+    assert notes_for(sizer.dry_run(planned("gpt-oss-20b", TWO))) == []
 
 
 def test_a_type_that_falls_to_the_cpu_is_named(sizer):
@@ -83,6 +83,6 @@ def test_unequal_cache_types_on_a_latent_cache_have_a_fix(sizer):
     plan = new_plan(
         open_sample("DeepSeek-V3"), described([]), Settings(context=512, cache_k="q8_0")
     )
-    note = notes_for(sizer.best_effort(plan))[0]
+    note = notes_for(sizer.estimate(plan))[0]
     assert "different K (q8_0) and V (f16)" in note.text
-    assert not sizer.best_effort(note.fix(plan)).problem
+    assert not sizer.estimate(note.fix(plan)).problem

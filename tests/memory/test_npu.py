@@ -12,7 +12,7 @@ from support.planning import by_name, planned
 
 
 def test_chunks_add_up_and_keep_to_the_static_size(sizer):
-    figures = sizer.confirm(planned("Llama-3.1", "HTP0:0=3G HTP0:1=3G"))
+    figures = sizer.size(planned("Llama-3.1", "HTP0:0=3G HTP0:1=3G"))
     for name in ("HTP0:0", "HTP0:1"):
         buffer = by_name(figures)[name]
         assert sum(buffer.chunks) == buffer.weights
@@ -23,7 +23,7 @@ def test_chunks_add_up_and_keep_to_the_static_size(sizer):
 
 def test_an_oversized_tensor_gets_its_own_chunk(sizer):
     plan = planned("Llama-3.1", "HTP0=8G", GGML_HEXAGON_MBUF="512,256")
-    chunks = by_name(sizer.confirm(plan))["HTP0"].chunks
+    chunks = by_name(sizer.dry_run(plan))["HTP0"].chunks
     assert [size for size in chunks if size > 256 * MIB] == [4096 // 32 * 28 * 128256]
 
 
@@ -35,14 +35,14 @@ def test_exports_carry_the_variables():
 
 
 def test_keeping_embeddings_on_the_cpu_drops_the_tied_copy(sizer):
-    figures = sizer.confirm(keep_embeddings_on_cpu(planned("Llama-3.2", "HTP0=3G")))
+    figures = sizer.dry_run(keep_embeddings_on_cpu(planned("Llama-3.2", "HTP0=3G")))
     assert "HTP0" not in figures.tensor_buffers["token_embd.weight"]
 
 
 def test_a_type_that_the_npu_cannot_run_is_named(sizer):
     spec = skeleton("Llama-3.2").spec
     rows = [[*row[:3], "IQ4_XS" if "ffn_up" in row[0] else row[3]] for row in spec["tensors"]]
-    figures = sizer.confirm(planned(Skeleton("iq", spec | {"tensors": rows}).model(), "HTP0=3G"))
+    figures = sizer.dry_run(planned(Skeleton("iq", spec | {"tensors": rows}).model(), "HTP0=3G"))
     size = BY_NAME["IQ4_XS"].size((2048, 8192, 16))
     assert figures.usage["CPU"].weights > size
     assert any("HTP0 can't run IQ4_XS" in note.text for note in notes_for(figures))
@@ -50,9 +50,9 @@ def test_a_type_that_the_npu_cannot_run_is_named(sizer):
 
 def test_a_variable_that_makes_other_sessions_is_replaced_aloud(sizer):
     plan = planned("Llama-3.2", "HTP0=3G HTP1=3G", GGML_HEXAGON_DEVICES="1")
-    assert any("GGML_HEXAGON_DEVICES=2" in note.text for note in notes_for(sizer.confirm(plan)))
+    assert any("GGML_HEXAGON_DEVICES=2" in note.text for note in notes_for(sizer.dry_run(plan)))
 
 
 def test_untiled_weights_are_labelled_as_not_sized(sizer):
     plan = planned("Llama-3.2", "HTP0=3G", GGML_HEXAGON_RT_REPACK="0")
-    assert any("RT_REPACK" in caveat for caveat in sizer.confirm(plan).caveats)
+    assert any("RT_REPACK" in text for text in sizer.size(plan).unsized)

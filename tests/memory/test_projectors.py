@@ -9,7 +9,7 @@ from layerdeck.base.units import MIB
 from layerdeck.hardware.buffers import Owner
 from layerdeck.memory.companions.projector import size_projector
 from layerdeck.memory.figures import Verdict
-from layerdeck.memory.instant import estimate
+from layerdeck.memory.instant import instant_estimate
 from layerdeck.memory.sizer import Sizer
 from layerdeck.model.shards import open_file
 from layerdeck.model.writer import encode_value
@@ -38,10 +38,11 @@ def in_mib(buffers):
 
 
 def test_a_projector_has_buffers_of_its_own(sizer, projectors):
-    figures = sizer.confirm(plan_with(projectors["gemma3"]))
+    figures = sizer.size(plan_with(projectors["gemma3"]))
     assert {buffer.owner for buffer in figures.companions} == {Owner.PROJECTOR}
     assert figures.verdict is Verdict.FITS
-    assert not estimate(change_settings(figures.plan, projector=""), figures).companions
+    without = instant_estimate(change_settings(figures.plan, projector=""), figures)
+    assert Owner.PROJECTOR not in {buffer.owner for buffer in without.buffers}
 
 
 @pytest.mark.parametrize(
@@ -65,28 +66,28 @@ def test_it_goes_where_the_server_puts_it(sizer, projectors, flags, device, with
 def test_a_refused_trial_of_flash_attention_is_not_counted_twice(sizer, tmp_path):
     odd_heads = {"clip.vision.attention.head_count": encode_value("u32", 16)}  # of 48 each
     path = write_vision_projector(tmp_path / "odd.gguf", "idefics3", WIDTH, odd_heads)
-    tried, off = (in_mib(sizer.confirm(plan_with(path, f)).companions) for f in ("", "-fa off"))
+    tried, off = (in_mib(sizer.size(plan_with(path, f)).companions) for f in ("", "-fa off"))
     assert tried["CUDA0"] == off["CUDA0"] == (214.59, 76)
 
 
-def test_growth_with_a_large_image_is_said(sizer, projectors):
-    def caveats(kind, flags=""):
-        return size_projector(plan_with(projectors[kind], flags), sizer.dry_runner).caveats
+def test_a_large_image_and_a_batch_of_images_get_an_allowance(sizer, projectors):
+    def times_the_reserve(kind, flags=""):
+        usage = sizer.size(plan_with(projectors[kind], flags)).usage["CUDA0"]
+        reserved = size_projector(plan_with(projectors[kind], flags), sizer.dry_runner).buffers[0]
+        return 1 + usage.allowance / reserved.compute
 
-    assert "for 2,116 tokens" in caveats("qwen3vl_merger")[0]
-    assert "up to 4,096" in caveats("qwen3vl_merger")[0]
-    assert not caveats("qwen3vl_merger", "--image-max-tokens 1024")
-    assert not caveats("gemma3")
+    assert times_the_reserve("qwen3vl_merger") == pytest.approx(4096 / 2116)
+    assert times_the_reserve("qwen3vl_merger", "--image-max-tokens 1024") == 1
+    assert times_the_reserve("gemma3") == 1
+    assert times_the_reserve("gemma3", "--mtmd-batch-max-tokens 2560") == pytest.approx(10)
 
 
-def test_figures_are_remembered_until_the_file_changes(sizer, tmp_path):
+def test_a_replaced_file_is_sized_again_even_with_its_old_date(sizer, tmp_path):
     path = write_vision_projector(tmp_path / "mmproj.gguf", "idefics3", WIDTH)
-    first, written = size_projector(plan_with(path), sizer.dry_runner), path.stat().st_mtime_ns
+    edited, written = plan_with(path), path.stat().st_mtime_ns
+    size_projector(edited, sizer.dry_runner)
     write_vision_projector(path, "gemma3", WIDTH)
     os.utime(path, ns=(written, written))
-    edited = plan_with(path, "-c 8192 -ub 1024 -ngl 5")
-    assert size_projector(edited, sizer.dry_runner) == first
-    os.utime(path, ns=(written, written + 10**10))
     assert in_mib(size_projector(edited, sizer.dry_runner).buffers)["CUDA0"] == (809.38, 121.25)
 
 
@@ -106,14 +107,14 @@ def test_what_the_server_would_not_load_is_refused(sizer, projectors, tiny_path,
         plan_with(projectors["gemma3"], "--mmproj-device CUDA7"): "no device 'CUDA7'",
     }
     for plan, reason in reasons.items():
-        figures = sizer.confirm(plan)
+        figures = sizer.size(plan)
         assert figures.verdict is Verdict.REFUSED
         assert reason in figures.problem
 
 
 def test_a_projector_at_a_url_is_unsized(sizer):
     plan = planned("Llama-3.2", CARDS, "--mmproj-url http://127.0.0.1:1/mmproj.gguf")
-    assert sizer.confirm(plan).verdict is Verdict.UNKNOWN
+    assert sizer.size(plan).verdict is Verdict.UNKNOWN
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs links")
@@ -122,7 +123,7 @@ def test_an_engine_without_libmtmd_leaves_it_unsized(projectors, programs, tmp_p
         Path(tmp_path, library.name).symlink_to(library)
     monkeypatch.setenv("LLAMA_CPP_LIB_PATH", str(tmp_path))
     with Sizer() as sizer:
-        figures = sizer.confirm(plan_with(projectors["idefics3"]))
+        figures = sizer.size(plan_with(projectors["idefics3"]))
     assert figures.verdict is Verdict.UNKNOWN
     assert "without libmtmd" in figures.unsized[0]
 
@@ -130,6 +131,6 @@ def test_an_engine_without_libmtmd_leaves_it_unsized(projectors, programs, tmp_p
 def test_the_real_back_end_agrees(sizer, projectors, programs, cardless_cuda, tmp_path):
     model = open_file(write_skeleton("Llama-3.2", tmp_path))
     plan = plan_with(projectors["qwen3vl_merger"], "--mmproj-device CUDA1", model)
-    real, usage = load(plan, programs, cardless_cuda), sizer.confirm(plan).usage
+    real, usage = load(plan, programs, cardless_cuda), sizer.size(plan).usage
     assert real.loaded
     assert {card: usage[card].used for card in real.held} == pytest.approx(real.held, abs=MIB)

@@ -6,7 +6,7 @@ import pytest
 from layerdeck.base.units import GIB, MIB
 from layerdeck.hardware.buffers import Owner
 from layerdeck.memory.figures import Verdict
-from layerdeck.memory.instant import estimate
+from layerdeck.memory.instant import instant_estimate
 from layerdeck.memory.sizer import Sizer
 from layerdeck.model.samples import skeleton
 from layerdeck.model.tiny import write_tiny_model
@@ -33,9 +33,7 @@ def eagle3(tmp_path_factory):
 
 @pytest.fixture
 def size(sizer):
-    return lambda model, flags="", devices="CUDA0=48G": sizer.best_effort(
-        planned(model, devices, flags)
-    )
+    return lambda model, flags="", devices="CUDA0=48G": sizer.size(planned(model, devices, flags))
 
 
 @pytest.mark.parametrize(
@@ -80,7 +78,7 @@ def test_the_next_token_block_follows_its_home_the_slider_and_pins(size, flags, 
     plan = figures.plan
     devices = [place(plan).devices[plan.model.by_name[n].index] for n in (GLM_EXPERTS, GLM_HEAD)]
     assert devices == [experts, head]
-    for name, usage in estimate(plan).usage.items():
+    for name, usage in instant_estimate(plan).usage.items():
         assert usage.weights == figures.usage[name].weights
 
 
@@ -88,7 +86,7 @@ def test_switching_mtp_off_gives_the_first_plan_back(size):
     bare = size("GLM-4.5-Air")
     drafting = change_settings(bare.plan, speculation=(MTP,))
     assert not any(tensor.unused for tensor in drafting.model.tensors)
-    assert estimate(drafting, bare).usage["CUDA0"].context == bare.usage["CUDA0"].context
+    assert instant_estimate(drafting, bare).usage["CUDA0"].context == bare.usage["CUDA0"].context
     assert change_settings(drafting, speculation=()) == bare.plan
     assert sample("GLM-4.5-Air").by_name[GLM_EXPERTS].unused
 
@@ -128,7 +126,7 @@ def test_n_gram_drafts_need_a_row_of_logits_for_each_token(size, flags):
 
 def test_an_older_builds_draft_reserves_all_logits(sizer, size):
     plan = planned("GLM-4.5-Air", flags="--spec-type draft-mtp")
-    older = Sizer(as_fitter=True, dry_runner=sizer.dry_runner).confirm(plan)
+    older = Sizer(as_fitter=True, dry_runner=sizer.dry_runner).size(plan)
     assert by_name(older)["CUDA0 (draft)"].compute > 512 * plan.model.vocabulary_size * 4
 
 

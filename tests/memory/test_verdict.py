@@ -11,7 +11,6 @@ from layerdeck.cli import execute
 from layerdeck.hardware.buffers import Owner
 from layerdeck.memory.checks import notes_for
 from layerdeck.memory.figures import Verdict
-from layerdeck.memory.instant import estimate
 from support.planning import planned
 
 
@@ -45,38 +44,38 @@ def test_refused_settings_are_bad_input_and_still_get_their_verdict(capsys):
     assert report(capsys, line, status=2)["verdict"] == "refused"
 
 
-def test_figures_by_arithmetic_are_never_a_fit(sizer):
-    figures = sizer.confirm(planned("Llama-3.2"))
-    assert figures.verdict is Verdict.FITS
-    assert estimate(figures.plan, figures).verdict is Verdict.UNKNOWN
-
-
 def test_the_expert_cache_is_an_owner_of_its_own(sizer):
-    plain = sizer.confirm(planned("gpt-oss-20b", flags="-cmoe"))
-    cached = sizer.confirm(planned("gpt-oss-20b", flags="-cmoe --moe-cache-mib 2048"))
+    plain = sizer.size(planned("gpt-oss-20b", flags="-cmoe"))
+    cached = sizer.size(planned("gpt-oss-20b", flags="-cmoe --moe-cache-mib 2048"))
     (cache,) = cached.companions
     assert (cache.owner, cache.device) == (Owner.EXPERT_CACHE, "CUDA0")
     assert cache.total == pytest.approx(2 * GIB, rel=0.02)
     assert cached.usage["CUDA0"].context - cache.total == plain.usage["CUDA0"].context
 
 
-def test_a_prompt_cache_that_is_not_there_is_a_warning_with_a_limit(sizer):
-    flags = "-c 32768 --n-cpu-moe 31 --no-mmap --cache-ram 16384"
-    figures = sizer.confirm(planned("gpt-oss-120b", "CUDA0=16G CPU=54G", flags))
-    assert figures.verdict is Verdict.FITS and figures.may_grow > 16 * GIB
-    (note,) = [note for note in notes_for(figures) if "prompt cache" in note.text]
-    assert note.level == "warning" and "16.0 GiB" in note.text
-    limited = sizer.confirm(note.fix(figures.plan))
-    assert limited.may_grow == pytest.approx(limited.usage["CPU"].spare, abs=MIB)
-    assert not any("prompt cache" in note.text for note in notes_for(limited))
+@pytest.mark.parametrize("limit", ["16384", "-1"])
+def test_a_prompt_cache_that_the_user_sets_beyond_the_host_is_not_green(sizer, limit):
+    flags = f"-c 32768 --n-cpu-moe 31 --no-mmap --cache-ram {limit}"
+    figures = sizer.size(planned("gpt-oss-120b", "CUDA0=16G CPU=58G", flags))
+    assert figures.verdict is Verdict.UNKNOWN
+    assert figures.plan_to_run.settings.prompt_cache_mib == int(limit)
+    (note,) = [note for note in notes_for(figures) if note.level == "warning" and note.fix]
+    limited = sizer.size(note.fix(figures.plan))
+    assert limited.verdict is Verdict.FITS
+    assert 0 < limited.may_grow <= limited.usage["CPU"].spare
 
 
-def test_the_prompt_cache_is_named_when_the_model_already_eats_into_the_reserve(sizer):
-    flags = "-c 32768 --n-cpu-moe 32 --no-mmap --cache-ram 16384"
-    figures = sizer.confirm(planned("gpt-oss-120b", "CUDA0=12G CPU=52G", flags))
-    (note,) = [note for note in notes_for(figures) if "prompt cache" in note.text]
-    assert "16.0 GiB" in note.text and "nothing to spare" in note.text
-    assert sizer.confirm(note.fix(figures.plan)).may_grow == 0
+@pytest.mark.parametrize("name", ["gpt-oss-20b", "Qwen3.5", "Llama-3.2"])
+@pytest.mark.parametrize("host", [2, 5, 12])
+def test_by_default_the_server_grows_only_into_memory_that_is_there(capsys, name, host):
+    line = f"sample:{name} --device CUDA0=48G --device CPU={host}G -- -c 4096"
+    found = report(capsys, line)
+    cpu = found["devices"][-1]
+    assert found["verdict"] == "fits"
+    assert 0 < cpu["may_grow"] <= cpu["capacity"] - cpu["headroom"] - cpu["used"]
+    # The printed flags hold the limits, so the same command grows no further on a large host.
+    roomy = report(capsys, f"{line.replace(f'={host}G', '=512G')} {' '.join(found['args'])}")
+    assert roomy["devices"][-1]["may_grow"] == cpu["may_grow"]
 
 
 def test_may_grow_is_outside_used(capsys):
@@ -94,7 +93,7 @@ def test_may_grow_is_outside_used(capsys):
 )
 def test_a_checkpoint_holds_one_window_or_one_recurrent_state(sizer, name, mib):
     """The pinned server, run on these models' skeletons, logged checkpoints of the same sizes."""
-    growth = sizer.confirm(planned(name)).growth
+    growth = sizer.size(planned(name)).growth
     assert growth.checkpoint / MIB == pytest.approx(mib, rel=0.02)
     assert growth.checkpoints == (4 * 32 if mib else 0)
 

@@ -7,7 +7,7 @@ import pytest
 
 from layerdeck.hardware.buffers import device_of
 from layerdeck.hardware.machine import described, parse_device, with_loopback_devices
-from layerdeck.memory.sizer import figures_from
+from layerdeck.memory.sizer import estimate_from
 from layerdeck.model.samples import open_sample, skeleton_names
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.placement import place
@@ -29,7 +29,7 @@ def check_against_engine(sizer, plan):
     # Without shortcuts, the engine's own std::regex matches the very patterns that we export.
     report = sizer.dry_runner.run(plan, shortcuts=False)
     assert tuple(report.homes) == plan.homes
-    buffers, placement = figures_from(plan, report).tensor_buffers, place(plan)
+    buffers, placement = estimate_from(plan, report).tensor_buffers, place(plan)
     for tensor in plan.model.tensors:
         holders = {device_of(buffer, plan.machine) for buffer in buffers.get(tensor.name, ())}
         assert (holders or {None}) == placement.holders(tensor.index), tensor.name
@@ -49,4 +49,4 @@ def test_resolved_plan_has_the_same_buffers_on_rpc_devices(sizer, tiny, seed):
     plan = random_plan(tiny, machine, random.Random(seed))
     check_against_engine(sizer, plan)
     again = resolve(compile_plan(plan), tiny, machine)
-    assert sizer.confirm(again).buffers == sizer.confirm(plan).buffers
+    assert sizer.dry_run(again).buffers == sizer.dry_run(plan).buffers

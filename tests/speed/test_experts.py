@@ -122,5 +122,5 @@ def test_a_bad_trace_is_named(tiny, tmp_path, data):
 def test_a_pin_that_takes_a_layer_out_of_the_cache_is_warned_of(sizer):
     plan = change_settings(poor_start(), moe_cache_mib=2048)
     pinned = move(plan, of_tensors([plan.model.by_name["blk.3.ffn_up_exps.weight"]]), "CUDA0").plan
-    (note,) = [n for n in plan_notes(sizer.confirm(pinned)) if "out of the expert cache" in n.text]
+    (note,) = [n for n in plan_notes(sizer.dry_run(pinned)) if "out of the expert cache" in n.text]
     assert "1 layer (3)" in note.text and note.fix(pinned) == plan

@@ -45,7 +45,7 @@ def test_depth_a_quantized_cache_and_missed_experts_cost_time(sizer):
         changed = change_settings(plan, **settings)
         use = None if hits is None else CacheUse(hits, 0, hits, hits)
         return breakdown(
-            changed, sizer.confirm(changed).layer_context, depth=depth, use=use
+            changed, sizer.dry_run(changed).layer_context, depth=depth, use=use
         ).time.total
 
     assert seconds() < seconds(32768) < seconds(32768, cache_k="q8_0", cache_v="q8_0")

@@ -26,6 +26,13 @@ def scripted_build(programs: Path, folder: Path, body: str, help_edit: str = "")
     return open_build(script)
 
 
+def listing_build(programs: Path, folder: Path) -> tuple[Build, Path]:
+    """One from before the fitter, which lists the cards that the returned file holds."""
+    cards = folder / "cards"
+    cards.touch()
+    return scripted_build(programs, folder, f"cat {shlex.quote(str(cards))}", "/--fit/d"), cards
+
+
 def cramped_build(programs: Path, folder: Path) -> Build:
     """One that may take 2 GiB, so that it really runs out of memory without harming the host."""
     if sys.platform != "linux":

@@ -42,7 +42,7 @@ class Driver:
         QApplication.processEvents()
 
     def confirmed(self):
-        self.until(lambda: self.document.confirmed or self.document.figures.problem)
+        self.until(lambda: self.document.sized)
         assert not self.document.figures.problem
         return self.document.figures
 

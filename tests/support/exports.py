@@ -93,6 +93,6 @@ def assert_log_has_planned_buffers(sizer, plan, log, parts):
             if getattr(buffer, part) > _LOG_ROUNDING and not buffer.mapped
         }
 
-    planned = sizes(sizer.confirm(plan).buffers)
+    planned = sizes(sizer.dry_run(plan).buffers)
     assert planned
     assert sizes(read_log(log, plan.machine)) == pytest.approx(planned, abs=2 * _LOG_ROUNDING)

@@ -21,7 +21,7 @@ from layerdeck.formats.llamacpp.server_log.text import read_log_stream
 from layerdeck.formats.targets.registry import FORMATS
 from layerdeck.hardware.machine import described, parse_device
 from layerdeck.memory.checks import notes_for
-from layerdeck.memory.instant import estimate
+from layerdeck.memory.instant import instant_estimate
 from layerdeck.model.gguf import TensorInfo
 from layerdeck.model.shards import open_file
 from layerdeck.model.summary import model_facts
@@ -109,7 +109,7 @@ def file_bytes(encoded: dict[str, bytes], tensors: list[TensorInfo]) -> bytes:
 
 
 def _use(plan: Plan) -> None:
-    notes_for(estimate(plan))
+    notes_for(instant_estimate(plan))
     lane_groups(plan)
     compile_plan(plan)
 

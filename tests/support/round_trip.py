@@ -9,5 +9,5 @@ def assert_round_trip(sizer, plan, flags):
     again = apply_flags([flags], plan.model, plan.machine).plan
     assert again.homes == plan.homes
     assert place(again).devices == place(plan).devices
-    assert sizer.confirm(again).buffers == sizer.confirm(plan).buffers
+    assert sizer.dry_run(again).buffers == sizer.dry_run(plan).buffers
     return again

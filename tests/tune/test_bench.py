@@ -9,7 +9,7 @@ from layerdeck.base.errors import InputError
 from layerdeck.engine.runners.embedded import EmbeddedRunner
 from layerdeck.fit.balance import slide
 from layerdeck.hardware.machine import Machine, described, host, parse_device, with_loopback_devices
-from layerdeck.memory.instant import estimate
+from layerdeck.memory.instant import instant_estimate
 from layerdeck.plan.edits import change_settings, new_plan
 from layerdeck.plan.file import plan_to_text
 from layerdeck.plan.settings import Settings
@@ -100,7 +100,9 @@ def test_a_slider_sweep_starts_where_the_plan_first_fits(tiny):
     machine = described([parse_device(f"CUDA0={(1024 << 20) + tiny.nbytes * 3 // 4}B")])
     plan = slide(new_plan(tiny, machine, Settings(context=256)), tiny.layer_count)
     fitting = [
-        n for n in range(tiny.layer_count + 1) if estimate(slide(plan, n), None).usage["CUDA0"].fits
+        n
+        for n in range(tiny.layer_count + 1)
+        if instant_estimate(slide(plan, n), None).usage["CUDA0"].has_room
     ]
     assert 0 < fitting[0] == sweep_points(plan, "slider")[0].value
 

@@ -62,7 +62,7 @@ def test_every_candidate_fits_and_keeps_the_context_and_the_kv_type(sizer, grid)
     assert {(p.context, p.settings.cache_k, p.settings.cache_v) for p in grid} == {
         (8192, "f16", "f16")
     }
-    assert all(sizer.confirm(plan).fits for plan in grid[::25])
+    assert all(sizer.dry_run(plan).has_room for plan in grid[::25])
     freedom = Freedom(CORES, (), may_change_cache_type=True, varies_run_settings=False)
     allowed = Space(sizer, poor_start(), freedom, lambda: None).candidates()
     assert {candidate.plan.settings.cache_k for candidate in allowed} == {"f16", "q8_0"}
@@ -204,6 +204,6 @@ def test_slow_ram_is_named_as_the_change_that_helps_most(sizer):
         plan, machine=plan.machine.with_device(replace(plan.machine.cpu, bandwidth=25.6))
     )
     advice = [
-        best_single_change(sizer, sizer.confirm(p), 2048, lambda: None).text for p in (slow, plan)
+        best_single_change(sizer, sizer.dry_run(p), 2048, lambda: None).text for p in (slow, plan)
     ]
     assert ["Slow RAM" in text for text in advice] == [True, False]

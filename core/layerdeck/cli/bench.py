@@ -88,7 +88,7 @@ def bench(
     if warning := unapplied(plan, request.build):
         notes.append(Note("warning", warning))
     with Sizer(build=request.build) as sizer:
-        known = sizer.best_effort(plan, None)
+        known = sizer.estimate(plan)
     benchmark = prepare_benchmark(
         sweep_points(plan, sweep or "", chosen, known),
         Workload(prompt_tokens or 0, tokens, repeats),

@@ -67,7 +67,7 @@ def _engine() -> Iterator[Finding]:
     try:
         with Sizer() as sizer:
             model = open_sample("gpt-oss-20b")
-            sizer.confirm(starting_plan(model, sample_machine(model)))
+            sizer.dry_run(starting_plan(model, sample_machine(model)))
         yield Finding("ok", "Dry run", "The engine sizes a sample on a virtual device.")
     except LayerdeckError as error:
         yield Finding("problem", "Dry run", str(error), "Plans get weights only until this works.")

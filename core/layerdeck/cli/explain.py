@@ -78,7 +78,7 @@ def _print(explanation: Explanation) -> None:
     if nearest := explanation.nearest:
         if others := "; ".join(way_out.label for way_out in nearest.ways_out):
             print_notes([Note("info", f"It would also fit with: {others}.")])
-        click.echo(printable(one_line(nearest.figures.plan, nearest.figures.build.dialect)))
+        click.echo(printable(one_line(nearest.figures.plan_to_run, nearest.figures.build.dialect)))
 
 
 def show_explanation(explanation: Explanation, as_json: bool) -> None:

@@ -11,6 +11,7 @@ from layerdeck.cli.saving import save_option, save_with_notes
 from layerdeck.fit import goals
 from layerdeck.fit.for_build import fit_for_build
 from layerdeck.formats.llamacpp.arguments import plan_arguments
+from layerdeck.memory.figures import Figures
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.workflows.advice import recommend
@@ -19,14 +20,15 @@ from layerdeck.workflows.prediction import predict
 from layerdeck.workflows.rules import pin_typed_rules
 
 
-def _outcome(fitted: goals.Fitted, speed: str) -> Note:
+def _outcome(fitted: goals.Fitted[Figures], speed: str) -> Note:
     if fitted.paged:
         return Note("warning", " ".join((*fitted.changes, fitted.paging, speed)))
     if fitted.accepted:
         return Note("info", " ".join((*fitted.changes, speed)))
     text = fitted.shortfall
     if fitted.ways_out:
-        text += f" It would fit with: {'; '.join(label for label, _ in fitted.ways_out)}."
+        outcome = "have room" if fitted.figures.unsized else "fit"
+        text += f" It would {outcome} with: {'; '.join(label for label, _ in fitted.ways_out)}."
     if fitted.paging_would_fit:
         text += " With --allow-paging, what host memory can't hold is read from disk."
     return Note("error", text)
@@ -71,7 +73,9 @@ def fit(
             plan = pin_typed_rules(plan, assembled.spec.overrides)
         fitted = fit_for_build(sizer, plan, goal, unpin, allow_paging=allow_paging)
         figures = fitted.figures
-        suggestion = recommend(sizer, figures.plan) if figures.fits and goal != "context" else None
+        suggestion = (
+            recommend(sizer, figures.plan) if figures.has_room and goal != "context" else None
+        )
     prediction = predict(figures, paged=fitted.paged)
     speed = prediction.speed
     notes = [*remarks(assembled), _outcome(fitted, f"About {speed}.")]

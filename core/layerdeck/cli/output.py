@@ -51,7 +51,7 @@ def print_notes(notes: Iterable[Note], err: bool = False) -> None:
 
 
 def _fits(usage: Usage, figures: Figures) -> str:
-    if not usage.fits:
+    if not usage.has_room:
         return "no"
     is_complete = not (figures.problem or figures.unsized or figures.refused)
     return "yes" if is_complete else "unknown"
@@ -83,12 +83,12 @@ def print_figures(figures: Figures, notes: Iterable[Note]) -> None:
     colour = _VERDICT_COLOURS[figures.verdict]
     click.secho(f"\n{printable(verdict_sentence(figures))}", fg=colour, bold=True, nl=False)
     click.echo(f" {printable(sized_by_sentence(figures))}")
-    print_notes([*notes, *(Note("info", f"{caveat}.") for caveat in figures.caveats)])
+    print_notes(notes)
     _print_command(figures)
 
 
 def _print_command(figures: Figures) -> None:
-    plan, dialect = figures.plan, figures.build.dialect
+    plan, dialect = figures.plan_to_run, figures.build.dialect
     if sys.platform == "win32":
         for shells, line in windows_lines(plan, dialect).items():
             click.echo(f"For {shells}:\n{printable(line)}")

@@ -1,19 +1,18 @@
 """Commands that size a plan."""
 
+from contextlib import suppress
 from typing import Any
 
 import click
 
-from layerdeck.base.errors import EngineError, InputError, LayerdeckError
+from layerdeck.base.errors import EngineError, InputError
 from layerdeck.cli.options import json_option, remarks, with_request
 from layerdeck.cli.output import print_figures, print_json
 from layerdeck.cli.report import report, speed_record
 from layerdeck.cli.saving import save_option, save_with_notes
 from layerdeck.memory.figures import Certainty, Figures
-from layerdeck.memory.last_word import settle
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
-from layerdeck.plan.plan import Plan
 from layerdeck.workflows.assemble import Request, assemble
 from layerdeck.workflows.notes import ambient_notes, plan_notes
 from layerdeck.workflows.prediction import predict
@@ -33,14 +32,15 @@ def show(figures: Figures, first: list[Note], as_json: bool, **extra: Any) -> No
         print_figures(figures, notes)
 
 
-def _size(sizer: Sizer, plan: Plan) -> tuple[Figures, LayerdeckError | None]:
+def _bad_settings(sizer: Sizer, figures: Figures) -> InputError | None:
     """Settings that the engine refuses are bad input, but the JSON still gives their verdict."""
     try:
-        return settle(sizer.confirm(plan)), None
-    except (EngineError, InputError) as error:
-        figures = settle(sizer.unconfirmed(plan, error))
-        is_bad_input = isinstance(error, InputError) and figures.certainty is Certainty.INSTANT
-        return figures, error if is_bad_input else None
+        if figures.certainty is Certainty.INSTANT:
+            with suppress(EngineError):
+                sizer.dry_run(figures.plan)
+    except InputError as error:
+        return error
+    return None
 
 
 @click.command(
@@ -55,7 +55,8 @@ def plan(request: Request, as_fitter: bool, as_json: bool, save: str | None) -> 
     with Sizer(as_fitter, request.build) as sizer:
         sizer.dry_runner.worker()  # starts while the model is read
         assembled = assemble(request)
-        figures, bad_settings = _size(sizer, assembled.plan)
+        figures = sizer.size(assembled.plan)
+        bad_settings = _bad_settings(sizer, figures)
     if bad_settings and not as_json:
         raise bad_settings
     notes = remarks(assembled)

@@ -30,7 +30,7 @@ def _usage_record(usage: Usage, figures: Figures) -> dict[str, Any]:
         "used": usage.used,
         "shared": usage.shared,
         "may_grow": figures.may_grow if usage.device.name == CPU else 0,
-        "fits": usage.fits,
+        "fits": usage.has_room,
     }
 
 
@@ -60,7 +60,6 @@ def tensor_devices(figures: Figures) -> dict[str, str | None]:
 def report(figures: Figures, notes: Iterable[Note]) -> dict[str, Any]:
     plan = figures.plan
     usages = sorted(figures.usage.values(), key=lambda usage: usage.device.name == CPU)
-    caveats = [Note("info", f"{caveat}.") for caveat in figures.caveats]
     return {
         "figures": figures.certainty.value,
         "verdict": figures.verdict.value,
@@ -72,9 +71,9 @@ def report(figures: Figures, notes: Iterable[Note]) -> dict[str, Any]:
         "output": place(plan).output,
         "cpu_experts": plan.cpu_experts,
         "tensors": tensor_devices(figures),
-        "args": plan_arguments(plan, figures.build.dialect).words,
+        "args": plan_arguments(figures.plan_to_run, figures.build.dialect).words,
         "env": dict(compile_plan(plan).env),
-        "notes": [{"level": note.level, "text": note.text} for note in (*notes, *caveats)],
+        "notes": [{"level": note.level, "text": note.text} for note in notes],
     }
 
 

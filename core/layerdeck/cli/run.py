@@ -13,7 +13,6 @@ from layerdeck.cli.plan import show
 from layerdeck.engine.build import Build
 from layerdeck.engine.runners.base import ignore
 from layerdeck.explain.own_run import RunLog, explain_run
-from layerdeck.memory.figures import Certainty, Figures, in_device_order
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan
@@ -50,6 +49,8 @@ def run(request: Request, prompt: str, max_tokens: int, as_json: bool) -> None:
     request.runnable_only = True
     assembled = assemble(request)
     plan, build = assembled.plan, request.build
+    with Sizer(build=build) as sizer:
+        planned = sizer.size(plan)
     with (
         explaining_shortage(plan, build, as_json) as log,
         build.runner(plan, log.add, assembled.agreed) as runner,
@@ -58,8 +59,7 @@ def run(request: Request, prompt: str, max_tokens: int, as_json: bool) -> None:
             runner.load(advance)
         messages = [{"role": "user", "content": prompt}]
         reply = runner.chat(messages, max_tokens, on_text=ignore if as_json else _stream)
-        buffers = in_device_order(runner.buffers, plan)
-    figures = Figures(plan, Certainty.LIVE, buffers, build=build, sized_by=build)
+        figures = planned.measured(runner.buffers)
     if not as_json:
         click.echo(f"\n\n{reply.tokens} tokens at {reply.speed:.1f} tokens/s\n")
     notes = remarks(assembled)

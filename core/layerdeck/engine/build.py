@@ -98,7 +98,7 @@ class Build:
         """
         if self.is_built_in:
             raise EngineError("it has no llama-server")
-        return size_on_server(self.dialect, self.version, plan, check)
+        return size_on_server(self.dialect, plan, check)
 
     def runner(
         self, plan: Plan, on_log: Callable[[str], None] = ignore, agreed: Collection[Group] = ()

@@ -18,7 +18,6 @@ from layerdeck.model.model import Model
 from layerdeck.model.standin import write_standin
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
-from layerdeck.plan.speculation import with_implied_type
 
 _KEPT_STANDINS = 8
 _PATIENCE_SECONDS = 60
@@ -92,7 +91,7 @@ class DryRunner:
         if plan.model.layer_count > MAX_ENGINE_LAYERS:
             raise RefusedError(f"llama.cpp loads models of up to {MAX_ENGINE_LAYERS} layers.")
         spec, devices = compile_plan(plan), tuple(map(_twin, plan.listed))
-        spec = replace(spec, settings=with_implied_type(spec.settings))
+        spec = replace(spec, settings=plan.resolved)
         self.worker()  # which makes the folder of the stand-ins
         return DryRunRequest(str(self._standin(plan.model)), spec, devices, as_fitter, shortcuts)
 

@@ -5,18 +5,18 @@ no --kv-unified, which is the server's default, and reserves logits that newer s
 """
 
 import tempfile
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from layerdeck.base.cancel import Check
 from layerdeck.base.errors import EngineError, InputError, RefusedError, os_reason
 from layerdeck.base.units import MIB
 from layerdeck.engine.process import children
 from layerdeck.engine.process.programs import devices_in
 from layerdeck.engine.process.watching import Ending, watch
-from layerdeck.formats.llamacpp.ambient import ambient_settings
+from layerdeck.formats.llamacpp.ambient import ambient_settings, without_config_files
 from layerdeck.formats.llamacpp.dialect import Dialect
 from layerdeck.formats.llamacpp.fit_log import FitLog, Stage
 from layerdeck.formats.llamacpp.server_log.breakdown import HOST_ROW
@@ -26,14 +26,13 @@ from layerdeck.hardware.machine import CPU
 from layerdeck.model.model import Model
 from layerdeck.model.standin import write_standin
 from layerdeck.plan.compile import compile_plan
-from layerdeck.plan.plan import Pairs, Plan, pairs
+from layerdeck.plan.plan import Plan
 
 PATIENCE_SECONDS = 45
-_KEPT = 64
 
 
-class DoubtfulError(EngineError):
-    """The build failed on the plan in a way that a real load may or may not repeat."""
+class UnaskableError(EngineError):
+    """The build has no way to size such a plan here. Any other failure is the build's own."""
 
 
 @dataclass(frozen=True)
@@ -47,17 +46,13 @@ class OwnSizes:
     flash_attention: bool
 
 
-_known: dict[tuple[Dialect, str, Plan, Pairs], OwnSizes] = {}
-_lock = threading.Lock()
-
-
 def _check_askable(dialect: Dialect, plan: Plan, env: Mapping[str, str]) -> None:
     if not can_size(dialect):
-        raise EngineError("it is too old to size a plan without loading it")
+        raise UnaskableError("it is too old to size a plan without loading it")
     if compile_plan(plan).rpc:
-        raise EngineError("it would have to contact the plan's RPC servers")
+        raise UnaskableError("it would have to contact the plan's RPC servers")
     if plan.split_mode != "layer":
-        raise EngineError(f"its dry run gives no card's share in split mode {plan.split_mode}")
+        raise UnaskableError(f"its dry run gives no card's share in split mode {plan.split_mode}")
     if source := next(ambient_settings(env), None):
         raise EngineError(f"{source} would give it further flags, which may open the network")
 
@@ -67,9 +62,7 @@ def _check_in_time(ending: Ending) -> None:
         raise EngineError(f"it gave no answer in {PATIENCE_SECONDS} s")
 
 
-def _check_devices(
-    dialect: Dialect, plan: Plan, env: Mapping[str, str], check: Callable[[], None]
-) -> None:
+def _check_devices(dialect: Dialect, plan: Plan, env: Mapping[str, str], check: Check) -> None:
     for_draft = (name for name in plan.settings.draft_devices if name.lower() != "none")
     missing = dict.fromkeys((*plan.devices, *for_draft))
 
@@ -80,9 +73,12 @@ def _check_devices(
 
     if missing:
         command = [dialect.path, "--list-devices"]
-        _check_in_time(watch(command, env, has_all, PATIENCE_SECONDS, check))
+        ending = watch(command, env, has_all, PATIENCE_SECONDS, check)
+        _check_in_time(ending)
+        if missing and ending.status:
+            raise EngineError(children.describe_exit("it", ending.status, ending.last_words))
     if missing:
-        raise EngineError(f"it has no {' and no '.join(missing)} on this computer")
+        raise UnaskableError(f"it has no {' and no '.join(missing)} on this computer")
 
 
 @contextmanager
@@ -97,9 +93,7 @@ def _model_file(model: Model) -> Iterator[str]:
         yield str(path)
 
 
-def _dry_run(
-    dialect: Dialect, plan: Plan, env: Mapping[str, str], check: Callable[[], None]
-) -> FitLog:
+def _dry_run(dialect: Dialect, plan: Plan, env: Mapping[str, str], check: Check) -> FitLog:
     log = FitLog()
 
     def is_enough(line: str) -> bool:
@@ -115,10 +109,9 @@ def _dry_run(
     if log.stage is Stage.REFUSED:
         if plan.model.files:
             raise RefusedError(log.first_error)
-        raise DoubtfulError(f"it refuses the model's header without its file: {log.first_error}")
+        raise EngineError(f"it refuses the model's header without its file: {log.first_error}")
     if ending.status:
-        end = children.describe_exit("it", ending.status, ending.last_words)
-        raise DoubtfulError(end) if log.stage is Stage.DRY_RUN else EngineError(end)
+        raise EngineError(children.describe_exit("it", ending.status, ending.last_words))
     raise EngineError("its log is not in a form that Layerdeck knows")
 
 
@@ -144,24 +137,13 @@ def _sizes(log: FitLog, plan: Plan) -> OwnSizes:
     return OwnSizes(tuple(totals.values()), tuple(caches), log.flash_attention)
 
 
-def size_on_server(
-    dialect: Dialect, version: str, plan: Plan, check: Callable[[], None]
-) -> OwnSizes:
-    """Only sizes are remembered, since what kept a build from giving them may pass."""
-    env = children.child_environment(dict(compile_plan(plan).env))
-    key = (dialect, version, plan, pairs(env))
-    if known := _known.get(key):
-        return known
+def size_on_server(dialect: Dialect, plan: Plan, check: Check) -> OwnSizes:
+    env = without_config_files(children.child_environment(dict(compile_plan(plan).env)))
     _check_askable(dialect, plan, env)
     try:
         _check_devices(dialect, plan, env, check)
-        sizes = _sizes(_dry_run(dialect, plan, env, check), plan)
+        return _sizes(_dry_run(dialect, plan, env, check), plan)
     except InputError as error:
         raise EngineError(str(error)) from None
     except OSError as error:
         raise EngineError(f"it could not be started: {os_reason(error)}") from None
-    with _lock:
-        _known[key] = sizes
-        if len(_known) > _KEPT:
-            del _known[next(iter(_known))]
-    return sizes

@@ -53,7 +53,7 @@ class Shortage:
 
     @property
     def cause(self) -> str:
-        device = "Host memory" if self.device == CPU else self.device or "A device"
+        device = "The host" if self.device == CPU else self.device or "A device"
         what = f"the {self.owner.value}'s {_PURPOSES[self.purpose]}"
         if self.asked is None:
             return f"{device} ran out of memory while allocating {what}."

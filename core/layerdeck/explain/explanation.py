@@ -17,7 +17,6 @@ from layerdeck.formats.llamacpp.server_log.starts import ServerLog, Start, read_
 from layerdeck.hardware.buffers import Buffer
 from layerdeck.hardware.machine import Machine
 from layerdeck.memory.figures import Figures, Verdict
-from layerdeck.memory.last_word import settle
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.memory.verdict import verdict_sentence
@@ -34,7 +33,9 @@ class Explanation:
     notes: tuple[Note, ...]  # the first says how the load ended
     guessed: tuple[str, ...] = ()  # what the plans below rest on, beyond the log
     rebuilt: Figures | None = None  # of the plan that the log was written by
-    nearest: Fitted | None = None  # only if one was found that is within the machine's memory
+    nearest: Fitted[Figures] | None = (
+        None  # only if one was found that is within the machine's memory
+    )
 
     @property
     def remedy(self) -> Note | None:
@@ -104,7 +105,7 @@ def _overflows(figures: Figures) -> Iterator[Note]:
 def with_remedy(
     told: Explanation, start: Start, rebuilt: Rebuilt, sizer: Sizer, check: Check
 ) -> Explanation:
-    figures = settle(sizer.best_effort(rebuilt.plan), check)
+    figures = sizer.size(rebuilt.plan, check)
     found = corrections(rebuilt, figures, start, told.shortage)
     guessed = [
         f"{c.device} needs {format_size(c.nbytes)} more headroom, as {c.reason}." for c in found

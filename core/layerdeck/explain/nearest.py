@@ -2,21 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from layerdeck.base.cancel import Check
 from layerdeck.base.units import MIB, format_size
 from layerdeck.explain.account import Shortage
 from layerdeck.explain.rebuild import Rebuilt
+from layerdeck.fit.balance import can_balance, slide
 from layerdeck.fit.changes import describe_changes
 from layerdeck.fit.for_build import fit_for_build
 from layerdeck.fit.goals import Fitted
-from layerdeck.fit.plain import fitting_slider
+from layerdeck.fit.limits import lowest_slider
 from layerdeck.formats.llamacpp.server_log.failures import Purpose
 from layerdeck.formats.llamacpp.server_log.starts import Start
 from layerdeck.hardware.buffers import Buffer, Owner
 from layerdeck.hardware.machine import CPU
 from layerdeck.memory.figures import Certainty, Figures
-from layerdeck.memory.last_word import settle
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan
 
@@ -84,29 +85,27 @@ def corrected(plan: Plan, found: list[Correction]) -> Plan:
     return replace(plan, machine=machine)
 
 
-def nearest_fit(sizer: Sizer, plan: Plan, check: Check) -> Fitted:
+def nearest_fit(sizer: Sizer, plan: Plan, check: Check) -> Fitted[Figures]:
     """The mildest change that is enough: none, the slider, any placement, and last a setting."""
 
-    def size(candidate: Plan) -> Figures:
-        return settle(sizer.best_effort(candidate), check)
-
-    def reached(figures: Figures) -> Fitted:
+    def reached(figures: Figures) -> Fitted[Figures]:
         return Fitted(figures, tuple(describe_changes(plan, figures.plan)))
 
-    as_it_is = reached(size(plan))
+    as_it_is = reached(sizer.size(plan, check))
     if as_it_is.accepted or as_it_is.figures.refused:
         return as_it_is
-    if sizer.best_effort(plan).certainty is Certainty.CONFIRMED:
-        slid = fitting_slider(sizer, plan, check)
-        if slid and (by_slider := reached(size(slid.plan))).accepted:
-            return by_slider
+    top = plan.model.layer_count if plan.model.is_moe else 0
+    for balance in (True, False) if can_balance(plan) else (False,):
+        at = partial(slide, plan, known=as_it_is.figures, balance=balance)
+        if slid := lowest_slider(sizer, at, top, check):
+            return reached(slid)
     fitted = fit_for_build(sizer, plan, check=check)
     if not fitted.accepted and plan.hand_pins:
         fitted = fit_for_build(sizer, plan, unpin=True, check=check)
     if fitted.accepted or not fitted.ways_out:
         return fitted
     first, *others = fitted.ways_out
-    way_out = reached(size(first.plan))
+    way_out = reached(sizer.size(first.plan, check))
     changes = way_out.changes
     if first.plan.settings.cache_k != plan.settings.cache_k:
         changes = (f"{first.label}.", *changes)

@@ -5,14 +5,14 @@ from dataclasses import replace
 from itertools import accumulate
 
 from layerdeck.base.units import MIB
-from layerdeck.memory.instant import estimate
+from layerdeck.memory.instant import instant_estimate
 from layerdeck.plan.plan import Plan
 
 _SAME_SHARE = 0.005  # Back ends pad tensors a little differently.
 
 
 def _error(plan: Plan, weights: Mapping[str, int]) -> int:
-    usage = estimate(plan).usage
+    usage = instant_estimate(plan).usage
     return sum(abs(usage[name].weights - size) for name, size in weights.items())
 
 

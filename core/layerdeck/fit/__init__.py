@@ -12,8 +12,9 @@ Words used here:
 
 From the top down:
 
-1. `goals.fit` chooses the settings to try and asks for the best placement at each. `changes`
-   describes the result and, if nothing fits, `ways_out` looks for settings that do.
+1. `for_build` searches in the memory that is free now, and has the door check the result.
+   For that, `goals.fit` chooses the settings to try and asks for the best placement at each.
+   `changes` describes the result and, if nothing fits, `ways_out` looks for settings that do.
 2. `placement` takes the best result, by `ranking`, over the subsets of the devices. It skips those
    that their `bound` rules out, and tries the `plain` slider where a search finds nothing. If
    nothing fits, it searches again as if weights could come from disk; `paging` says if they can.
@@ -28,4 +29,5 @@ From the top down:
 7. `solution.to_plan` writes the winner as a plan: a layer split, a slider value and pins.
 
 `balance` is no part of the search. It cuts the layer split anew when the user moves the slider.
+`limits` finds the slider's mark and, by `context`, the longest context of a placement as it is.
 """

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from layerdeck.hardware.backends import Backend
-from layerdeck.memory.figures import Figures
+from layerdeck.memory.figures import Estimate
 from layerdeck.memory.instant import stored_sizes
 from layerdeck.model.model import Model, Tensor
 from layerdeck.model.roles import Anchor
@@ -50,7 +50,7 @@ def _output_tensors(model: Model) -> list[Tensor]:
     return [t for t in outside if t.anchor is Anchor.OUTPUT or t is model.tied_embedding]
 
 
-def _stage_sizes(plan: Plan, backend: Backend, known: Figures | None) -> list[int]:
+def _stage_sizes(plan: Plan, backend: Backend, known: Estimate | None) -> list[int]:
     """What each stage brings to its home: its cache, and the weights that nothing has moved."""
     model = plan.model
     sizes = stored_sizes(model, backend)
@@ -72,17 +72,17 @@ def _stage_sizes(plan: Plan, backend: Backend, known: Figures | None) -> list[in
     return stages
 
 
-def _fixed_size(plan: Plan, name: str, known: Figures | None) -> int:
+def _fixed_size(plan: Plan, name: str, known: Estimate | None) -> int:
     """What a device holds whichever stages it gets: its pins and its compute buffer."""
     sizes = stored_sizes(plan.model, plan.machine[name].backend)
     pinned = [plan.model.by_name[pin] for pin, device in plan.pinned.items() if device == name]
     fixed = sum(sizes[tensor.index] for tensor in pinned)
     if known and name in known.usage:
-        fixed += known.usage[name].compute
+        fixed += known.usage[name].compute + known.usage[name].allowance
     return fixed
 
 
-def _card(plan: Plan, name: str, known: Figures | None) -> _Card:
+def _card(plan: Plan, name: str, known: Estimate | None) -> _Card:
     device = plan.machine[name]
     return _Card(
         stage_sums=list(accumulate(_stage_sizes(plan, device.backend, known), initial=0)),
@@ -126,7 +126,7 @@ def can_balance(plan: Plan) -> bool:
     return len(_home_devices(plan)) > 1
 
 
-def balanced(plan: Plan, known: Figures | None = None) -> Plan:
+def balanced(plan: Plan, known: Estimate | None = None) -> Plan:
     """The split that leaves the fullest device least full. Each keeps at least one stage."""
     if not can_balance(plan):
         return plan
@@ -139,7 +139,7 @@ def balanced(plan: Plan, known: Figures | None = None) -> Plan:
     return replace(plan, shares=tuple(shares.get(name, 0) for name in plan.devices))
 
 
-def slide(plan: Plan, value: int, known: Figures | None = None, balance: bool = True) -> Plan:
+def slide(plan: Plan, value: int, known: Estimate | None = None, balance: bool = True) -> Plan:
     """The slider's edit. It drops Fit's own pins, which suited only the slider's old value."""
     moved = drop_idle_devices(replace(plan, cpu_experts=value, pins=plan.hand_pins), plan)
     return balanced(moved, known) if balance else moved

@@ -1,8 +1,8 @@
-"""Fit for the build that will run the plan, which has the last word on whether it fits."""
+"""Fit with a verdict: the search runs on estimates, and the door checks what it finds."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 from layerdeck.base.cancel import Check, never_cancelled
 from layerdeck.base.errors import EngineError, InputError
@@ -10,11 +10,11 @@ from layerdeck.base.units import MIB
 from layerdeck.fit.balance import slide
 from layerdeck.fit.changes import describe_changes
 from layerdeck.fit.goals import GOALS, Fitted, fit
+from layerdeck.fit.limits import slider_for_devices
 from layerdeck.fit.paging import fits_with_paging, host_excess, load_mode_pages
 from layerdeck.fit.ways_out import WayOut
 from layerdeck.hardware.machine import CPU, Machine
-from layerdeck.memory.figures import Certainty, Figures
-from layerdeck.memory.last_word import settle
+from layerdeck.memory.figures import Certainty, Estimate, Figures
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan
 from layerdeck.speed.estimate import token_time
@@ -29,7 +29,7 @@ _SLIDER_ONLY = "The built-in engine can't load this model, so only the slider wa
 Size = Callable[[Plan], Figures]
 
 
-def _shortfalls(figures: Figures, allow_paging: bool) -> dict[str, int]:
+def _shortfalls(figures: Estimate, allow_paging: bool) -> dict[str, int]:
     """The bytes that each overflowing device lacks."""
     pages = allow_paging and load_mode_pages(figures.plan)
     lacking = {}
@@ -61,68 +61,53 @@ def _rank(figures: Figures, goal: str, allow_paging: bool) -> tuple[bool, int, f
     return is_doubtful, lacking, for_goal, token_time(plan, figures.layer_context).total
 
 
-def _with_figures(fitted: Fitted, figures: Figures, allow_paging: bool) -> Fitted:
-    """Fit's result under the build's figures, which decide whether it holds."""
+def _with_figures(
+    fitted: Fitted[Estimate], figures: Figures, allow_paging: bool
+) -> Fitted[Figures]:
+    """Fit's result under the door's figures, which decide whether it holds."""
     holds = not figures.refused and not _shortfalls(figures, allow_paging)
     if holds:
         return Fitted(figures, fitted.changes, paged=host_excess(figures))
     would_page = not figures.refused and fits_with_paging(figures)
-    return replace(fitted, figures=figures, paged=0, paging_would_fit=would_page)
+    would_page = would_page or (fitted.paging_would_fit and figures.sized_by.is_built_in)
+    return Fitted(figures, fitted.changes, fitted.ways_out, paging_would_fit=would_page)
 
 
-def _real_ways_out(
-    fitted: Fitted, machine: Machine, size: Size, allow_paging: bool
+def _checked_ways_out(
+    ways_out: tuple[WayOut, ...], size: Size, allow_paging: bool
 ) -> Iterator[WayOut]:
-    for way_out in fitted.ways_out:
-        figures = size(replace(way_out.plan, machine=machine))
+    for way_out in ways_out:
+        figures = size(way_out.plan)
         if not figures.refused and not _shortfalls(figures, allow_paging):
             yield way_out._replace(plan=figures.plan)
 
 
-def _fit_slider(plan: Plan, start: Plan, size: Size, allow_paging: bool) -> Fitted | None:
-    """The lowest slider value at which no device overflows; None if the build can't size it."""
-    best = size(slide(start, plan.model.layer_count))
-    if best.sized_by != best.build:
-        return None
-    too_low = -1
-    while best.plan.cpu_experts - too_low > 1:
-        value = (too_low + best.plan.cpu_experts) // 2
-        figures = size(slide(start, value, best))
-        if figures.sized_by == figures.build and _shortfalls(figures, False).keys() <= {CPU}:
-            best = figures
-        else:
-            too_low = value
-    changes = (*describe_changes(plan, best.plan), _SLIDER_ONLY)
-    return _with_figures(Fitted(best, changes), best, allow_paging)
-
-
 def _corrected_rounds(
-    first: Fitted,
-    search: Callable[[Machine], Fitted],
-    sizer: Sizer,
-    check: Check,
+    first: Fitted[Estimate],
+    search: Callable[[Machine], Fitted[Estimate]],
+    size: Size,
     allow_paging: bool,
-) -> Iterator[Fitted]:
-    """Searches again, on a machine that is smaller by what the build takes beyond our figures."""
+) -> Iterator[Fitted[Figures]]:
+    """Searches again, on a machine that is smaller by what the door finds beyond the estimate."""
     machine, fitted = first.figures.plan.machine, first
     corrections = dict.fromkeys((CPU, *machine.names), 0)
     any_holds = False
     for round_number in range(1, _MOST_ROUNDS + 1):
-        ours = sizer.best_effort(replace(fitted.figures.plan, machine=machine))
-        theirs = settle(ours, check)
+        ours, theirs = fitted.figures, size(fitted.figures.plan)
         yield _with_figures(fitted, theirs, allow_paging)
-        if theirs.sized_by != sizer.build:
-            return
         lacking = _shortfalls(theirs, allow_paging)
+        if theirs.sized_by.is_built_in and (not lacking or not fitted.accepted):
+            return  # Only free memory can differ from the estimate's, and it made no difference.
         any_holds = any_holds or not lacking
         only_raise = round_number > _ROUNDS_WITH_FALLING_CORRECTIONS
         if round_number == _MOST_ROUNDS or (only_raise and any_holds):
             return
-        if only_raise and _shortfalls(fitted.figures, allow_paging):
+        if only_raise and _shortfalls(ours, allow_paging):
             return  # The search itself finds nothing, and less room won't help it.
         before = dict(corrections)
         for name in (CPU, *ours.plan.devices):
-            difference = theirs.usage[name].used - ours.usage[name].used
+            expected = replace(ours.usage[name], device=machine[name])
+            difference = expected.spare - theirs.usage[name].spare
             if only_raise:
                 difference = max(difference, before[name] + lacking.get(name, 0))
             corrections[name] = difference
@@ -139,29 +124,29 @@ def fit_for_build(
     goal: str = "generation",
     unpin: bool = False,
     check: Check = never_cancelled,
-    **options: Any,
-) -> Fitted:
-    """As `fit`, which gets the `options`, but the figures are those of the sizer's build."""
-    allow_paging = bool(options.get("allow_paging"))
+    allow_paging: bool = False,
+) -> Fitted[Figures]:
+    """As `goals.fit`, for the memory that is free now and the build that will run the plan."""
 
-    def search(machine: Machine) -> Fitted:
-        return fit(sizer, replace(plan, machine=machine), goal, unpin, check, **options)
+    def search(machine: Machine) -> Fitted[Estimate]:
+        return fit(sizer, replace(plan, machine=machine), goal, unpin, check, allow_paging)
 
     def size(candidate: Plan) -> Figures:
         check()
-        return settle(sizer.best_effort(candidate), check)
+        return sizer.size(replace(candidate, machine=plan.machine), check)
 
-    if sizer.build.is_built_in or goal not in GOALS:
-        return search(plan.machine)
     try:
-        first = search(plan.machine)
+        first = search(sizer.on_machine_now(plan).machine)
     except (EngineError, InputError):
-        if sizer.best_effort(plan).certainty is Certainty.CONFIRMED:
-            raise  # The fault is not the model's, so the build's figures wouldn't mend it.
+        is_the_models_fault = sizer.estimate(plan).certainty is Certainty.INSTANT
+        if goal not in GOALS or not is_the_models_fault or size(plan).sized_by.is_built_in:
+            raise
         start = replace(plan, pins=()) if unpin else plan
-        if fitted := _fit_slider(plan, start, size, allow_paging):
-            return fitted
-        raise
-    rounds = _corrected_rounds(first, search, sizer, check, allow_paging)
+        layers = plan.model.layer_count
+        at = partial(slide, start, known=size(slide(start, layers)))
+        slid = slider_for_devices(sizer, at, layers, check)
+        changes = (*describe_changes(plan, slid.plan), _SLIDER_ONLY)
+        return _with_figures(Fitted(slid, changes), slid, allow_paging)
+    rounds = _corrected_rounds(first, search, size, allow_paging)
     best = min(rounds, key=lambda fitted: _rank(fitted.figures, goal, allow_paging))
-    return replace(best, ways_out=tuple(_real_ways_out(best, plan.machine, size, allow_paging)))
+    return replace(best, ways_out=tuple(_checked_ways_out(best.ways_out, size, allow_paging)))

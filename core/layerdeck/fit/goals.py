@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Generic, TypeVar
 
 from layerdeck.base.cancel import Check, never_cancelled
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import format_size
 from layerdeck.fit.changes import describe_changes
-from layerdeck.fit.context import CONTEXT_STEP, longest_context
+from layerdeck.fit.context import CONTEXT_STEP, at_longest_context
 from layerdeck.fit.paging import fits_with_paging, host_excess, load_mode_pages
 from layerdeck.fit.placement import fitting_placement, paging_placement, quick_placement
 from layerdeck.fit.ways_out import WayOut, find_ways_out
 from layerdeck.hardware.machine import CPU
-from layerdeck.memory.figures import Figures
+from layerdeck.memory.figures import Estimate
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
@@ -30,12 +31,16 @@ _MICRO_BATCHES = (512, 1024, 2048, 4096, 8192)
 _WORTHWHILE_SPEEDUP = 1.05
 
 # Like an Attempt, with a limit on the stages whose home is the CPU.
-_Place = Callable[[Plan, int | None], Figures | None]
+_Place = Callable[[Plan, int | None], Estimate | None]
+
+
+# A search gives an Estimate, and `for_build` turns that into Figures at the door.
+_Sized = TypeVar("_Sized", bound=Estimate, covariant=True)
 
 
 @dataclass(frozen=True)
-class Fitted:
-    figures: Figures  # They are confirmed. If nothing fits, they are those of the nearest miss.
+class Fitted(Generic[_Sized]):
+    figures: _Sized  # If nothing fits, they are those of the nearest miss.
     changes: tuple[str, ...]
     ways_out: tuple[WayOut, ...] = ()  # Each has a plan that is fitted and confirmed.
     paged: int = 0  # the bytes of weights that will come from disk, where that was allowed
@@ -44,7 +49,7 @@ class Fitted:
     @property
     def accepted(self) -> bool:
         """Whether the plan may be applied and saved. Its verdict says whether it is green."""
-        return not self.figures.refused and (self.figures.fits or self.paged > 0)
+        return not self.figures.refused and (self.figures.has_room or self.paged > 0)
 
     @property
     def paging(self) -> str:
@@ -71,7 +76,7 @@ class Fitted:
         return f"Nothing fits: at best, {' and '.join(parts)}."
 
 
-def _fit_for_prompts(plan: Plan, place: _Place) -> Figures | None:
+def _fit_for_prompts(plan: Plan, place: _Place) -> Estimate | None:
     """Double the micro-batch for as long as it fits and prompts gain enough."""
     own = plan.settings.micro_batch
     sizes = [size for size in _MICRO_BATCHES if size <= plan.context] or [own]
@@ -88,23 +93,23 @@ def _fit_for_prompts(plan: Plan, place: _Place) -> Figures | None:
     return best
 
 
-def _fit_for_context(plan: Plan, place: _Place) -> Figures | None:
+def _fit_for_context(plan: Plan, place: _Place) -> Estimate | None:
     """Experts make room for the cache, but the CPU gets no more stages than at a tiny context."""
     shortest = place(change_settings(plan, context=CONTEXT_STEP), None)
     if shortest is None:
         return None
     most_cpu_stages = shortest.plan.homes.count(CPU)
 
-    def attempt(candidate: Plan) -> Figures | None:
+    def attempt(candidate: Plan) -> Estimate | None:
         return place(candidate, most_cpu_stages)
 
     useful_context = plan.model.trained_context
     if not plan.settings.unified:
         useful_context *= plan.settings.slots  # The server divides the context among its slots.
-    return longest_context(plan, max(useful_context, plan.context), attempt) or shortest
+    return at_longest_context(plan, max(useful_context, plan.context), attempt) or shortest
 
 
-def _fit_for(goal: str, plan: Plan, place: _Place) -> Figures | None:
+def _fit_for(goal: str, plan: Plan, place: _Place) -> Estimate | None:
     if goal == "context":
         return _fit_for_context(plan, place)
     if goal == "prompt":
@@ -121,7 +126,7 @@ def _least_demanding(goal: str, plan: Plan) -> Plan:
     return plan
 
 
-def _pageable(sizer: Sizer, miss: Figures, check: Check) -> Figures | None:
+def _pageable(sizer: Sizer, miss: Estimate, check: Check) -> Estimate | None:
     """The nearest miss if paging makes up for it, or else the same without repacked weights."""
     if fits_with_paging(miss):
         return miss
@@ -139,7 +144,7 @@ def fit(
     unpin: bool = False,
     check: Check = never_cancelled,
     allow_paging: bool = False,
-) -> Fitted:
+) -> Fitted[Estimate]:
     """Only the `context` goal changes the context, and only `prompt` the micro-batch.
 
     With `allow_paging`, mapped weights may exceed host memory if nothing fits otherwise.
@@ -149,21 +154,21 @@ def fit(
         raise InputError(f"The goal is one of {', '.join(GOALS)}, not {goal!r}.")
     start = replace(plan, pins=()) if unpin else plan
 
-    def in_memory(candidate: Plan, most_cpu_stages: int | None) -> Figures | None:
+    def in_memory(candidate: Plan, most_cpu_stages: int | None) -> Estimate | None:
         return fitting_placement(sizer, candidate, check, most_cpu_stages)
 
-    def with_paging(candidate: Plan, most_cpu_stages: int | None) -> Figures | None:
-        figures = paging_placement(sizer, candidate, check, most_cpu_stages)
-        return figures if fits_with_paging(figures) else None
+    def with_paging(candidate: Plan, most_cpu_stages: int | None) -> Estimate | None:
+        estimate = paging_placement(sizer, candidate, check, most_cpu_stages)
+        return estimate if fits_with_paging(estimate) else None
 
-    def accept(figures: Figures) -> Fitted:
-        changes = tuple(describe_changes(plan, figures.plan))
-        return Fitted(figures, changes, paged=host_excess(figures))
+    def accept(estimate: Estimate) -> Fitted[Estimate]:
+        changes = tuple(describe_changes(plan, estimate.plan))
+        return Fitted(estimate, changes, paged=host_excess(estimate))
 
-    if figures := _fit_for(goal, start, in_memory):
-        return accept(figures)
+    if estimate := _fit_for(goal, start, in_memory):
+        return accept(estimate)
     miss = paging_placement(sizer, _least_demanding(goal, start), check)
-    if miss.fits:
+    if miss.has_room:
         return accept(miss)
     pageable = _pageable(sizer, miss, check)
     if pageable and allow_paging:

@@ -1,100 +1,132 @@
-"""How far a plan can be pushed: the lowest slider value and the longest context that fit."""
+"""How far a plan can be pushed. Estimates propose each answer, and the door checks it."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
 
-from layerdeck.memory.figures import Figures
-from layerdeck.memory.instant import estimate
+from layerdeck.base.cancel import Check, never_cancelled
+from layerdeck.base.errors import EngineError, InputError
+from layerdeck.fit.context import CONTEXT_STEP, longest_context
+from layerdeck.fit.paging import device_excess
+from layerdeck.memory.figures import Estimate, Figures
+from layerdeck.memory.instant import instant_estimate
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
 
-CONTEXT_STEP = 256
+# It makes the plan at a slider value.
+Slide = Callable[[int], Plan]
 
 
-def lowest_fitting(sizer: Sizer, at: Callable[[int], Plan], top: int) -> int | None:
-    """The lowest slider value whose plan the engine confirms to fit. `at` makes each plan.
+def propose_slider(sizer: Sizer, at: Slide, top: int) -> int | None:
+    """The lowest slider value whose dry run has room.
 
-    Instant figures choose the values that get a dry run, and they can be a little off. So the
+    Instant estimates choose the values that get a dry run, and they can be a little off. So the
     nearest miss gets one too.
     """
 
-    def fits(value: int) -> bool:
-        figures = sizer.confirm(at(value))
-        return figures.fits and not figures.refused
+    def has_room(value: int) -> bool:
+        estimate = sizer.dry_run(at(value))
+        return estimate.has_room and not estimate.refused
 
     # Without any rule the compute buffers differ, so 0 says nothing about its neighbours.
-    if estimate(at(0)).fits and fits(0):
+    if instant_estimate(at(0)).has_room and has_room(0):
         return 0
-    known = sizer.confirm(at(top))
+    known = sizer.dry_run(at(top))
     if known.refused:
         return None
 
-    def candidates(known: Figures) -> Iterator[int]:
+    def candidates(known: Estimate) -> Iterator[int]:
         misses = {}
         for value in range(1, top + 1):
-            excess = estimate(at(value), known).excess
+            excess = instant_estimate(at(value), known).excess
             if excess == 0 or value == top:
                 yield value
-                known = sizer.confirm(at(value))
+                known = sizer.dry_run(at(value))
             else:
                 misses[value] = excess
         if misses:
             yield min(misses, key=misses.__getitem__)
 
-    lowest = next(filter(fits, candidates(known)), None)
-    while lowest is not None and lowest > 1 and fits(lowest - 1):
+    lowest = next(filter(has_room, candidates(known)), None)
+    while lowest is not None and lowest > 1 and has_room(lowest - 1):
         lowest -= 1
     return lowest
 
 
+def slider_for_devices(
+    sizer: Sizer, at: Slide, top: int, check: Check = never_cancelled
+) -> Figures:
+    """The lowest slider value that leaves room on the devices, whatever the host then lacks.
+
+    If none does, the figures are those of `top`.
+    """
+    machine = sizer.on_machine_now(at(top)).machine
+
+    def on_machine_now(value: int) -> Plan:
+        check()
+        return replace(at(value), machine=machine)
+
+    @cache
+    def size(value: int) -> Figures:
+        check()
+        return sizer.size(at(value), check)
+
+    def is_enough(value: int) -> bool:
+        return device_excess(size(value)) == 0
+
+    proposed = None
+    with suppress(EngineError, InputError):  # The build may load a model that our engine can't.
+        proposed = propose_slider(sizer, on_machine_now, top)
+    value = top if proposed is None else proposed
+    if not is_enough(value):
+        low, high = value + 1, top
+    elif value > 0 and not size(value).sized_by.is_built_in and is_enough(value - 1):
+        low, high = 0, value - 1
+    else:
+        return size(value)
+    # The door disagrees with the estimates, so it is asked about each value of a bisection.
+    return size(min(bisect_left(range(top), True, low, high, key=is_enough), top))
+
+
+def lowest_slider(
+    sizer: Sizer, at: Slide, top: int, check: Check = never_cancelled
+) -> Figures | None:
+    """The figures at the lowest slider value that has room; None if no value has."""
+    figures = slider_for_devices(sizer, at, top, check)
+    return figures if figures.has_room and not figures.refused else None
+
+
 @dataclass(frozen=True)
 class ContextCurve:
-    points: tuple[Figures, ...]  # confirmed, by rising context
-    longest: dict[str, int]  # for each device in use; 0 if no context fits
-
-    @property
-    def longest_overall(self) -> int:
-        return min(self.longest.values())
+    points: tuple[Estimate, ...]  # by rising context
+    longest: Figures | None  # at the longest context that has room
 
 
-def largest_context(spare: Callable[[int], float], top: int) -> int:
-    """The longest context, in the engine's steps, for which a spare amount is not negative."""
-    if spare(top) >= 0:
-        return top
-    low, high = 1, -(-top // CONTEXT_STEP)
-    if high == low or spare(CONTEXT_STEP) < 0:
-        return 0
-    interpolate = True
-    while high - low > 1:
-        # Memory is nearly linear in context, so interpolation mostly lands on the answer.
-        above, below = spare(low * CONTEXT_STEP), spare(min(high * CONTEXT_STEP, top))
-        share = above / (above - below) if interpolate else 0.5
-        middle = min(max(low + int((high - low) * share), low + 1), high - 1)
-        span = high - low
-        low, high = (middle, high) if spare(middle * CONTEXT_STEP) >= 0 else (low, middle)
-        interpolate = not interpolate or high - low <= span // 2 or span - (high - low) == 1
-    return low * CONTEXT_STEP
+def _least_spare(estimate: Estimate) -> int:
+    spare = min(usage.spare for usage in estimate.usage.values() if usage.used)
+    return min(spare, -1) if estimate.refused else spare
 
 
-def context_curve(
-    sizer: Sizer, plan: Plan, check: Callable[[], None] = lambda: None
-) -> ContextCurve:
-    """`check` is called between dry runs, and may raise to stop them."""
+def context_curve(sizer: Sizer, plan: Plan, check: Check = never_cancelled) -> ContextCurve:
     top = max(plan.model.trained_context, plan.context)
-    seen: dict[int, Figures] = {}
+    plan_now = sizer.on_machine_now(plan)
 
-    def at(context: int) -> Figures:
-        if context not in seen:
-            check()
-            seen[context] = sizer.confirm(change_settings(plan, context=context))
-        return seen[context]
+    @cache
+    def estimate(context: int) -> Estimate:
+        check()
+        return sizer.estimate(change_settings(plan_now, context=context))
 
-    for context in (CONTEXT_STEP, top // 8, top // 2, top, plan.context):
-        at(max(context, CONTEXT_STEP))
+    @cache
+    def size(context: int) -> Figures:
+        return sizer.size(change_settings(plan, context=context), check)
 
-    def longest_on(name: str) -> int:
-        return largest_context(lambda context: at(context).usage[name].spare, top)
-
-    longest = {name: longest_on(name) for name, usage in at(top).usage.items() if usage.used}
-    return ContextCurve(tuple(seen[context] for context in sorted(seen)), longest)
+    longest = longest_context(lambda context: _least_spare(estimate(context)), top)
+    checked, source = size(longest or CONTEXT_STEP), estimate
+    if not checked.sized_by.is_built_in or checked.has_room != (longest > 0):
+        source = size
+        longest = longest_context(lambda context: _least_spare(size(context)), top)
+    contexts = {max(n, CONTEXT_STEP) for n in (0, top // 2, top, longest, plan.context)}
+    return ContextCurve(tuple(map(source, sorted(contexts))), size(longest) if longest else None)

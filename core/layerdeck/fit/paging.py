@@ -1,7 +1,7 @@
 """Plans whose weights exceed host memory, so that the system reads some from disk again."""
 
 from layerdeck.hardware.machine import CPU
-from layerdeck.memory.figures import Figures
+from layerdeck.memory.figures import Estimate
 from layerdeck.plan.plan import Plan
 from layerdeck.speed.bandwidth import bandwidths
 from layerdeck.speed.estimate import paged_share_read
@@ -16,13 +16,13 @@ def seconds_per_paged_byte(plan: Plan) -> float:
     return paged_share_read(plan.model) / bandwidths(plan.machine)[CPU]
 
 
-def host_excess(figures: Figures) -> int:
-    usage = figures.usage[CPU]
+def host_excess(estimate: Estimate) -> int:
+    usage = estimate.usage[CPU]
     return -usage.spare if usage.overflows else 0
 
 
-def device_excess(figures: Figures) -> int:
-    return figures.excess - host_excess(figures)
+def device_excess(estimate: Estimate) -> int:
+    return estimate.excess - host_excess(estimate)
 
 
 def load_mode_pages(plan: Plan) -> bool:
@@ -30,10 +30,10 @@ def load_mode_pages(plan: Plan) -> bool:
     return plan.maps_weights and "mlock" not in plan.settings.load_mode
 
 
-def fits_with_paging(figures: Figures) -> bool:
+def fits_with_paging(estimate: Estimate) -> bool:
     """Whether the devices are within budget, and all that the host lacks can come from disk."""
-    if figures.fits:
+    if estimate.has_room:
         return True
-    if device_excess(figures) > 0 or not load_mode_pages(figures.plan):
+    if device_excess(estimate) > 0 or not load_mode_pages(estimate.plan):
         return False
-    return host_excess(figures) <= figures.usage[CPU].mapped
+    return host_excess(estimate) <= estimate.usage[CPU].mapped

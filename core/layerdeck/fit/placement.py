@@ -18,7 +18,7 @@ from layerdeck.fit.plain import default_split, fitting_slider
 from layerdeck.fit.problem import Problem
 from layerdeck.fit.ranking import Rank, rank
 from layerdeck.fit.rounds import Rounds
-from layerdeck.memory.figures import Figures
+from layerdeck.memory.figures import Estimate
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan
 
@@ -57,9 +57,9 @@ class _SubsetSearch:
         self._paging = paging
         self._subsets = _subsets(Problem(self._plan, layer_context=()))
         self._bounds: dict[Subset, float] = {}
-        self._found: dict[Rank, Figures] = {}  # Of two equal plans, the first one stays.
+        self._found: dict[Rank, Estimate] = {}  # Of two equal plans, the first one stays.
 
-    def best(self) -> Figures | None:
+    def best(self) -> Estimate | None:
         """None if no subset could hold the model. With paging there is always a result."""
         everything, *fewer = self._subsets
         refusal = None
@@ -82,9 +82,9 @@ class _SubsetSearch:
     def _has_fit(self) -> bool:
         return any(found.within_budget for found in self._found)
 
-    def _keep(self, figures: Figures) -> Rank:
-        found = rank(figures, self._paging)
-        self._found.setdefault(found, figures)
+    def _keep(self, estimate: Estimate) -> Rank:
+        found = rank(estimate, self._paging)
+        self._found.setdefault(found, estimate)
         return found
 
     def _least_seconds(self, subset: Subset) -> float:
@@ -107,11 +107,11 @@ class _SubsetSearch:
             self._bounds = {other: bound.seconds(other) for other in self._subsets}
         if not self._could_fit(subset):
             return
-        figures = rounds.best(self._check, self._most_cpu_stages)
+        estimate = rounds.best(self._check, self._most_cpu_stages)
         # A subset may have no device that can be a home, and so can't keep to the limit.
-        if subset != self._subsets[0] and self._has_too_many_cpu_stages(figures.plan):
+        if subset != self._subsets[0] and self._has_too_many_cpu_stages(estimate.plan):
             return
-        if not self._keep(figures).within_budget and not self._paging:
+        if not self._keep(estimate).within_budget and not self._paging:
             names = [self._plan.machine.all[device].name for device in sorted(subset)]
             self._try_slider(default_split(self._plan, names))
 
@@ -123,38 +123,38 @@ class _SubsetSearch:
         """What a user would try by hand, in case the search has missed it."""
         if self._has_too_many_cpu_stages(plan):
             return
-        if figures := fitting_slider(self._sizer, plan, self._check):
-            self._keep(figures)
+        if estimate := fitting_slider(self._sizer, plan, self._check):
+            self._keep(estimate)
 
 
 def fitting_placement(
     sizer: Sizer, plan: Plan, check: Check = never_cancelled, most_cpu_stages: int | None = None
-) -> Figures | None:
+) -> Estimate | None:
     """Confirmed figures of the fastest placement that fits, or None if none does."""
-    figures = _SubsetSearch(sizer, plan, check, most_cpu_stages, paging=False).best()
-    return figures if figures and figures.fits else None
+    estimate = _SubsetSearch(sizer, plan, check, most_cpu_stages, paging=False).best()
+    return estimate if estimate and estimate.has_room else None
 
 
-def quick_placement(sizer: Sizer, plan: Plan, check: Check) -> Figures | None:
+def quick_placement(sizer: Sizer, plan: Plan, check: Check) -> Estimate | None:
     """One search, on all devices. It serves for suggestions, which needn't be the best there is."""
     plan = _bare(plan)
     devices = Problem(plan, layer_context=()).usable_devices()
-    figures = Rounds(sizer, plan, devices, paging=False).best(check, most_cpu_stages=None)
-    return figures if figures.fits else None
+    estimate = Rounds(sizer, plan, devices, paging=False).best(check, most_cpu_stages=None)
+    return estimate if estimate.has_room else None
 
 
 def paging_placement(
     sizer: Sizer, plan: Plan, check: Check = never_cancelled, most_cpu_stages: int | None = None
-) -> Figures:
+) -> Estimate:
     """The fastest placement if the host may lack room for its weights. It spares the devices."""
-    figures = _SubsetSearch(sizer, plan, check, most_cpu_stages, paging=True).best()
-    assert figures is not None
-    return figures
+    estimate = _SubsetSearch(sizer, plan, check, most_cpu_stages, paging=True).best()
+    assert estimate is not None
+    return estimate
 
 
 def best_placement(
     sizer: Sizer, plan: Plan, check: Check = never_cancelled, most_cpu_stages: int | None = None
-) -> Figures:
+) -> Estimate:
     """Confirmed figures of the best placement around the user's pins, at the plan's settings.
 
     If nothing fits, they are those of the nearest miss. `check` may raise to stop the search.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from layerdeck.fit.paging import device_excess, host_excess, seconds_per_paged_byte
 from layerdeck.hardware.machine import CPU
-from layerdeck.memory.figures import Figures
+from layerdeck.memory.figures import Estimate
 from layerdeck.speed.estimate import token_time
 
 
@@ -20,10 +20,10 @@ class Rank(NamedTuple):
         return self.device_excess == 0 and self.host_excess == 0
 
 
-def rank(figures: Figures, paging: bool) -> Rank:
+def rank(estimate: Estimate, paging: bool) -> Rank:
     """With `paging`, weights that the host has no room for cost time, and are no excess."""
-    over = host_excess(figures)
-    paged = min(over, figures.usage[CPU].weights) if paging else 0
-    seconds = token_time(figures.plan, figures.layer_context).total
-    seconds += paged * seconds_per_paged_byte(figures.plan)
-    return Rank(device_excess(figures), over - paged, seconds)
+    over = host_excess(estimate)
+    paged = min(over, estimate.usage[CPU].weights) if paging else 0
+    seconds = token_time(estimate.plan, estimate.layer_context).total
+    seconds += paged * seconds_per_paged_byte(estimate.plan)
+    return Rank(device_excess(estimate), over - paged, seconds)

@@ -6,8 +6,8 @@ from layerdeck.fit.homes import CPU_NUMBER, Homes, make_homes, offloaded_stages
 from layerdeck.fit.problem import Problem
 from layerdeck.hardware.buffers import Owner
 from layerdeck.hardware.machine import CPU
-from layerdeck.memory.figures import Figures
-from layerdeck.memory.instant import estimate
+from layerdeck.memory.figures import Estimate
+from layerdeck.memory.instant import instant_estimate
 from layerdeck.model.roles import Anchor
 from layerdeck.plan.placement import cache_homes
 
@@ -30,32 +30,32 @@ def _likeness(a: ReserveKey, b: ReserveKey) -> tuple[bool, ...]:
     )
 
 
-def _measure(figures: Figures) -> dict[str, int]:
+def _measure(estimate: Estimate) -> dict[str, int]:
     """The reserve of the CPU and of each listed device in one dry run."""
-    plan = figures.plan
-    instant = estimate(plan).usage
+    plan = estimate.plan
+    instant = instant_estimate(plan).usage
     # The engine copies some tables, such as the RoPE factors, to each device that has a layer.
     # The problem counts them only once, so every reserve makes room for a copy.
     copies = sum(t.nbytes for t in plan.model.tensors if t.anchor is Anchor.EVERY_LAYER)
     reserves = {}
     for name in (CPU, *plan.devices):
-        usage = figures.usage[name]
-        caches = zip(cache_homes(plan), figures.layer_context, strict=False)
+        usage = estimate.usage[name]
+        caches = zip(cache_homes(plan), estimate.layer_context, strict=False)
         cache = sum(size for home, size in caches if home == name)
         reserves[name] = usage.used - usage.shared - instant[name].weights - cache + copies
-    for name, usage in figures.usage.items():
+    for name, usage in estimate.usage.items():
         # A companion may use a device that the model doesn't, and that may be host memory too.
         if name not in reserves and usage.device.shares_host_memory:
             reserves[CPU] += usage.used
     return reserves
 
 
-def _draft_bytes_split(figures: Figures) -> int:
+def _draft_bytes_split(estimate: Estimate) -> int:
     """A draft without devices of its own is shared out in the proportions of the model's split."""
-    settings = figures.plan.settings
+    settings = estimate.plan.settings
     if not settings.draft_model or settings.draft_devices:
         return 0
-    drafts = [b for b in figures.buffers if b.owner is Owner.DRAFT and b.device != CPU]
+    drafts = [b for b in estimate.buffers if b.owner is Owner.DRAFT and b.device != CPU]
     return sum(buffer.weights + buffer.context for buffer in drafts)
 
 
@@ -68,9 +68,9 @@ class Reserves:
         self._draft_bytes = draft_bytes
 
     @classmethod
-    def from_probe(cls, figures: Figures, problem: Problem) -> Self:
-        reserves = cls(problem, _draft_bytes_split(figures))
-        reserves.update(figures, problem, only_raise=False)
+    def from_probe(cls, estimate: Estimate, problem: Problem) -> Self:
+        reserves = cls(problem, _draft_bytes_split(estimate))
+        reserves.update(estimate, problem, only_raise=False)
         return reserves
 
     def draft_share(self, device: int, homes: Homes) -> int:
@@ -92,16 +92,16 @@ class Reserves:
         closest = max(self._measured, key=lambda other: _likeness(key, other))
         return self._measured[closest]
 
-    def update(self, figures: Figures, problem: Problem, only_raise: bool) -> bool:
+    def update(self, estimate: Estimate, problem: Problem, only_raise: bool) -> bool:
         """Take the reserves from a dry run, and say whether any of them changed.
 
         A reserve that may also fall can send the search back and forth between two plans. With
         `only_raise` none falls, and that of a device that overflowed rises by at least the excess.
         """
-        plan = figures.plan
+        plan = estimate.plan
         before = dict(self._measured)
         homes = make_homes(map(problem.number, plan.devices), plan.shares)
-        for name, measured in _measure(figures).items():
+        for name, measured in _measure(estimate).items():
             key = ReserveKey(
                 problem.number(name),
                 is_first=name in plan.devices[:1],
@@ -111,7 +111,7 @@ class Reserves:
             if only_raise and key in self._measured:
                 least = self._measured[key]
                 if name != CPU:
-                    least += max(-figures.usage[name].spare, 0)
+                    least += max(-estimate.usage[name].spare, 0)
                 reserve = max(reserve, least)
             self._measured[key] = reserve
         return self._measured != before

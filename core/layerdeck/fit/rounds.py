@@ -10,7 +10,7 @@ from layerdeck.fit.ranking import Rank, rank
 from layerdeck.fit.reserves import Reserves
 from layerdeck.fit.search import Search
 from layerdeck.fit.solution import to_plan
-from layerdeck.memory.figures import Figures
+from layerdeck.memory.figures import Estimate
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
@@ -47,27 +47,27 @@ class Rounds:
         self.layer_context = self._probed.layer_context
         self._problem = Problem(plan, self.layer_context, devices, paging)
 
-    def _dry_run(self, plan: Plan) -> Figures:
-        figures = self._sizer.confirm(plan)
-        if figures.refused:
-            raise RefusedError(figures.problem)
-        return figures
+    def _dry_run(self, plan: Plan) -> Estimate:
+        estimate = self._sizer.dry_run(plan)
+        if estimate.refused:
+            raise RefusedError(estimate.problem)
+        return estimate
 
-    def _rank(self, figures: Figures) -> Rank:
-        return rank(figures, self._problem.paging)
+    def _rank(self, estimate: Estimate) -> Rank:
+        return rank(estimate, self._problem.paging)
 
-    def _confirm(self, plan: Plan) -> Figures:
-        figures = self._dry_run(plan)
-        if not figures.fits and len(plan.devices) > 1 and not compile_plan(plan).overrides:
+    def _confirm(self, plan: Plan) -> Estimate:
+        estimate = self._dry_run(plan)
+        if not estimate.has_room and len(plan.devices) > 1 and not compile_plan(plan).overrides:
             # The engine pipelines such a plan, which enlarges compute buffers. It may fit without.
             return self._dry_run(replace(plan, pipelining=False))
-        return figures
+        return estimate
 
-    def best(self, check: Check, most_cpu_stages: int | None) -> Figures:
+    def best(self, check: Check, most_cpu_stages: int | None) -> Estimate:
         """The fastest plan that was confirmed to be within budget, or else the nearest miss."""
         problem = self._problem
         reserves = Reserves.from_probe(self._probed, problem)
-        tried: dict[Plan, Figures] = {}
+        tried: dict[Plan, Estimate] = {}
         start = None
         for round_number in range(1, _MOST_ROUNDS + 1):
             check()

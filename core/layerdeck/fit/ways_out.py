@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from layerdeck.base.errors import EngineError, InputError
 from layerdeck.base.ggml_types import BY_NAME
-from layerdeck.fit.context import CONTEXT_STEP, Attempt, longest_context
-from layerdeck.memory.figures import Figures
+from layerdeck.fit.context import CONTEXT_STEP, Attempt, at_longest_context
+from layerdeck.memory.figures import Estimate
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
 
@@ -45,20 +45,20 @@ def _smaller_micro_batches(plan: Plan) -> Iterator[WayOut]:
 def _first_that_fits(options: list[WayOut], attempt: Attempt) -> WayOut | None:
     for option in options:
         try:
-            figures = attempt(option.plan)
+            estimate = attempt(option.plan)
         except (InputError, EngineError):
             continue  # The engine refuses some settings, such as a quantized cache on some models.
-        if figures:
-            return WayOut(option.label, figures.plan)
+        if estimate:
+            return WayOut(option.label, estimate.plan)
     return None
 
 
-def find_ways_out(plan: Plan, nearest_miss: Figures, attempt: Attempt) -> Iterator[WayOut]:
+def find_ways_out(plan: Plan, nearest_miss: Estimate, attempt: Attempt) -> Iterator[WayOut]:
     """At most one each of a shorter context, a quantized cache and a smaller micro-batch."""
     shrinkable = sum(buffer.context + buffer.compute for buffer in nearest_miss.buffers)
     if nearest_miss.excess > shrinkable:
         return  # The weights alone are too large, and no setting makes them smaller.
-    if shorter := longest_context(plan, plan.context - CONTEXT_STEP, attempt):
+    if shorter := at_longest_context(plan, plan.context - CONTEXT_STEP, attempt):
         yield WayOut(f"Context {shorter.plan.context:,}", shorter.plan)
     for options in (list(_quantized_caches(plan)), list(_smaller_micro_batches(plan))):
         if way_out := _first_that_fits(options, attempt):

@@ -20,6 +20,7 @@ class Owner(Enum):
     PROJECTOR = "projector"
     ADAPTER = "adapter"  # a LoRA or a control vector
     EXPERT_CACHE = "expert cache"
+    ALLOWANCE = "allowance"  # room that is kept for what no dry run can size
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Buffer:
     chunks: tuple[int, ...] | None = None  # of an NPU's weights
     context_chunks: tuple[int, ...] = ()
     owner: Owner = Owner.MODEL
+    reason: str = ""  # what an allowance is for
 
     @property
     def total(self) -> int:
@@ -40,6 +42,11 @@ class Buffer:
     @property
     def mapped(self) -> bool:
         return "_Mapped" in self.name
+
+
+def allowance(device: str, title: str, nbytes: int, reason: str) -> Buffer:
+    name = f"{device} ({title})"
+    return Buffer(name, device, compute=nbytes, owner=Owner.ALLOWANCE, reason=reason)
 
 
 def device_of(buffer: str, machine: Machine) -> str:

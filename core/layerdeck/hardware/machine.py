@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 
-import psutil
-
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import GIB, MIB, parse_size
 from layerdeck.hardware import backends
 from layerdeck.hardware.backends import Backend, Kind, identify
+from layerdeck.hardware.host_memory import available_host_memory
 
 CPU = "CPU"
 MAX_DEVICES = 15  # the scheduler has 16 back ends, and the CPU is one
@@ -78,6 +77,8 @@ class Device:
         if self.kind == "cpu" and self.virtual:
             # People describe the RAM that they bought, and the system needs some of it.
             return min(SYSTEM_RESERVE, self.capacity // 8)
+        if self.kind == "cpu":
+            return process_reserve(self.capacity)
         return GIB if self.kind == "gpu" else 0
 
     @cached_property
@@ -162,6 +163,11 @@ class Machine:
         return next(name for name in names if name not in self.names)
 
 
+def process_reserve(capacity: int) -> int:
+    """For the host memory of a server beside its buffers: its code, tokenizer and drivers."""
+    return min(512 * MIB, capacity // 8)
+
+
 def check_endpoint(endpoint: str) -> str:
     match = re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}:([0-9]{1,5})", endpoint)
     if not match or not 0 < int(match[1]) < 65536:
@@ -171,7 +177,7 @@ def check_endpoint(endpoint: str) -> str:
 
 def host() -> Device:
     """This computer's CPU, with the memory that is available now."""
-    available = psutil.virtual_memory().available
+    available = available_host_memory()
     return Device(CPU, available - available % MIB, "This computer", Origin.DETECTED)
 
 

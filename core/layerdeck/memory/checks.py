@@ -5,10 +5,12 @@ from dataclasses import replace
 from functools import partial
 
 from layerdeck.base.units import GIB, MIB, format_ranges, format_size, plural
-from layerdeck.hardware.machine import CPU
-from layerdeck.memory.figures import Certainty, Figures
+from layerdeck.hardware.machine import CPU, Origin
+from layerdeck.memory.figures import Certainty, Estimate
 from layerdeck.memory.notes import Note
 from layerdeck.memory.npu_checks import npu_notes
+from layerdeck.memory.refusals import USE_F16, refusals
+from layerdeck.memory.unsized import unsized_notes
 from layerdeck.model.model import Model, Tensor
 from layerdeck.model.roles import Role
 from layerdeck.plan.compile import compile_plan
@@ -19,11 +21,13 @@ from layerdeck.plan.plan import Plan
 from layerdeck.plan.remap import with_every_card
 
 _READ_BY_EVERY_TOKEN = (Role.ATTENTION, Role.RECURRENT, Role.ROUTER, Role.SHARED_EXPERTS)
+# The most that a run on a real card took beyond its buffers and the driver's context.
+MEASURED_PEAK = 419 * MIB
 _ORDER = {"error": 0, "warning": 1, "info": 2}
 
 
-def _capacity(figures: Figures) -> Iterator[Note]:
-    for name, usage in figures.usage.items():
+def _capacity(estimate: Estimate) -> Iterator[Note]:
+    for name, usage in estimate.usage.items():
         if not usage.overflows:
             continue
         over, beyond = format_size(-usage.spare), usage.used - usage.device.capacity
@@ -40,11 +44,11 @@ def _capacity(figures: Figures) -> Iterator[Note]:
             yield Note("error", f"{text}.", "Fit")
 
 
-def _balance(figures: Figures) -> Iterator[Note]:
-    gpus = [usage for usage in figures.usage.values() if usage.device.kind == "gpu"]
+def _balance(estimate: Estimate) -> Iterator[Note]:
+    gpus = [usage for usage in estimate.usage.values() if usage.device.kind == "gpu"]
     full = [u for u in gpus if u.used and u.spare < 0.1 * u.device.capacity]
     idle = [u for u in gpus if u.spare > max(0.4 * u.device.capacity, GIB)]
-    if full and idle and (figures.plan.cpu_experts or not figures.fits):
+    if full and idle and (estimate.plan.cpu_experts or not estimate.has_room):
         spare = format_size(idle[0].spare)
         text = f"{full[0].device.name} is full while {idle[0].device.name} has {spare} unused."
         yield Note("warning", text, "Fit")
@@ -54,8 +58,8 @@ def _release(tensors: list[Tensor], plan: Plan) -> Plan:
     return release_pins(plan, of_tensors(tensors))
 
 
-def _strays(figures: Figures) -> Iterator[Note]:
-    plan = figures.plan
+def _strays(estimate: Estimate) -> Iterator[Note]:
+    plan = estimate.plan
     devices = place(plan).devices
     on_cpu, attention = [], []
     for tensor in (plan.model.by_name[name] for name, _ in plan.pins):
@@ -86,8 +90,8 @@ def _strays(figures: Figures) -> Iterator[Note]:
             yield Note("info", f"{text} Every token reads them.", "Fit")
 
 
-def _types(figures: Figures) -> Iterator[Note]:
-    plan = figures.plan
+def _types(estimate: Estimate) -> Iterator[Note]:
+    plan = estimate.plan
     devices = place(plan).devices
     for device in plan.listed:
         unable = [
@@ -115,40 +119,35 @@ def _types(figures: Figures) -> Iterator[Note]:
             yield Note("warning", text, *fix)
 
 
-def _cache_types(figures: Figures) -> Iterator[Note]:
-    plan, settings = figures.plan, figures.plan.settings
+def _flash_attention(estimate: Estimate) -> Iterator[Note]:
+    plan, settings = estimate.plan, estimate.plan.settings
+    if settings.flash_attention == "off" or estimate.refused:
+        return
     k, v = settings.cache_k.upper(), settings.cache_v.upper()
-    plain = ("Use f16", partial(change_settings, cache_k="f16", cache_v="f16"))
     holders = [d for d in plan.listed if d.name in plan.homes[:-1] and settings.kv_offload]
-    if unable := [d.name for d in holders if not {k, v} <= d.backend.cache_types]:
-        text = f"{', '.join(unable)} can't write a {k}/{v} KV cache, so the engine would abort."
-        yield Note("error", text, *plain)
-    elif settings.flash_attention == "off":
-        if "Q" in v:
-            automatic = partial(change_settings, flash_attention="auto")
-            yield Note(
-                "error", "A quantized V cache needs flash attention.", "Turn it on", automatic
-            )
-    elif unable := [d.name for d in holders if not d.backend.runs_attention(k, v)]:
+    if unable := [d.name for d in holders if not d.backend.runs_attention(k, v)]:
         forced = settings.flash_attention == "on" or "Q" in v
         outcome = "attention runs on the CPU" if forced else "flash attention turns off"
         text = f"{', '.join(unable)} has no flash attention for a {k}/{v} KV cache, so {outcome}."
-        yield Note("warning", text, *plain)
-    elif figures.certainty is Certainty.CONFIRMED and not figures.flash_attention:
+        yield Note("warning", text, *USE_F16)
+    elif estimate.certainty is Certainty.CONFIRMED and not estimate.flash_attention:
         text = "Flash attention turns off for this placement, which enlarges the compute buffer."
         yield Note("warning", text)
 
 
-def _loading(figures: Figures) -> Iterator[Note]:
-    plan, host = figures.plan, figures.usage[CPU]
+def _loading(estimate: Estimate) -> Iterator[Note]:
+    plan, host = estimate.plan, estimate.usage[CPU]
     to_cpu = any(rule.buffer == CPU for rule in compile_plan(plan).overrides)
     pins_host = any(device.pinned_buffer for device in plan.listed)
-    if plan.maps_weights and to_cpu and pins_host and host.fits and (plan.cpu_experts or plan.pins):
+    if (
+        plan.maps_weights
+        and to_cpu
+        and pins_host
+        and host.has_room
+        and (plan.cpu_experts or plan.pins)
+    ):
         text = "With mmap, weights sent to the CPU aren't pinned, which slows prompt processing."
         yield Note("info", text, "Load without mmap", partial(change_settings, load_mode="none"))
-    if plan.split_mode == "row" and not all(d.backend.splits_rows for d in plan.listed):
-        text = "This engine loads split mode row only on SYCL and Hexagon."
-        yield Note("error", text, "Split by layer", partial(replace, split_mode="layer"))
     if plan.context > plan.model.trained_context * (
         1 if plan.settings.unified else plan.settings.slots
     ):
@@ -156,49 +155,52 @@ def _loading(figures: Figures) -> Iterator[Note]:
         yield Note("info", f"The context is longer than the {trained} tokens it was trained on.")
 
 
-def _limit_growth(figures: Figures, plan: Plan) -> Plan:
-    """Checkpoints get up to half of the spare host memory, and the prompt cache the rest."""
-    growth, room = figures.growth, max(figures.usage[CPU].spare, 0)
-    if growth.checkpoint * growth.checkpoints > room // 2:
-        each_round = growth.checkpoint * plan.settings.sequences
-        count = room // 2 // each_round
-        plan, room = change_settings(plan, checkpoints=count), room - count * each_round
-    else:
-        room -= growth.checkpoint * growth.checkpoints
-    if growth.prompt_cache is None or growth.prompt_cache > room:
-        plan = change_settings(plan, prompt_cache_mib=room // MIB)
-    return plan
+def _with_usual_headroom(name: str, plan: Plan) -> Plan:
+    device = replace(plan.machine[name], headroom=None)
+    return replace(plan, machine=plan.machine.with_device(device))
 
 
-def _growth(figures: Figures) -> Iterator[Note]:
-    growth, host = figures.growth, figures.usage[CPU]
-    spare = max(host.spare, 0)
-    has_room = growth.prompt_cache is not None and figures.may_grow <= spare
-    # A plan that the host can't even hold has a worse problem, and another note says so.
-    if has_room or host.used > host.device.capacity:
-        return
-    parts = []
-    if growth.prompt_cache is None:
-        parts.append("a prompt cache without a limit")
-    elif growth.prompt_cache:
-        parts.append(f"{format_size(growth.prompt_cache)} of prompt cache")
-    if growth.checkpoints:
-        parts.append(f"{format_size(growth.checkpoint * growth.checkpoints)} of checkpoints")
-    left = f"only {format_size(spare)}" if spare else "nothing"
-    text = (
-        f"As it is used, llama-server may grow by {' and '.join(parts)}, and host memory has "
-        f"{left} to spare."
-    )
-    yield Note("warning", text, "Limit it to what fits", partial(_limit_growth, figures))
+def _headroom(estimate: Estimate) -> Iterator[Note]:
+    for device in estimate.plan.listed:
+        is_card = device.kind == "gpu" and device.origin is not Origin.LOOPBACK
+        if is_card and device.reserve < MEASURED_PEAK:
+            text = (
+                f"{device.name} has {format_size(device.reserve)} of headroom. On a real card, "
+                f"runs took up to {format_size(MEASURED_PEAK)} beyond their buffers, and one "
+                "without headroom crashed."
+            )
+            fix = partial(_with_usual_headroom, device.name)
+            yield Note("warning", text, "Use the usual headroom", fix)
 
 
-def _unsized(figures: Figures) -> Iterator[Note]:
-    for text in figures.unsized:
-        yield Note("warning", f"{text}.")
+def _limits(estimate: Estimate) -> Iterator[Note]:
+    plan, growth = estimate.plan, estimate.growth
+    if plan.memory_limit is not None:
+        text = f"Its container or unit limits host memory to {format_size(plan.memory_limit)}."
+        yield Note("info", text, "Drop the limit", partial(replace, memory_limit=None))
+    if estimate.plan_to_run != plan:
+        kept = f"{format_size(growth.prompt_cache or 0)} of prompt cache"
+        if growth.checkpoint:
+            kept += f" and {plural(growth.checkpoints // plan.settings.sequences, 'checkpoint')}"
+        yield Note("info", f"To stay within host memory, the server keeps at most {kept}.")
 
 
-def _hidden_cards(figures: Figures) -> Iterator[Note]:
-    machine = figures.plan.machine
+def _assumptions(estimate: Estimate) -> Iterator[Note]:
+    yield from (Note("info", f"{caveat}.") for caveat in estimate.caveats)
+    for buffer in estimate.buffers:
+        if buffer.reason:
+            size = format_size(buffer.total)
+            yield Note("info", f"{size} on {buffer.device} is an allowance for {buffer.reason}.")
+
+
+def _unsized(estimate: Estimate) -> Iterator[Note]:
+    with_fixes = {note.text: note for note in unsized_notes(estimate, by_build=False)}
+    for text in estimate.unsized:
+        yield with_fixes.get(f"{text}.", Note("warning", f"{text}."))
+
+
+def _hidden_cards(estimate: Estimate) -> Iterator[Note]:
+    machine = estimate.plan.machine
     if machine.whole:
         variables = " ".join("=".join(pair) for pair in machine.seen_with)
         count = len(machine.whole.devices) - len(machine.devices)
@@ -207,13 +209,13 @@ def _hidden_cards(figures: Figures) -> Iterator[Note]:
         yield Note("info", text, "Use every card", with_every_card)
 
 
-def _build(figures: Figures) -> Iterator[Note]:
-    if figures.build.reserves_all_logits:
+def _build(estimate: Estimate) -> Iterator[Note]:
+    if estimate.build.reserves_all_logits:
         text = (
-            f"These figures are for {figures.build.title}, an older build. It reserves logits for "
+            f"These figures are for {estimate.build.title}, an older build. It reserves logits for "
             "a whole micro-batch, so its compute buffer is larger than a current build's."
         )
-        yield Note("info" if figures.fits else "warning", text)
+        yield Note("info" if estimate.has_room else "warning", text)
 
 
 def _needs_one_cache_type(model: Model) -> bool:
@@ -224,14 +226,14 @@ def _needs_one_cache_type(model: Model) -> bool:
     )
 
 
-def _problem(figures: Figures) -> Iterator[Note]:
-    if not figures.problem:
+def _problem(estimate: Estimate) -> Iterator[Note]:
+    if not estimate.problem:
         return
-    settings = figures.plan.settings
-    text = figures.problem
-    if figures.certainty is Certainty.INSTANT:
-        text += f" The figures are {'not confirmed' if figures.layer_context else 'weights only'}."
-    if settings.cache_k != settings.cache_v and _needs_one_cache_type(figures.plan.model):
+    settings = estimate.plan.settings
+    text = estimate.problem
+    if estimate.certainty is Certainty.INSTANT:
+        text += " The figures are weights only."
+    if settings.cache_k != settings.cache_v and _needs_one_cache_type(estimate.plan.model):
         one_type = partial(change_settings, cache_v=settings.cache_k)
         yield Note("error", text, "Give V the same type", one_type)
     else:
@@ -240,10 +242,11 @@ def _problem(figures: Figures) -> Iterator[Note]:
 
 _CHECKS = (
     _problem,
+    refusals,
     _capacity,
     _unsized,
-    _growth,
-    _cache_types,
+    _headroom,
+    _flash_attention,
     _types,
     npu_notes,
     _build,
@@ -251,16 +254,12 @@ _CHECKS = (
     _balance,
     _loading,
     _hidden_cards,
+    _limits,
+    _assumptions,
 )
 
 
-def is_refused(figures: Figures) -> bool:
-    """Whether the load would fail for a reason that a dry run doesn't show, or shows as a crash."""
-    checks = (_cache_types, npu_notes, _loading)
-    return any(note.level == "error" for check in checks for note in check(figures))
-
-
-def notes_for(figures: Figures) -> list[Note]:
+def notes_for(estimate: Estimate) -> list[Note]:
     """The gravest first."""
-    notes = [note for check in _CHECKS for note in check(figures)]
+    notes = [note for check in _CHECKS for note in check(estimate)]
     return sorted(notes, key=lambda note: _ORDER[note.level])

@@ -1,27 +1,18 @@
-"""Turns a dry run's report into figures, under the names of the real load."""
+"""Turns a dry run's report into an estimate, under the names of the real load."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 
-from layerdeck.engine.messages import DryRunReport
+from layerdeck.engine.messages import DryRunReport, TensorSplitReport
 from layerdeck.hardware import backends, hexagon
 from layerdeck.hardware.buffers import MAPPED, Buffer, Owner, device_of
-from layerdeck.memory.figures import Certainty, Figures, in_device_order
+from layerdeck.memory.figures import Certainty, Estimate, in_device_order, owned_by
+from layerdeck.memory.growth import checkpoint_size
 from layerdeck.memory.instant import real_weights_buffer
-from layerdeck.memory.sized import owned_by
-from layerdeck.memory.split_modes import with_split_limits
 from layerdeck.plan.placement import lazy_tensor
 from layerdeck.plan.plan import Plan
 
 _CACHE_LAYER = re.compile(r"_l([0-9]+)$")
-
-
-def _caveats(plan: Plan) -> Iterator[str]:
-    yield from dict.fromkeys(d.backend.caveat for d in plan.listed if d.backend.caveat)
-    on_hexagon = any(device.backend is backends.HEXAGON for device in plan.listed)
-    if on_hexagon and hexagon.switched_off(dict(plan.env), "GGML_HEXAGON_RT_REPACK"):
-        yield "GGML_HEXAGON_RT_REPACK=0 is not applied; weights are sized as tiled"
 
 
 def _weights_buffer(plan: Plan, dry_name: str) -> str:
@@ -30,7 +21,7 @@ def _weights_buffer(plan: Plan, dry_name: str) -> str:
     return real_weights_buffer(plan, dry_name)
 
 
-def figures_from(plan: Plan, report: DryRunReport) -> Figures:
+def estimate_from(plan: Plan, report: DryRunReport) -> Estimate:
     model, lazy = plan.model, lazy_tensor(plan)
     static = hexagon.limits(dict(plan.env)).static
     weights: Counter[str] = Counter()
@@ -74,7 +65,7 @@ def figures_from(plan: Plan, report: DryRunReport) -> Figures:
         for name, size in report.moe_cache.items()
     )
     buffers += owned_by(Owner.EXPERT_CACHE, caches)
-    figures = Figures(
+    return Estimate(
         plan,
         Certainty.CONFIRMED,
         in_device_order(buffers, plan),
@@ -82,6 +73,6 @@ def figures_from(plan: Plan, report: DryRunReport) -> Figures:
         tensor_buffers,
         flash_attention=report.flash_attention,
         logged_compute=report.logged_compute,
-        caveats=tuple(_caveats(plan)),
+        checkpoint_size=checkpoint_size(plan, report),
+        exchange_size=report.exchange if isinstance(report, TensorSplitReport) else 0,
     )
-    return with_split_limits(figures, report)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from layerdeck.base.units import MIB, round_up
 from layerdeck.engine.build import Build
 from layerdeck.engine.messages import DryRunReport
+from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.speculation import state_snapshots
 
@@ -59,19 +60,48 @@ def _state_bytes(plan: Plan, report: DryRunReport) -> int:
         for name, size in allocation.tensors
         if _RECURRENT_STATE.fullmatch(name)
     )
-    return state // (plan.settings.sequences * (1 + state_snapshots(plan.settings)))
+    return state // (plan.settings.sequences * (1 + state_snapshots(plan.resolved)))
 
 
-def growth_of(plan: Plan, report: DryRunReport | None, build: Build) -> Growth:
-    """A checkpoint holds what a server can't roll back: recurrent state and sliding windows.
+def checkpoint_size(plan: Plan, report: DryRunReport) -> int:
+    """A checkpoint holds what a server can't roll back: recurrent state and sliding windows."""
+    return _window_bytes(plan, report) + _state_bytes(plan, report)
 
-    Without a dry run's report, only the prompt cache is known.
-    """
+
+def growth_of(plan: Plan, build: Build, checkpoint: int) -> Growth:
     settings = plan.settings
     mib = PROMPT_CACHE_MIB if settings.prompt_cache_mib is None else settings.prompt_cache_mib
     each_slot = CHECKPOINTS if settings.checkpoints is None else settings.checkpoints
     if not build.dialect.has("--cache-ram"):
         return Growth()  # a build from before the prompt cache
-    checkpoint = _window_bytes(plan, report) + _state_bytes(plan, report) if report else 0
     count = each_slot * settings.sequences if checkpoint else 0
     return Growth(None if mib < 0 else mib * MIB, checkpoint, count)
+
+
+def _halved_until(count: int, each: int, room: int) -> int:
+    """Halving keeps a command the same while free memory wanders a little."""
+    while count > 0 and count * each > room:
+        count //= 2
+    return count
+
+
+def with_growth_limits(plan: Plan, build: Build, checkpoint: int, room: int) -> Plan:
+    """Lower the server's defaults until they fit `room`. A limit that the user has set stays.
+
+    Checkpoints get up to half of the room, and the prompt cache the rest.
+    """
+    settings = plan.settings
+    if growth_of(plan, build, checkpoint).total(unlimited=0) <= room:
+        return plan
+    for_all_slots = checkpoint * settings.sequences
+    count = settings.checkpoints
+    if count is None:
+        given_cache = max(settings.prompt_cache_mib or 0, 0) * MIB
+        count = _halved_until(CHECKPOINTS, for_all_slots, min(room // 2, room - given_cache))
+        if checkpoint and count < CHECKPOINTS:
+            plan = change_settings(plan, checkpoints=count)
+    if settings.prompt_cache_mib is None:
+        mib = _halved_until(PROMPT_CACHE_MIB, MIB, room - count * for_all_slots)
+        if mib < PROMPT_CACHE_MIB:
+            plan = change_settings(plan, prompt_cache_mib=mib)
+    return plan

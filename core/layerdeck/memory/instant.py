@@ -8,7 +8,7 @@ from layerdeck.hardware import backends, hexagon
 from layerdeck.hardware.backends import Backend
 from layerdeck.hardware.buffers import MAPPED, REPACKED, Buffer, Owner, device_of
 from layerdeck.hardware.machine import CPU, Device
-from layerdeck.memory.figures import Certainty, Figures, in_device_order
+from layerdeck.memory.figures import Certainty, Estimate, in_device_order
 from layerdeck.model.model import Model
 from layerdeck.model.roles import Role
 from layerdeck.plan.placement import cache_homes, place, refused
@@ -37,7 +37,7 @@ def real_weights_buffer(plan: Plan, dry_name: str) -> str:
     return f"{dry_name}_Mapped" if in_place else dry_name
 
 
-def _weights(plan: Plan, known: Figures | None) -> Counter[str]:
+def _weights(plan: Plan, known: Estimate | None) -> Counter[str]:
     model, placement = plan.model, place(plan)
     pinner = _pinning_device(plan, plan.listed) if plan.settings.pinned_host else None
     names = {device.name: real_weights_buffer(plan, device.buffer) for device in plan.listed}
@@ -67,7 +67,7 @@ def _weights(plan: Plan, known: Figures | None) -> Counter[str]:
     return +weights
 
 
-def _context(plan: Plan, known: Figures) -> Counter[str]:
+def _context(plan: Plan, known: Estimate) -> Counter[str]:
     context: Counter[str] = Counter()
     buffer_of = {device.name: device.buffer for device in plan.machine.all}
     for home, size in zip(cache_homes(plan), known.layer_context, strict=False):
@@ -81,7 +81,7 @@ def _context(plan: Plan, known: Figures) -> Counter[str]:
     return context + Counter({name: size for name, size in loose.items() if name in in_use})
 
 
-def _compute(plan: Plan, known: Figures) -> Counter[str]:
+def _compute(plan: Plan, known: Estimate) -> Counter[str]:
     before: Counter[str] = Counter()
     for buffer in known.buffers:
         if buffer.owner is Owner.MODEL:
@@ -93,7 +93,7 @@ def _compute(plan: Plan, known: Figures) -> Counter[str]:
     return compute
 
 
-def _companions(plan: Plan, known: Figures) -> tuple[Buffer, ...]:
+def _companions(plan: Plan, known: Estimate) -> tuple[Buffer, ...]:
     """Those that the plan still loads, on devices that it still uses."""
     settings = plan.settings
     vectors = settings.control_vectors + settings.scaled_control_vectors
@@ -102,13 +102,14 @@ def _companions(plan: Plan, known: Figures) -> tuple[Buffer, ...]:
         Owner.PROJECTOR: settings.projector,
         Owner.ADAPTER: settings.loras + settings.scaled_loras + vectors,
         Owner.EXPERT_CACHE: settings.moe_cache_mib,
+        Owner.ALLOWANCE: True,
     }
     in_use = (CPU, *plan.devices)
     return tuple(b for b in known.companions if wanted[b.owner] and b.device in in_use)
 
 
-def estimate(plan: Plan, known: Figures | None = None) -> Figures:
-    """Figures for a plan at once, leaning on the confirmed ones of an earlier plan."""
+def instant_estimate(plan: Plan, known: Estimate | None = None) -> Estimate:
+    """It leans on `known`, the dry run of an earlier plan."""
     if known and known.plan.model.drafting(plan.model.drafts) != plan.model:
         known = None
     weights = _weights(plan, known)
@@ -119,12 +120,13 @@ def estimate(plan: Plan, known: Figures | None = None) -> Figures:
         for name in weights + context + compute
     ]
     companions = _companions(plan, known) if known else ()
-    return Figures(
+    return Estimate(
         plan,
         Certainty.INSTANT,
         in_device_order((*buffers, *companions), plan),
         layer_context=known.layer_context if known else (),
-        unsized=known.unsized if known else (),
+        checkpoint_size=known.checkpoint_size if known else 0,
+        machine_now=known.machine if known and known.plan.machine == plan.machine else None,
         build=known.build if known else BUILT_IN,
         caveats=known.caveats if known else ("Weights only: context and compute are missing",),
     )

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from layerdeck.hardware.buffers import MAPPED, Buffer, Owner
 from layerdeck.hardware.machine import CPU
-from layerdeck.memory.figures import Figures
+from layerdeck.memory.figures import Estimate
 from layerdeck.memory.instant import real_weights_buffer
 from layerdeck.model.model import Tensor
 from layerdeck.plan.placement import place
@@ -44,11 +44,11 @@ def _grown(buffers: tuple[Buffer, ...], name: str, nbytes: int) -> tuple[Buffer,
     )
 
 
-def with_mapped_span(figures: Figures) -> Figures:
-    """For figures from a dry run, which maps nothing and so counts only a device's own tensors."""
-    plan = figures.plan
-    if not figures.build.maps_one_span or not plan.maps_weights:
-        return figures
+def with_mapped_span(estimate: Estimate) -> Estimate:
+    """A dry run maps nothing, and so counts only a device's own tensors."""
+    plan = estimate.plan
+    if not estimate.build.maps_one_span or not plan.maps_weights:
+        return estimate
     devices = place(plan).devices
     for device in plan.listed:
         enclosed = _enclosed(plan, device.name) if device.backend.maps_weights else []
@@ -59,13 +59,13 @@ def with_mapped_span(figures: Figures) -> Figures:
             tensor.nbytes
             for tensor in enclosed
             if devices[tensor.index] == CPU
-            and MAPPED in figures.tensor_buffers.get(tensor.name, ())
+            and MAPPED in estimate.tensor_buffers.get(tensor.name, ())
         )
         name = real_weights_buffer(plan, device.buffer)
-        buffers = _grown(figures.buffers, name, sum(tensor.nbytes for tensor in enclosed))
-        figures = replace(
-            figures,
+        buffers = _grown(estimate.buffers, name, sum(tensor.nbytes for tensor in enclosed))
+        estimate = replace(
+            estimate,
             buffers=_grown(buffers, MAPPED, -same_pages),
-            caveats=tuple(dict.fromkeys((*figures.caveats, _caveat(device.name)))),
+            caveats=tuple(dict.fromkeys((*estimate.caveats, _caveat(device.name)))),
         )
-    return figures
+    return estimate

@@ -6,7 +6,7 @@ from functools import partial
 from layerdeck.base.units import GIB, MIB, format_size
 from layerdeck.hardware import backends, hexagon
 from layerdeck.hardware.machine import CPU
-from layerdeck.memory.figures import Figures
+from layerdeck.memory.figures import Estimate
 from layerdeck.memory.notes import Note
 from layerdeck.model.roles import Role
 from layerdeck.plan.compile import compile_plan
@@ -33,9 +33,10 @@ def _default_chunks(plan: Plan, position: int) -> Plan:
     return set_variable(plan, hexagon.MBUF_VARIABLE, ",".join(fields).rstrip(","))
 
 
-def _mapping(figures: Figures, limits: hexagon.Limits) -> Iterator[Note]:
+def oversized_chunks(estimate: Estimate) -> Iterator[Note]:
+    limits = hexagon.limits(dict(estimate.plan.env))
     limit = format_size(limits.mapping)
-    for buffer in figures.buffers:
+    for buffer in estimate.buffers:
         largest = max((*(buffer.chunks or ()), *buffer.context_chunks), default=0)
         if largest > limits.mapping and buffer.name.startswith("HTP"):
             text = (
@@ -45,6 +46,10 @@ def _mapping(figures: Figures, limits: hexagon.Limits) -> Iterator[Note]:
             uncapped = not 0 < limits.static <= limits.mapping
             fix = ("Use 1 GiB chunks", partial(_default_chunks, position=1)) if uncapped else ()
             yield Note("error", text, *fix)
+
+
+def _pinned_weights(estimate: Estimate, limits: hexagon.Limits) -> Iterator[Note]:
+    for buffer in estimate.buffers:
         if buffer.name.endswith("-HOST") and buffer.weights > limits.mapping // 4:
             text = f"{format_size(buffer.weights)} of CPU weights use up the NPU's address space."
             yield Note(
@@ -52,14 +57,14 @@ def _mapping(figures: Figures, limits: hexagon.Limits) -> Iterator[Note]:
             )
 
 
-def npu_notes(figures: Figures) -> Iterator[Note]:
-    plan = figures.plan
+def npu_notes(estimate: Estimate) -> Iterator[Note]:
+    plan = estimate.plan
     names = [device.name for device in plan.listed if device.backend is backends.HEXAGON]
     if not names:
         return
     env = dict(compile_plan(plan).env)
     limits = hexagon.limits(env)
-    yield from _mapping(figures, limits)
+    yield from _pinned_weights(estimate, limits)
     usual_dynamic = ("Use 512 MiB", partial(_default_chunks, position=0))
     dynamic = format_size(limits.dynamic)
     if limits.dynamic <= _SLOW_DYNAMIC and plan.model.is_moe and plan.model.nbytes > _BIG_MOE:

@@ -7,9 +7,8 @@ from layerdeck.base.units import MIB
 from layerdeck.engine.own_sizing import OwnSizes
 from layerdeck.hardware.buffers import MAPPED, PARTS, Buffer, Owner, device_of
 from layerdeck.hardware.machine import CPU
-from layerdeck.memory.figures import Figures, in_device_order
+from layerdeck.memory.figures import Estimate, in_device_order, owned_by
 from layerdeck.memory.instant import real_weights_buffer
-from layerdeck.memory.sized import owned_by
 from layerdeck.plan.plan import Plan
 
 
@@ -28,7 +27,7 @@ def _unrounded(ours: int, rounded_down: int) -> int:
     return max(rounded_down + MIB, 0)
 
 
-def _real_compute(ours: int, total: Buffer, figures: Figures) -> int:
+def _real_compute(ours: int, total: Buffer, estimate: Estimate) -> int:
     """llama.cpp's dry run reserves its graph a little differently from a real load.
 
     Our engine gives both figures. Where its dry run equals the build's, they make the same graph.
@@ -36,8 +35,8 @@ def _real_compute(ours: int, total: Buffer, figures: Figures) -> int:
     """
     logged = sum(
         size
-        for name, size in figures.logged_compute.items()
-        if device_of(name, figures.plan.machine) == total.name
+        for name, size in estimate.logged_compute.items()
+        if device_of(name, estimate.plan.machine) == total.name
     )
     if logged == total.compute:
         return ours
@@ -62,18 +61,18 @@ def _resized(buffers: list[Buffer], part: str, size: int, first_holder: Buffer) 
     ]
 
 
-def _model_buffers(total: Buffer, figures: Figures) -> Iterator[Buffer]:
-    plan = figures.plan
+def _model_buffers(total: Buffer, estimate: Estimate) -> Iterator[Buffer]:
+    plan = estimate.plan
     buffers = [
         buffer
-        for buffer in figures.buffers
+        for buffer in estimate.buffers
         if buffer.owner is Owner.MODEL and _total_name(buffer, plan) == total.name
     ]
     dry_name = plan.machine[total.name].buffer if total.name == total.device else total.name
     for part in PARTS:
         ours = sum(getattr(buffer, part) for buffer in buffers)
         if part == "compute":
-            size = _real_compute(ours, total, figures)
+            size = _real_compute(ours, total, estimate)
         else:
             size = _unrounded(ours, getattr(total, part))
         name = real_weights_buffer(plan, dry_name) if part == "weights" else dry_name
@@ -81,11 +80,11 @@ def _model_buffers(total: Buffer, figures: Figures) -> Iterator[Buffer]:
     return (buffer for buffer in buffers if buffer.total)
 
 
-def own_buffers(figures: Figures, sizes: OwnSizes) -> tuple[Buffer, ...]:
+def own_buffers(estimate: Estimate, sizes: OwnSizes) -> tuple[Buffer, ...]:
     """The model and the expert cache as the build sizes them, with our other companions."""
-    buffers = [buffer for buffer in figures.companions if buffer.owner is not Owner.EXPERT_CACHE]
+    buffers = [buffer for buffer in estimate.companions if buffer.owner is not Owner.EXPERT_CACHE]
     buffers += owned_by(Owner.EXPERT_CACHE, sizes.expert_cache)
     for total in sizes.totals:
         cache = sum(b.context for b in sizes.expert_cache if b.device == total.name)
-        buffers += _model_buffers(replace(total, context=total.context - cache), figures)
-    return in_device_order(buffers, figures.plan)
+        buffers += _model_buffers(replace(total, context=total.context - cache), estimate)
+    return in_device_order(buffers, estimate.plan)

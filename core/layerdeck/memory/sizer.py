@@ -1,42 +1,59 @@
-"""Sizes a whole plan: the model by a dry run, and all that is loaded beside it."""
+"""The one door for "fits", and the estimates that searches use on their way to it."""
 
 import threading
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import Self
+from typing import Generic, Self, TypeVar
 
-from layerdeck.base.errors import EngineError, InputError, LayerdeckError, RefusedError
+from layerdeck.base.cancel import Check, never_cancelled
+from layerdeck.base.errors import EngineError, InputError, RefusedError
 from layerdeck.engine.build import BUILT_IN, Build
 from layerdeck.engine.dry_run import DryRunner
-from layerdeck.memory.checks import is_refused
-from layerdeck.memory.companions.adapters import size_adapters
-from layerdeck.memory.companions.draft import size_draft
-from layerdeck.memory.companions.projector import size_projector
-from layerdeck.memory.confirmed import figures_from
-from layerdeck.memory.figures import Figures, in_device_order
-from layerdeck.memory.growth import growth_of
-from layerdeck.memory.instant import estimate
-from layerdeck.memory.mapped_span import with_mapped_span
-from layerdeck.memory.sized import Sized
-from layerdeck.memory.split_modes import with_split_limits
+from layerdeck.engine.own_sizing import OwnSizes
+from layerdeck.formats.llamacpp.sizing_arguments import missing_files, unsized_flags
+from layerdeck.memory.allowances import with_allowances
+from layerdeck.memory.build_sizes import with_build_sizes, without_build_sizes
+from layerdeck.memory.companions.adapters import adapter_paths
+from layerdeck.memory.dry_run import dry_run
+from layerdeck.memory.figures import Certainty, Estimate, Figures, Sized
+from layerdeck.memory.free_memory import machine_now
+from layerdeck.memory.instant import instant_estimate
+from layerdeck.memory.refusals import refusals
+from layerdeck.memory.unsized import unsized_notes
+from layerdeck.model.shards import check_unchanged, file_stamp, shard_stamps
 from layerdeck.plan.plan import Plan
 
 _KEPT = 48
-# Settings that change memory in ways that we don't size, and how to say so.
-_UNSIZED = {
-    "backend_sampling": "Sampling on the device needs a larger compute buffer than shown",
-    "metadata_overrides": "--override-kv is not applied to these figures",
-    "extra_shards": "Extra --shard files are left out",
-}
+T = TypeVar("T")
 
 
-def _with(figures: Figures, sized: Sized) -> Figures:
-    return replace(
-        figures,
-        buffers=in_device_order((*figures.buffers, *sized.buffers), figures.plan),
-        unsized=tuple(dict.fromkeys((*figures.unsized, *sized.unsized))),
-        caveats=tuple(dict.fromkeys((*figures.caveats, *sized.caveats))),
-    )
+class _Recent(Generic[T]):
+    """The latest results of slow work. A failure is not kept, since its cause may pass."""
+
+    def __init__(self) -> None:
+        self.results: dict[Hashable, T] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable, work: Callable[[], T]) -> T:
+        if (result := self.results.get(key)) is not None:
+            return result
+        result = work()
+        with self._lock:
+            self.results[key] = result
+            if len(self.results) > _KEPT:
+                del self.results[next(iter(self.results))]
+        return result
+
+
+def _identity(plan: Plan) -> Hashable:
+    """All that a plan's buffers depend on. That includes its files, but not the host's memory."""
+    settings = plan.settings
+    paths = [settings.draft_model, settings.projector, settings.chat_template_file]
+    with suppress(InputError):
+        paths += (str(path) for group in adapter_paths(settings) for path in group)
+    machine = replace(plan.machine, cpu=replace(plan.machine.cpu, capacity=0, headroom=None))
+    return replace(plan, machine=machine), tuple(map(shard_stamps, filter(None, paths)))
 
 
 class Sizer:
@@ -53,8 +70,8 @@ class Sizer:
         self.dry_runner = dry_runner or DryRunner()
         self.runs = 0
         self._as_fitter = as_fitter
-        self._known: dict[tuple[Plan, bool], Figures] = {}  # by the plan and `as_fitter`
-        self._lock = threading.Lock()
+        self._dry_runs: _Recent[Estimate] = _Recent()
+        self._build_sizes: _Recent[OwnSizes] = _Recent()
 
     def __enter__(self) -> Self:
         return self
@@ -69,58 +86,70 @@ class Sizer:
         """Another build's sizer, on the same warm worker. It shares no figures with this one."""
         return Sizer(self._as_fitter, build, self.dry_runner)
 
-    def remembered(self, plan: Plan) -> Figures | None:
-        return self._known.get((plan, self._as_fitter))
+    def remembered(self, plan: Plan) -> Estimate | None:
+        """The result of `dry_run`, if it is at hand."""
+        known = self._dry_runs.results.get(_identity(plan))
+        return known and with_allowances(replace(known, plan=plan))
 
-    def _size(self, plan: Plan, as_fitter: bool) -> Figures:
-        self.runs += 1
-        runner = self.dry_runner
-        report = self.build.dry_run(runner, plan, as_fitter)
-        figures = replace(figures_from(plan, report), growth=growth_of(plan, report, self.build))
-        unsized = tuple(text for name, text in _UNSIZED.items() if getattr(plan.settings, name))
-        figures = with_mapped_span(replace(figures, build=self.build))
-        figures = _with(figures, Sized(unsized=unsized))
-        all_logits = as_fitter or self.build.reserves_all_logits
-        has_device_flag = self.build.dialect.has("--mmproj-device")
-        companions = {
-            "draft": partial(size_draft, plan, runner, all_logits),
-            "projector": partial(size_projector, plan, runner, has_device_flag),
-            "adapter": partial(size_adapters, plan, runner, all_logits),
-        }
-        for name, size in companions.items():
+    def dry_run(self, plan: Plan) -> Estimate:
+        """Raises InputError for settings that the engine refuses, and EngineError if it fails."""
+        return with_allowances(self._dry_run(plan))
+
+    def estimate(self, plan: Plan) -> Estimate:
+        """A dry run or, where the engine can't make one, the weights and what went wrong."""
+        return with_allowances(self._dry_run_or_weights(plan))
+
+    def on_machine_now(self, plan: Plan) -> Plan:
+        """For a search, which should look for room in the memory that the door will find."""
+        return replace(plan, machine=machine_now(plan, self.build))
+
+    def size(self, plan: Plan, check: Check = never_cancelled) -> Figures:
+        """The plan's figures and verdict on this build, with the files and memory of this moment.
+
+        This may start the build and take seconds. `check` may raise to stop it.
+        """
+        ours = self._dry_run_or_weights(plan)
+        estimate, by_build = ours, False
+        file_problem = _file_problem(plan)
+        if not (self.build.is_built_in or file_problem) and plan.model.kind == "model":
             try:
-                figures = _with(figures, size())
-            except (RefusedError, InputError) as error:
-                problem = f"{figures.problem} The {name} can't be loaded: {error}".strip()
-                figures = replace(figures, problem=problem, refused=True)
+                estimate, by_build = with_build_sizes(ours, self._ask_build(plan, check)), True
             except EngineError as error:
-                reason = f"The {name} could not be sized: {str(error).rstrip('.')}"
-                figures = _with(figures, Sized(unsized=(reason,)))
-        figures = with_split_limits(figures, report)
-        return replace(figures, refused=figures.refused or is_refused(figures))
+                estimate = without_build_sizes(ours, error)
+        estimate = with_allowances(estimate, ours.certainty is Certainty.CONFIRMED, by_build)
+        estimate = replace(estimate, machine_now=machine_now(plan, self.build))
+        if file_problem or any(refusals(estimate)):
+            problem = f"{estimate.problem} {file_problem}".strip()
+            estimate = replace(estimate, problem=problem, refused=True)
+        named = (note.text.removesuffix(".") for note in unsized_notes(estimate, by_build))
+        estimate = estimate.adding(Sized(unsized=(*named, *unsized_flags(plan))))
+        return Figures.of(estimate, self.build if by_build else BUILT_IN)
 
-    def confirm(self, plan: Plan) -> Figures:
-        """Raises InputError for settings that the engine refuses, EngineError if it fails."""
-        if known := self.remembered(plan):
-            return known
-        as_fitter = self._as_fitter
-        figures = self._size(plan, as_fitter)
-        with self._lock:
-            self._known[plan, as_fitter] = figures
-            if len(self._known) > _KEPT:
-                del self._known[next(iter(self._known))]
-        return figures
+    def _dry_run(self, plan: Plan) -> Estimate:
+        def run() -> Estimate:
+            self.runs += 1
+            return dry_run(plan, self.build, self.dry_runner, self._as_fitter)
 
-    def best_effort(self, plan: Plan, known: Figures | None = None) -> Figures:
-        """Confirmed figures or, where the engine can't give them, instant ones that say why."""
+        return replace(self._dry_runs.get(_identity(plan), run), plan=plan)
+
+    def _dry_run_or_weights(self, plan: Plan) -> Estimate:
         try:
-            return self.confirm(plan)
+            return self._dry_run(plan)
         except (EngineError, InputError) as error:
-            return self.unconfirmed(plan, error, known)
+            weights = replace(instant_estimate(plan), problem=str(error), build=self.build)
+            refused = isinstance(error, RefusedError | InputError) or any(refusals(weights))
+            return replace(weights, refused=refused)
 
-    def unconfirmed(
-        self, plan: Plan, error: LayerdeckError, known: Figures | None = None
-    ) -> Figures:
-        figures = replace(estimate(plan, known), problem=str(error), build=self.build)
-        refused = isinstance(error, RefusedError | InputError) or is_refused(figures)
-        return replace(figures, refused=refused)
+    def _ask_build(self, plan: Plan, check: Check) -> OwnSizes:
+        stamps = tuple(map(file_stamp, (self.build.path, *plan.model.files)))
+        key = (_identity(plan), stamps)
+        return self._build_sizes.get(key, lambda: self.build.size(plan, check))
+
+
+def _file_problem(plan: Plan) -> str:
+    try:
+        if plan.model.files:
+            check_unchanged(plan.model)
+    except InputError as error:
+        return str(error)
+    return " ".join(missing_files(plan))

@@ -8,8 +8,6 @@ def verdict_title(figures: Figures) -> str:
     """A few words, for a header."""
     if figures.verdict is Verdict.OVER:
         return f"{format_size(figures.excess)} over"
-    if figures.certainty is Certainty.INSTANT and not figures.problem:
-        return "Sizing…"
     titles = {Verdict.FITS: "Fits", Verdict.REFUSED: "Won't load", Verdict.UNKNOWN: "May not fit"}
     return titles[figures.verdict]
 
@@ -30,7 +28,7 @@ def sized_by_sentence(figures: Figures) -> str:
     if figures.certainty is Certainty.LIVE:
         return f"Measured on {figures.build.title}."
     if figures.certainty is Certainty.INSTANT:
-        return "Weights by arithmetic, with the last known context and compute."
+        return "Only the weights were sized, by arithmetic."
     if figures.sized_by == figures.build:
         return f"Sized by {figures.build.title}."
     return f"Sized by {figures.sized_by.title}, standing in for {figures.build.title}."

@@ -5,6 +5,7 @@ import re
 import stat
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from layerdeck.base.errors import InputError, os_reason
@@ -78,6 +79,8 @@ def join_headers(names: list[str], read: Callable[[str], Header]) -> Header:
 
 
 def read_file_header(path: Path) -> Header:
+    if "\0" in str(path):
+        raise InputError(f"{str(path)!r} is not a file's name.")
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -120,7 +123,31 @@ def open_file(path: str | os.PathLike[str], name: str | None = None) -> Model:
     return Model(files[0], files[0], name or model_name(given.name), header, files)
 
 
+def file_stamp(path: str | Path) -> tuple[int, ...]:
+    """It changes when a file is written or replaced, and is empty for one that is missing."""
+    try:
+        status = Path(path).stat()
+    except (OSError, ValueError):
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def shard_stamps(path: str) -> tuple[tuple[int, ...], ...]:
+    folder, name = os.path.split(path)
+    return tuple(file_stamp(Path(folder, shard)) for shard in shard_names(name))
+
+
+@lru_cache(4)
+def _open_stamped(path: Path, _stamps: object) -> Model:
+    return open_file(path)
+
+
+def open_remembered(path: str) -> Model:
+    """As `open_file`, but the header is read again only when a file has changed."""
+    return _open_stamped(Path(path).absolute(), shard_stamps(path))
+
+
 def check_unchanged(model: Model) -> None:
     """Refuse to go on with figures for a file that was replaced since it was opened."""
-    if open_file(model.files[0]).fingerprint != model.fingerprint:
+    if open_remembered(model.files[0]).fingerprint != model.fingerprint:
         raise InputError(f"{model.files[0]} has changed since it was opened; open it again.")

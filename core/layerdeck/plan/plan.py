@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from layerdeck.base.errors import InputError
@@ -47,7 +47,7 @@ class Plan:
     name: str = field(default="", compare=False)
 
     def __post_init__(self) -> None:
-        drafts = speculation.MTP in speculation.active_types(self.settings)
+        drafts = speculation.MTP in speculation.active_types(self.resolved)
         object.__setattr__(self, "model", self.model.drafting(drafts))
         for name in self.devices:
             if name == CPU or self.machine[name].name != name or self.devices.count(name) > 1:
@@ -72,6 +72,12 @@ class Plan:
         if self.fitted_pins:
             still = set(self.fitted_pins)
             object.__setattr__(self, "fitted_pins", tuple(p for p in self.pins if p in still))
+
+    @property
+    def resolved(self) -> Settings:
+        """The settings with what they imply: a draft file's type, and the context of all slots."""
+        settings = speculation.with_implied_type(self.settings)
+        return replace(settings, context=self.context) if settings.context_per_slot else settings
 
     @property
     def stage_count(self) -> int:

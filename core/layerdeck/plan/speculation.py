@@ -5,12 +5,11 @@ Mirrors speculative.cpp: common_speculative_types_from_*, common_speculative_n_m
 
 import re
 from dataclasses import replace
-from functools import lru_cache
-from pathlib import Path, PureWindowsPath
+from pathlib import PureWindowsPath
 
 from layerdeck.base.errors import InputError
 from layerdeck.model.model import Model
-from layerdeck.model.shards import open_file
+from layerdeck.model.shards import open_remembered
 from layerdeck.plan.settings import Settings
 
 NONE = "none"
@@ -80,20 +79,6 @@ def without_modes(settings: Settings) -> Settings:
     )
 
 
-@lru_cache(4)
-def _open_version(path: Path, _size: int, _modified: int) -> Model:
-    return open_file(path)
-
-
-def open_draft(path: str) -> Model:
-    """Every edit asks for the draft, so its header is read again only when the file changes."""
-    try:
-        status = Path(path).stat()
-    except (OSError, ValueError):
-        return open_file(path)  # It says what is wrong.
-    return _open_version(Path(path).absolute(), status.st_size, status.st_mtime_ns)
-
-
 def type_of(draft: Model) -> str:
     """The type of speculation that a draft file is made for."""
     if draft.architecture == "dflash":
@@ -117,7 +102,7 @@ def with_implied_type(settings: Settings) -> Settings:
     if NONE in settings.speculation or active_types(settings) - _NGRAM_LENGTHS.keys():
         return settings
     try:
-        implied = type_of(open_draft(settings.draft_model))
+        implied = type_of(open_remembered(settings.draft_model))
     except InputError:
         implied = _type_by_name(settings.draft_model)
     return replace(settings, speculation=(*settings.speculation, implied))

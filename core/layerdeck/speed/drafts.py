@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from layerdeck.base.errors import InputError
 from layerdeck.model.roles import Role
+from layerdeck.model.shards import open_remembered
 from layerdeck.plan import speculation
 from layerdeck.plan.plan import Plan
 
@@ -23,7 +24,7 @@ def _bytes_for_a_drafted_token(plan: Plan) -> float:
     model = plan.model
     if plan.settings.draft_model:
         try:
-            draft = speculation.open_draft(plan.settings.draft_model)
+            draft = open_remembered(plan.settings.draft_model)
         except InputError:
             return 0.0
         return draft.nbytes * draft.active_parameters / max(draft.parameters, 1)

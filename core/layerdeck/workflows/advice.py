@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from layerdeck.base.cancel import Check, never_cancelled
 from layerdeck.hardware.machine import CPU
-from layerdeck.memory.figures import Figures, Verdict
-from layerdeck.memory.last_word import settle
+from layerdeck.memory.figures import Estimate, Verdict
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
@@ -31,7 +30,7 @@ class Suggestion(NamedTuple):
 
 class _Option(NamedTuple):
     title: str
-    figures: Figures
+    figures: Estimate
     prediction: Prediction
 
 
@@ -55,8 +54,8 @@ def _options(
     ]
 
 
-def _fits_the_build(option: _Option, check: Check) -> bool:
-    return settle(option.figures, check).verdict is Verdict.FITS
+def _fits_the_build(sizer: Sizer, option: _Option, check: Check) -> bool:
+    return sizer.size(option.figures.plan, check).verdict is Verdict.FITS
 
 
 def _change(before: float, after: float) -> str:
@@ -72,7 +71,7 @@ def recommend(sizer: Sizer, plan: Plan, check: Check = never_cancelled) -> Sugge
     best = min(others, key=lambda option: seconds(option.prediction.speeds), default=own)
     now, then = own.prediction, best.prediction
     gain = seconds(now.speeds) / seconds(then.speeds)
-    if gain < 1 + _WORTH_SAYING or not _fits_the_build(best, check):
+    if gain < 1 + _WORTH_SAYING or not _fits_the_build(sizer, best, check):
         return None
     cache = f" The cache would have {then.use}." if then.use else ""
     return Suggestion(
@@ -83,7 +82,7 @@ def recommend(sizer: Sizer, plan: Plan, check: Check = never_cancelled) -> Sugge
     )
 
 
-def _with_fast_ram(figures: Figures, now: Prediction) -> float:
+def _with_fast_ram(figures: Estimate, now: Prediction) -> float:
     """The factor by which generation would gain. It is 1 where the RAM can't be bettered so."""
     plan, cpu = figures.plan, figures.plan.machine.cpu
     if any(device.shares_host_memory for device in plan.listed) or (
@@ -95,13 +94,13 @@ def _with_fast_ram(figures: Figures, now: Prediction) -> float:
     return total / (total - now.parts.devices[CPU] * (1 - 1 / faster))
 
 
-def best_single_change(sizer: Sizer, figures: Figures, depth: int, check: Check) -> Suggestion:
+def best_single_change(sizer: Sizer, figures: Estimate, depth: int, check: Check) -> Suggestion:
     """What would speed generation up most, be it a setting or the RAM."""
     plan = figures.plan
     own, *others = _options(sizer, plan, (), depth, check)
     if {plan.settings.cache_k, plan.settings.cache_v} != {"f16"}:
-        plain = sizer.best_effort(change_settings(plan, cache_k="f16", cache_v="f16"))
-        if plain.verdict is Verdict.FITS:
+        plain = sizer.estimate(change_settings(plan, cache_k="f16", cache_v="f16"))
+        if plain.has_room and not plain.problem:
             others.append(
                 _Option("an f16 KV cache", plain, predict_with(plain, own.prediction.use, depth))
             )
@@ -109,7 +108,7 @@ def best_single_change(sizer: Sizer, figures: Figures, depth: int, check: Check)
     gain = best.prediction.speed.likely / own.prediction.speed.likely
     of_ram = _with_fast_ram(figures, own.prediction)
     setting = None
-    if gain > 1 + _WORTH_SAYING and _fits_the_build(best, check):
+    if gain > 1 + _WORTH_SAYING and _fits_the_build(sizer, best, check):
         setting = Suggestion(f"Predicted: {gain - 1:+.0%} with {best.title}.", best.figures.plan)
     if of_ram > max(gain, _WORTH_NEW_RAM):
         text = (

@@ -9,7 +9,6 @@ from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.formats.llamacpp.secrets import masked
 from layerdeck.memory.figures import Figures
-from layerdeck.memory.last_word import settle
 from layerdeck.memory.sizer import Sizer
 from layerdeck.memory.verdict import verdict_title
 from layerdeck.plan.cpu_experts import describe_cpu_experts
@@ -48,7 +47,7 @@ def compare_plans(
     sizer: Sizer, first: Plan, second: Plan, check: Callable[[], None]
 ) -> list[Difference]:
     """The speeds are always there, and everything else only where it differs."""
-    both = [settle(sizer.best_effort(plan), check) for plan in (first, second)]
+    both = [sizer.size(plan, check) for plan in (first, second)]
     one, other = (predict(figures, check=check) for figures in both)
     # Much of the error is the same for both plans, so the change says more than the ranges.
     speeds = (

@@ -93,8 +93,8 @@ def memory_warning(plan: Plan, target: str, build: Build, dry_runner: DryRunner)
     runner = FORMATS[target]
     if not runner.reserves_all_logits and not build.reserves_all_logits:
         return ""
-    usual = Sizer(dry_runner=dry_runner).best_effort(plan)
-    larger = Sizer(as_fitter=True, dry_runner=dry_runner).best_effort(plan)
+    usual = Sizer(dry_runner=dry_runner).size(plan)
+    larger = Sizer(as_fitter=True, dry_runner=dry_runner).size(plan)
     changes = differences(usual, larger)
     if usual.problem or larger.problem or not changes:
         return ""

@@ -6,14 +6,13 @@ from dataclasses import replace
 from functools import partial
 
 from layerdeck.base.units import format_ranges, plural
-from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.ambient import ambient_settings
 from layerdeck.formats.llamacpp.arguments import declines_hub_projector, plan_arguments
 from layerdeck.formats.llamacpp.consent import risk_of, risky_flags
 from layerdeck.hardware.buffers import Owner
 from layerdeck.hardware.machine import CPU
 from layerdeck.memory.checks import notes_for
-from layerdeck.memory.figures import Certainty, Figures
+from layerdeck.memory.figures import Certainty, Estimate
 from layerdeck.memory.notes import Note
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan, pairs
@@ -51,13 +50,6 @@ def flag_notes(plan: Plan) -> Iterator[Note]:
             "not counted. For images, download the projector and add it to the plan."
         )
         yield Note("info", text)
-    names_given = (group[0] for group in flags.group_flags(plan.passthrough))
-    if unknown := [name for name in names_given if flags.is_flag(name) and not flags.find(name)]:
-        text = (
-            f"Layerdeck doesn't know {', '.join(dict.fromkeys(unknown))}. It is passed on as "
-            "written, and any memory that it takes is not counted."
-        )
-        yield Note("info", text)
 
 
 def _without_splits(plan: Plan) -> Plan:
@@ -69,7 +61,7 @@ def _without_splits(plan: Plan) -> Plan:
     return replace(plan, pins=pairs({n: device for n, device in pins.items() if n not in covered}))
 
 
-def cache_notes(figures: Figures) -> Iterator[Note]:
+def cache_notes(figures: Estimate) -> Iterator[Note]:
     plan = figures.plan
     if not plan.settings.moe_cache_mib:
         return
@@ -89,7 +81,7 @@ def cache_notes(figures: Figures) -> Iterator[Note]:
             yield Note("warning", text, "Turn it off", partial(change_settings, moe_cache_mib=0))
 
 
-def plan_notes(figures: Figures) -> list[Note]:
+def plan_notes(figures: Estimate) -> list[Note]:
     plan, build = figures.plan, figures.build
     # The command on show leaves out whatever the chosen build has no flag for.
     losses = [] if build.is_built_in else plan_arguments(plan, build.dialect).losses

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from layerdeck.base.cancel import Check, never_cancelled
 from layerdeck.base.units import format_size
-from layerdeck.fit.placement import best_placement
+from layerdeck.fit.for_build import fit_for_build
 from layerdeck.hardware.machine import CPU, Machine
-from layerdeck.memory.figures import Figures, Verdict
+from layerdeck.memory.figures import Verdict
 from layerdeck.memory.sizer import Sizer
 from layerdeck.memory.verdict import verdict_sentence
 from layerdeck.model.model import Model
@@ -19,11 +19,6 @@ from layerdeck.workflows.starting import starting_plan
 class Outlook(NamedTuple):
     verdict: str
     speed: Speed | None  # None where it doesn't fit
-
-
-def estimated_speed(figures: Figures, paged: int = 0) -> Speed:
-    """`paged` is the bytes of weights that come from disk."""
-    return predict(figures, paged=paged).speed
 
 
 def _where(plan: Plan) -> str:
@@ -42,9 +37,9 @@ def outlook(
 ) -> Outlook:
     if model.obstacle:
         return Outlook(model.obstacle, None)
-    figures = best_placement(sizer, starting_plan(model, machine), check)
+    figures = fit_for_build(sizer, starting_plan(model, machine), check=check).figures
     if figures.verdict in (Verdict.REFUSED, Verdict.UNKNOWN):
         return Outlook(verdict_sentence(figures), None)
-    if not figures.fits:
+    if not figures.has_room:
         return Outlook(f"Doesn't fit: {format_size(figures.excess)} over", None)
-    return Outlook(_where(figures.plan), estimated_speed(figures))
+    return Outlook(_where(figures.plan), predict(figures).speed)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from layerdeck.base.cancel import Check, never_cancelled
 from layerdeck.base.errors import InputError
 from layerdeck.hardware.machine import CPU
-from layerdeck.memory.figures import Figures
+from layerdeck.memory.figures import Estimate
 from layerdeck.model.model import Model
 from layerdeck.speed.estimate import TYPICAL_TOKENS, Breakdown, Speed, breakdown
 from layerdeck.speed.experts.guess import CacheUse
@@ -40,7 +40,7 @@ def kept_trace(model: Model) -> "Trace | None":
 
 
 def predict_with(
-    figures: Figures, use: CacheUse | None, depth: int = TYPICAL_TOKENS, paged: int = 0
+    figures: Estimate, use: CacheUse | None, depth: int = TYPICAL_TOKENS, paged: int = 0
 ) -> Prediction:
     plan, context = figures.plan, figures.layer_context
     calibration = calibration_for(plan, figures.build.path)
@@ -68,7 +68,7 @@ def predict_with(
 
 
 def predict(
-    figures: Figures, depth: int = TYPICAL_TOKENS, paged: int = 0, check: Check = never_cancelled
+    figures: Estimate, depth: int = TYPICAL_TOKENS, paged: int = 0, check: Check = never_cancelled
 ) -> Prediction:
     """This is slow for a plan with an expert cache, if its model has a trace to replay."""
     plan = figures.plan

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from layerdeck.base.units import MIB
-from layerdeck.fit.context import longest_context
+from layerdeck.fit.context import at_longest_context
 from layerdeck.formats.llamacpp.parse import Flags, ServerFit
 from layerdeck.hardware.machine import CPU
-from layerdeck.memory.figures import Certainty, Figures
+from layerdeck.memory.figures import Certainty, Estimate
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
@@ -57,12 +57,12 @@ def _with_servers_context(plan: Plan, least: int) -> Plan:
     watched = plan.devices or (CPU,)
     with Sizer() as sizer:
 
-        def attempt(candidate: Plan) -> Figures | None:
-            figures = sizer.best_effort(candidate)
-            overflows = any(figures.usage[name].overflows for name in watched)
-            return figures if figures.certainty is Certainty.CONFIRMED and not overflows else None
+        def attempt(candidate: Plan) -> Estimate | None:
+            estimate = sizer.estimate(candidate)
+            overflows = any(estimate.usage[name].overflows for name in watched)
+            return estimate if estimate.certainty is Certainty.CONFIRMED and not overflows else None
 
-        longest = longest_context(plan, most, attempt) if attempt(shortest) else None
+        longest = at_longest_context(plan, most, attempt) if attempt(shortest) else None
     context = max(shortest.context, longest.plan.context if longest else 0)
     return change_settings(plan, context=context)
 

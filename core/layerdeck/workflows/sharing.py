@@ -9,7 +9,7 @@ from layerdeck.base.units import format_size
 from layerdeck.formats.llamacpp.dialect import Dialect
 from layerdeck.formats.llamacpp.secrets import without_secrets
 from layerdeck.formats.targets.registry import FORMATS
-from layerdeck.memory.figures import Figures
+from layerdeck.memory.figures import Estimate, Figures
 from layerdeck.memory.verdict import verdict_sentence
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import NAMES
@@ -51,8 +51,8 @@ def _plain(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|!#])", r"\\\1", " ".join(text.split()))
 
 
-def for_sharing(figures: Figures, target: str, dialect: Dialect) -> str:
-    plan = anonymous(figures.plan)
+def for_sharing(figures: Estimate, target: str, dialect: Dialect) -> str:
+    plan = anonymous(figures.plan_to_run)
     text = FORMATS[target].write(plan, replace(dialect, path="")).text.rstrip()
     fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
     rows = [
@@ -76,7 +76,7 @@ def for_sharing(figures: Figures, target: str, dialect: Dialect) -> str:
             "",
             *table,
             "",
-            _plain(_impersonal(verdict_sentence(figures))),
+            _plain(_impersonal(verdict_sentence(figures))) if isinstance(figures, Figures) else "",
             "",
         )
     )

@@ -4,7 +4,7 @@ from layerdeck.base.units import GIB
 from layerdeck.engine.detect import THIS_COMPUTER, engine_has_rpc
 from layerdeck.hardware import catalogue
 from layerdeck.hardware.machine import CPU, Device, Machine, host, with_loopback_devices
-from layerdeck.memory.instant import estimate
+from layerdeck.memory.instant import instant_estimate
 from layerdeck.model import samples
 from layerdeck.model.model import Model
 from layerdeck.plan.edits import new_plan, set_cpu_experts
@@ -35,5 +35,5 @@ def sample_machine(model: Model) -> Machine:
 def starting_plan(model: Model, machine: Machine) -> Plan:
     """Everything offloaded, with the experts on the CPU if the weights alone are too much."""
     plan = new_plan(model, machine, Settings(context=min(model.trained_context, _CONTEXT)))
-    too_big = model.is_moe and plan.devices and not estimate(plan).fits
+    too_big = model.is_moe and plan.devices and not instant_estimate(plan).has_room
     return set_cpu_experts(plan, model.layer_count) if too_big else plan

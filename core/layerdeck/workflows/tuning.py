@@ -10,7 +10,6 @@ from layerdeck.base.errors import CancelledError, EngineError, InputError
 from layerdeck.engine.runners.base import Runner
 from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.memory.figures import Verdict
-from layerdeck.memory.last_word import settle
 from layerdeck.memory.sizer import Sizer
 from layerdeck.memory.verdict import verdict_sentence
 from layerdeck.plan.plan import Plan
@@ -128,7 +127,7 @@ class Tuning:
         self.on_status(f"Measuring: {self._title(candidate.choice)}")
         if candidate.sized.plan == self._plan:
             return ""  # It takes the same memory as the plan that the user runs.
-        figures = settle(candidate.sized, self._check)
+        figures = self._sizer.size(candidate.plan, self._check)
         return "" if figures.verdict is Verdict.FITS else verdict_sentence(figures)
 
     def _title(self, choice: Choice) -> str:

@@ -64,8 +64,9 @@ class Builds:
             self._announce(found, "")
             return
         plan, new = self._document.plan, self._setup.sizer
-        compare = partial(describe_change, plan, old, new)
-        self._asking.submit(lambda _: compare(), partial(self._announce, found))
+        self._asking.submit(
+            partial(describe_change, plan, old, new), partial(self._announce, found)
+        )
 
     def _announce(self, found: _Found, change: str) -> None:
         title = name_of(found.build.path) or found.build.title

@@ -7,6 +7,8 @@ from PySide6.QtWidgets import QMenu
 
 from layerdeck.fit.for_build import fit_for_build
 from layerdeck.fit.goals import GOALS, Fitted
+from layerdeck.memory.figures import Figures, Verdict
+from layerdeck.memory.verdict import verdict_sentence
 from layerdeck.plan.plan import Plan
 from layerdeck.workflows.advice import Suggestion, recommend
 from layerdeck_gui.common.tasks import Latest, Tasks
@@ -59,9 +61,9 @@ class Fitting(QObject):
         if of_fit and self._messages.current in (of_fit, None) and suggestion and suggestion.plan:
             take = partial(self._document.edit, suggestion.plan, "Use the recommended settings")
             self._offers = [Offer("Use these settings", take)]
-            self._messages.say("good", f"{of_fit.text} {suggestion.text}", self._offers)
+            self._messages.say(of_fit.level, f"{of_fit.text} {suggestion.text}", self._offers)
 
-    def _show(self, goal: str, unpin: bool, fitted: Fitted) -> None:
+    def _show(self, goal: str, unpin: bool, fitted: Fitted[Figures]) -> None:
         self.busy_changed.emit(False)
         if fitted.paged:
             self._apply(fitted.figures.plan)
@@ -69,9 +71,12 @@ class Fitting(QObject):
             return
         if fitted.accepted:
             self._apply(fitted.figures.plan)
-            self._messages.say(
-                "good", " ".join(fitted.changes) or "This placement is the best already."
-            )
+            # The header gives the verdict, and keeps it up to date. A banner would go stale.
+            text = " ".join(fitted.changes) or "This placement is the best already."
+            if fitted.figures.verdict is Verdict.FITS:
+                self._messages.say("info", text)
+            else:
+                self._messages.say("warning", f"{text} {verdict_sentence(fitted.figures)}")
             if goal != "context":
                 ask = partial(recommend, self._setup.sizer, fitted.figures.plan)
                 self._searching.submit(
@@ -85,5 +90,7 @@ class Fitting(QObject):
             offers.append(Offer("Release the pins", partial(self.fit, unpin=True)))
         if fitted.paging_would_fit:
             offers.append(Offer("Read the rest from disk", partial(self.fit, goal, unpin, True)))
-        advice = "These would fit:" if fitted.ways_out else "Try a smaller quant, or more memory."
+        advice = "These would have room:" if fitted.figures.unsized else "These would fit:"
+        if not fitted.ways_out:
+            advice = "Try a smaller quant, or more memory."
         self._messages.say("error", f"{fitted.shortfall} {advice}", offers)

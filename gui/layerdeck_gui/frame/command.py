@@ -28,6 +28,7 @@ class CommandBar(QWidget):
         self._reset = QTimer(self, singleShot=True, interval=1500)
         self._reset.timeout.connect(lambda: self.copy.setText("Copy"))
         document.paused.connect(self._show_plan)
+        document.settled.connect(self._show_plan)
 
     def _command(self, plan: Plan) -> str:
         try:
@@ -36,7 +37,7 @@ class CommandBar(QWidget):
             return f"# {error}"
 
     def _show_plan(self) -> None:
-        text = self._command(for_display(self._document.plan))
+        text = self._command(for_display(self._document.plan_to_run))
         self.line.setText(text)
         # Where it is too long, its end says more than the model's path.
         too_long = self.line.fontMetrics().horizontalAdvance(text[:400]) > self.line.width()
@@ -44,6 +45,6 @@ class CommandBar(QWidget):
 
     def copy_command(self) -> None:
         self._document.catch_up()
-        QApplication.clipboard().setText(self._command(self._document.plan))
+        QApplication.clipboard().setText(self._command(self._document.plan_to_run))
         self.copy.setText("Copied")
         self._reset.start()

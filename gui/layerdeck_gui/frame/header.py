@@ -2,7 +2,7 @@
 
 from PySide6.QtWidgets import QMenu, QProgressBar, QTabBar, QWidget
 
-from layerdeck.base.units import plural
+from layerdeck.base.units import format_size, plural
 from layerdeck.memory.figures import Verdict
 from layerdeck.memory.verdict import sized_by_sentence, verdict_sentence, verdict_title
 from layerdeck.model.summary import model_facts
@@ -91,27 +91,28 @@ class Header(QWidget):
     def _show(self) -> None:
         plan = self._document.plan
         self.machine.setText(menu_text(plan.machine.name[:24] or "Machine"))
-        document = self._document
-        figures, waiting = document.figures, document.is_waiting
-        self.verdict.say(
-            "Sizing…" if waiting and figures.fits else verdict_title(figures),
-            "muted" if waiting and figures.fits else _TONES[figures.verdict],
-        )
+        estimate, figures = self._document.figures, self._document.sized
+        if figures:
+            self.verdict.say(verdict_title(figures), _TONES[figures.verdict])
+        elif estimate.has_room:
+            self.verdict.say("Sizing…", "muted")
+        else:
+            self.verdict.say(f"{format_size(estimate.excess)} over", "error")
         self.basis.setText(self._basis())
-        told = tip(f"{verdict_sentence(figures)} {sized_by_sentence(figures)}")
+        told = tip(f"{verdict_sentence(figures)} {sized_by_sentence(figures)}") if figures else ""
         for label in (self.verdict, self.basis):
             label.setToolTip(told)
 
     def _basis(self) -> str:
-        figures = self._document.figures
-        if self._running.runs(figures.plan):
+        figures = self._document.sized
+        if self._running.runs(self._document.plan):
             return "running now"
+        if figures is None:
+            return "asking your build" if self._document.confirmed else "a first estimate"
         if figures.unsized:
             return f"{plural(len(figures.unsized), 'thing')} left out"
         if not self._document.confirmed:
-            return "see the notes" if figures.problem else "a first estimate"
-        if self._document.is_waiting:
-            return "asking your build"
+            return "see the notes"
         return "by the built-in engine" if figures.sized_by.is_built_in else "by your llama-server"
 
     def show_fitting(self, busy: bool) -> None:

@@ -25,7 +25,7 @@ Index = QModelIndex | QPersistentModelIndex
 _PAD = 5
 _MODEL_LINES, _PLANS_SHOWN = 3, 6  # The context menu has every plan.
 _TONES = {Fit.TOO_BIG: "error", Fit.LAYERS_ON_CPU: "warning", Fit.EXPERTS_ON_CPU: "accent"}
-FIT_CAVEAT = "The fit is by weights; open the model to add its context."
+FIT_CAVEAT = "This is by weights alone. Open the model to see whether it fits."
 
 
 def _figures(entry: Entry) -> str:
@@ -101,7 +101,7 @@ class RowPainter(QStyledItemDelegate):
             (
                 entry.status(machine),
                 small_font(),
-                _TONES.get(fit, "good") if fit else "warning",
+                _TONES.get(fit, "muted") if fit else "warning",
                 right,
             ),
             *(

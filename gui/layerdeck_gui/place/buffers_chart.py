@@ -51,7 +51,7 @@ class BuffersChart(Chart):
             for position, (kind, buffers) in enumerate(sources.items())
             for buffer in buffers
         ]
-        machine, items, widest = figures.plan.machine, [], 0.0
+        machine, items, widest = figures.machine, [], 0.0
         for y, kind, buffer in self.bars:
             colour = theme.device(machine, buffer.device)
             device = machine.find(buffer.device or "")
@@ -84,7 +84,8 @@ class BuffersChart(Chart):
             xRange=(0, widest * room or 100), yRange=(-0.5, len(names) - 0.5), padding=0
         )
         self.show_legend([(part, theme.part(theme["muted"], part), "■") for part in PARTS])
-        self.caption.setText(sized_by_sentence(figures))
+        sized = self._document.sized
+        self.caption.setText(sized_by_sentence(sized) if sized else "sizing…")
 
     def describe(self, x: float, y: float) -> str:
         return "\n".join(

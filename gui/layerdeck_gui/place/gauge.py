@@ -21,6 +21,7 @@ _OWNERS = {
     Owner.PROJECTOR: ("Projector", Qt.BrushStyle.HorPattern),
     Owner.ADAPTER: ("LoRA", Qt.BrushStyle.CrossPattern),
     Owner.EXPERT_CACHE: ("Expert cache", Qt.BrushStyle.DiagCrossPattern),
+    Owner.ALLOWANCE: ("Allowance", Qt.BrushStyle.Dense5Pattern),
 }
 _MAY_GROW, _HEADROOM = "May grow", "Headroom"
 

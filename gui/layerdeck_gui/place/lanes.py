@@ -8,7 +8,7 @@ from layerdeck.base.errors import InputError
 from layerdeck.base.units import format_size
 from layerdeck.hardware import backends
 from layerdeck.hardware.machine import CPU, Origin
-from layerdeck.memory.figures import Figures, Verdict
+from layerdeck.memory.figures import Estimate
 from layerdeck.memory.npu_checks import keep_embeddings_on_cpu
 from layerdeck.plan.edits import move
 from layerdeck.plan.groups import Group, Selection, lane_groups
@@ -74,7 +74,7 @@ class Lane(Card):
         self.cards.setVisible(bool(groups))
         self._empty.setVisible(not groups)
 
-    def show_figures(self, figures: Figures, change: int | None = None) -> None:
+    def show_figures(self, figures: Estimate, change: int | None = None) -> None:
         """With a change, the figures are those of a drop that has not happened yet."""
         usage = figures.usage[self.name]
         device = usage.device
@@ -87,7 +87,7 @@ class Lane(Card):
         if usage.overflows:
             self.verdict.say(f"{format_size(-usage.spare)} over", "error")
         else:
-            is_sure = figures.verdict is Verdict.FITS and not self._document.is_waiting
+            is_sure = figures is self._document.figures and self._document.fits
             free = f"{format_size(max(usage.spare, 0))} free"
             self.verdict.say(free, "good" if is_sure else "muted")
         buffers = [buffer for buffer in figures.buffers if buffer.device == self.name]
@@ -121,7 +121,7 @@ class Lanes(QWidget):
         super().__init__()
         self._document, self._theme, self._dragger = document, theme, dragger
         self.lanes: dict[str, Lane] = {}
-        self._previews: dict[str, Figures] = {}
+        self._previews: dict[str, Estimate] = {}
         self._row = row(spacing=8)
         self._area = scrolling(holding(self._row), sideways=True)
         self.setLayout(column(self._area))

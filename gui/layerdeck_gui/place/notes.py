@@ -69,13 +69,20 @@ class NotesPanel(Card):
         self.notes: list[Note] = []
         self._entries: list[_Entry] = []  # They are used again, since widgets are slow to make.
         self._first_note = 0  # The verdict may stand above the notes.
+        self._shows_a_fit = False
         self._list = column(None, spacing=8)
         self.setLayout(column(Label("Notes", "heading"), scrolling(holding(self._list)), margin=10))
         # The gauges follow the mouse; laying out these texts can wait until it pauses.
         self._timer = QTimer(self, singleShot=True, interval=_DELAY_MS)
         self._timer.timeout.connect(self._show_notes)
-        document.figures_changed.connect(self._timer.start)
+        document.figures_changed.connect(self._outdate)
         theme.changed.connect(self._timer.start)
+
+    def _outdate(self) -> None:
+        if self._shows_a_fit and not self._document.fits:
+            self._shows_a_fit = False
+            self._entries[0].show_line(_Line("info", "Sizing…"))
+        self._timer.start()
 
     def _apply(self, position: int) -> None:
         note = self.notes[position - self._first_note]
@@ -89,12 +96,11 @@ class NotesPanel(Card):
             return
         figures = self._document.figures
         self.notes = [*plan_notes(figures), *self._ambient]
-        verdict = Verdict.UNKNOWN if self._document.is_waiting else figures.verdict
-        self.notes += (Note("info", f"{caveat}.") for caveat in figures.caveats)
         lines = [_Line(note.level, note.text, note.fix_label) for note in self.notes]
-        if verdict is Verdict.FITS:
-            lines.insert(0, _Line("good", verdict_sentence(figures)))
-        elif figures.verdict is Verdict.UNKNOWN and figures.unsized:
+        sized, self._shows_a_fit = self._document.sized, self._document.fits
+        if sized and sized.verdict is Verdict.FITS:
+            lines.insert(0, _Line("good", verdict_sentence(sized)))
+        elif sized and sized.verdict is Verdict.UNKNOWN and sized.unsized:
             lines.insert(0, _Line("warning", "Whether this plan fits is unknown:"))
         while len(self._entries) < len(lines):
             self._entries.append(_Entry(self._theme, partial(self._apply, len(self._entries))))

@@ -7,10 +7,11 @@ from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QCheckBox, QSlider, QWidget
 
 from layerdeck.fit.balance import can_balance
-from layerdeck.memory.slider_mark import describe_mark
+from layerdeck.memory.figures import Verdict
 from layerdeck.plan.cpu_experts import describe_cpu_experts
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, row, tip
+from layerdeck_gui.place.slider_mark import describe_mark
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.slider import SliderState
 from layerdeck_gui.state.speeds import Speeds
@@ -27,6 +28,7 @@ class MarkedSlider(QSlider):
         super().__init__(Qt.Orientation.Horizontal)
         self._theme = theme
         self.mark: int | None = None
+        self.mark_tone = "warning"
         self.span: Callable[[], tuple[float, float]] = lambda: (_RADIUS, self.width() - _RADIUS)
         self.setFixedHeight(28)
         self.setPageStep(4)
@@ -64,7 +66,7 @@ class MarkedSlider(QSlider):
                 painter.drawRoundedRect(QRectF(left, middle - 3, end - left, 6), 3, 3)
             if self.mark is not None and self.isEnabled():
                 x = self.x_of(self.mark)
-                painter.setBrush(theme["good"])
+                painter.setBrush(theme[self.mark_tone])
                 painter.drawPolygon([QPointF(x, 19), QPointF(x - 5, 27), QPointF(x + 5, 27)])
             ring = "accent" if self.hasFocus() else "text" if self.isEnabled() else "border"
             painter.setPen(QPen(theme[ring], 2))
@@ -142,11 +144,13 @@ class ExpertSlider(QWidget):
     def _mark_text(self) -> str:
         if not self._state.searched:
             return ""
-        return describe_mark(self._state.lowest, self._document.figures)
+        return describe_mark(self._state.mark, self._document.figures)
 
     def _show_mark(self) -> None:
-        if self.slider.mark != self._state.lowest:
-            self.slider.mark = self._state.lowest
+        mark = self._state.mark
+        tone = "good" if mark and mark.verdict is Verdict.FITS else "warning"
+        if (self.slider.mark, self.slider.mark_tone) != (self._state.lowest, tone):
+            self.slider.mark, self.slider.mark_tone = self._state.lowest, tone
             self.slider.update()
         self.lowest.setText(self._mark_text())
         self.lowest.setEnabled(self._state.lowest is not None)

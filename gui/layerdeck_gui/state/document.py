@@ -6,13 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Qt, QTimer, Signal
+from PySide6.QtGui import QGuiApplication
 
 from layerdeck.base.errors import InputError
 from layerdeck.hardware.machine import Machine
-from layerdeck.memory.figures import Certainty, Figures
-from layerdeck.memory.instant import estimate
-from layerdeck.memory.last_word import settle
+from layerdeck.memory.figures import Certainty, Estimate, Figures, Verdict
+from layerdeck.memory.free_memory import has_detected_cards
+from layerdeck.memory.instant import instant_estimate
 from layerdeck.plan import edits
 from layerdeck.plan.groups import Selection
 from layerdeck.plan.plan import Plan
@@ -32,7 +33,7 @@ class Document(QObject):
     # It follows `plan_changed` once edits pause, for the details that would not fit in a frame.
     paused = Signal()
     figures_changed = Signal()
-    settled = Signal()  # the plan is confirmed and has stood still for a moment
+    settled = Signal()  # the plan has its verdict, and has stood still for a moment
     selection_changed = Signal()
 
     def __init__(self, setup: Setup, tasks: Tasks, messages: Messages) -> None:
@@ -42,16 +43,17 @@ class Document(QObject):
         self.selection = Selection()
         self.path: Path | None = None
         self.saved: Plan | None = None
-        self.known: Figures | None = None  # the last that the engine confirmed
-        self.figures: Figures
-        self._waiting = False
-        self._confirming = Latest(tasks)
-        self._asking_build = Latest(tasks)
+        self.known: Estimate | None = None  # the last that the engine confirmed
+        self.figures: Estimate  # They become Figures when the door has answered.
+        self._estimating, self._sizing = Latest(tasks), Latest(tasks)
         self._settle = QTimer(self, singleShot=True, interval=_SETTLE_MS)
         self._pause = QTimer(self, singleShot=True, interval=_PAUSE_MS)
         self._pause.timeout.connect(self.paused)
         self._settle.timeout.connect(self._stood_still)
-        setup.build_changed.connect(self._size_again)
+        setup.build_changed.connect(self._change_build)
+        application = QGuiApplication.instance()
+        assert isinstance(application, QGuiApplication)
+        application.applicationStateChanged.connect(self._size_on_return)
 
     @property
     def is_open(self) -> bool:
@@ -71,9 +73,22 @@ class Document(QObject):
         return self.is_open and self.figures.certainty is Certainty.CONFIRMED
 
     @property
+    def sized(self) -> Figures | None:
+        """None while the verdict is on its way. Nothing may be green until it has come."""
+        return self.figures if self.is_open and isinstance(self.figures, Figures) else None
+
+    @property
     def is_waiting(self) -> bool:
-        """Whether better figures are on their way, so that those on show must not be green."""
-        return self._waiting
+        return self.is_open and self.sized is None
+
+    @property
+    def fits(self) -> bool:
+        return self.sized is not None and self.sized.verdict is Verdict.FITS
+
+    @property
+    def plan_to_run(self) -> Plan:
+        """For commands and exports. Plans that differ only in name share their figures."""
+        return replace(self.figures.plan_to_run, name=self.plan.name)
 
     @property
     def is_pause_awaited(self) -> bool:
@@ -134,19 +149,25 @@ class Document(QObject):
             self.selection = selection
             self.selection_changed.emit()
 
-    def _size_again(self) -> None:
+    def _change_build(self) -> None:
         if self.is_open:
             self._refresh(new_model=False)
 
-    def preview(self, plan: Plan) -> Figures:
-        return self._setup.sizer.remembered(plan) or estimate(plan, self.known)
+    def _size_on_return(self, state: Qt.ApplicationState) -> None:
+        """Files and free memory may have changed while the user was in another program."""
+        if self.sized and state is Qt.ApplicationState.ApplicationActive:
+            self._ask_the_door()
+
+    def preview(self, plan: Plan) -> Estimate:
+        instant = instant_estimate(plan, self.known)
+        remembered = self._setup.sizer.remembered(plan)
+        return replace(remembered, machine_now=instant.machine_now) if remembered else instant
 
     def _refresh(self, new_model: bool) -> None:
-        plan, known, sizer = self.plan, self.known, self._setup.sizer
+        plan, sizer = self.plan, self._setup.sizer
         self.figures = self.preview(plan)
-        self._waiting = True
         self._settle.stop()
-        self._asking_build.cancel()
+        self._sizing.cancel()
         if new_model:
             self.selection = Selection()
             self.model_changed.emit()
@@ -154,12 +175,12 @@ class Document(QObject):
         self._pause.start()
         if new_model:
             self.catch_up()
-        if self.confirmed:
-            self._confirming.cancel()
-            self._arrived(self.figures)
+        self.figures_changed.emit()
+        if sizer.build.is_built_in and not has_detected_cards(plan):
+            self._estimating.submit(partial(sizer.size, plan), self._arrived)
         else:
-            self.figures_changed.emit()
-            self._confirming.submit(lambda _: sizer.best_effort(plan, known), self._arrived)
+            # The door would start a program, so it is asked only about a plan at rest.
+            self._estimating.submit(lambda _: sizer.estimate(plan), self._arrived)
 
     def catch_up(self) -> None:
         """Bring the details up to date now."""
@@ -167,25 +188,25 @@ class Document(QObject):
             self._pause.stop()
             self.paused.emit()
 
-    def _arrived(self, figures: Figures) -> None:
+    def _arrived(self, figures: Estimate) -> None:
+        if not isinstance(figures, Figures):
+            figures = replace(figures, machine_now=self.figures.machine_now)
         self.figures = replace(figures, plan=self.plan)
-        self._waiting = not figures.build.is_built_in
         if self.confirmed:
             self.known = figures
         self.figures_changed.emit()
         self._settle.start()
 
-    def _stood_still(self) -> None:
-        """The user's build takes seconds to answer, so it is asked only about a plan at rest."""
-        if self._waiting:
-            self._asking_build.submit(partial(settle, self.figures), self._build_answered)
-        self.settled.emit()
+    def _ask_the_door(self) -> None:
+        self._sizing.submit(partial(self._setup.sizer.size, self.plan), self._arrived)
 
-    def _build_answered(self, figures: Figures) -> None:
-        self.figures, self._waiting = figures, False
-        self.figures_changed.emit()
+    def _stood_still(self) -> None:
+        if self.is_waiting:
+            self._ask_the_door()
+        else:
+            self.settled.emit()
 
     def close(self) -> None:
-        self._asking_build.cancel()
+        self._sizing.cancel()
         self._settle.stop()
         self._pause.stop()

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from PySide6.QtCore import QObject, Signal
 
 from layerdeck.engine.build import Build
 from layerdeck.fit.balance import can_balance, slide
-from layerdeck.fit.limits import lowest_fitting
+from layerdeck.fit.limits import lowest_slider
+from layerdeck.memory.figures import Figures
 from layerdeck.plan.plan import Plan
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.state.document import Document
@@ -33,19 +35,19 @@ class SliderState(QObject):
         self._searched: _Subject | None = None
         self.balance = True  # whether a move re-cuts the layer split
         self.searched = False  # whether `lowest` is known
-        self._lowest_plan: Plan | None = None  # It is confirmed to fit.
+        self.mark: Figures | None = None  # at the lowest value that has room
         document.plan_changed.connect(self._forget_if_outdated)
         document.settled.connect(self._search)
         document.figures_changed.connect(self._learn_from_open_plan)
 
     @property
     def lowest(self) -> int | None:
-        return self._lowest_plan.cpu_experts if self._lowest_plan else None
+        return self.mark.plan.cpu_experts if self.mark else None
 
     def plan_maker(self) -> Callable[[int], Plan]:
         """The plan at any slider value. The function is safe on any thread."""
         plan, known, balance = self._document.plan, self._document.known, self.balance
-        marked = self._lowest_plan
+        marked = self.mark.plan if self.mark else None
 
         def at(value: int) -> Plan:
             # A split that is cut anew could differ from the one that was found to fit.
@@ -70,42 +72,37 @@ class SliderState(QObject):
         return _Subject(bare, sum(plan.shares), self._setup.build)
 
     def _forget_if_outdated(self) -> None:
+        self._searching.cancel()
         if self._subject() != self._searched:
             self._forget()
 
     def _forget(self) -> None:
-        self._searched, self.searched, self._lowest_plan = None, False, None
+        self._searched, self.searched, self.mark = None, False, None
         self._searching.cancel()
         self.mark_changed.emit()
 
     def _learn_from_open_plan(self) -> None:
         """The search can miss a value, or a layer split, with which the user's own plan fits."""
-        document = self._document
-        if not (self.searched and document.confirmed) or document.plan.fitted_pins:
+        own = self._document.sized
+        if not self.searched or own is None or own.plan.fitted_pins:
             return
-        is_lower = self.lowest is None or document.plan.cpu_experts < self.lowest
-        if is_lower and document.figures.fits and not document.figures.refused:
-            self._lowest_plan = document.plan
+        has_room = own.has_room and not own.refused and not own.problem
+        if has_room and (self.lowest is None or own.plan.cpu_experts <= self.lowest):
+            self.mark = own
             self.mark_changed.emit()
 
     def _search(self) -> None:
+        """Each verdict brings a new search, since files and free memory may have changed."""
         document = self._document
-        if self._searched or not document.confirmed or not document.plan.model.is_moe:
+        if not document.confirmed or not document.plan.model.is_moe:
+            self._forget()
             return
         self._searched = self._subject()
-        make, sizer, top = self.plan_maker(), self._setup.sizer, document.plan.model.layer_count
+        top = document.plan.model.layer_count
+        search = partial(lowest_slider, self._setup.sizer, self.plan_maker(), top)
+        self._searching.submit(search, self._found, lambda _: self._forget())
 
-        def search(check: Callable[[], None]) -> Plan | None:
-            def at(value: int) -> Plan:
-                check()
-                return make(value)
-
-            value = lowest_fitting(sizer, at, top)
-            return None if value is None else make(value)
-
-        self._searching.submit(search, self._found, lambda _: None)
-
-    def _found(self, plan: Plan | None) -> None:
-        self.searched, self._lowest_plan = True, plan
+    def _found(self, figures: Figures | None) -> None:
+        self.searched, self.mark = True, figures
         self._learn_from_open_plan()
         self.mark_changed.emit()

@@ -65,7 +65,7 @@ class Speeds(QObject):
         use, depth = self._routing.use_of(plan), self._running.traffic.cached_tokens or reply.tokens
 
         def record() -> None:
-            time = breakdown(plan, sizer.best_effort(plan).layer_context, depth=depth, use=use).time
+            time = breakdown(plan, sizer.estimate(plan).layer_context, depth=depth, use=use).time
             record_reply(plan, time, reply.speed, build.path)
 
         self._tasks.run(record, lambda _: self.reload(), lambda _: None)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyqtgraph as pg
 
 from layerdeck.base.units import runs
-from layerdeck.memory.instant import estimate
+from layerdeck.memory.instant import instant_estimate
 from layerdeck.speed.estimate import Speed, token_time
 from layerdeck_gui.common.chart import Chart, Series
 from layerdeck_gui.common.tasks import Latest, Tasks
@@ -57,9 +57,9 @@ class SpeedChart(Chart):
                 for value in range(known.plan.model.layer_count + 1):
                     check()
                     plan = at(value)
-                    figures = sizer.remembered(plan) or estimate(plan, known)
+                    figures = sizer.remembered(plan) or instant_estimate(plan, known)
                     speed = calibration.speed(token_time(plan, known.layer_context))
-                    points.append(Point(speed, figures.fits and value >= (lowest or 0)))
+                    points.append(Point(speed, figures.has_room and value >= (lowest or 0)))
                 return points
 
             self._working.submit(sweep, self._show_points)

@@ -1,11 +1,13 @@
 """The one interface that chat, charts and benchmarks use to run a plan."""
 
 import logging
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Self
+from weakref import WeakSet
 
 from layerdeck.base.errors import EngineError
 from layerdeck.engine.messages import Message, Reply, Status
@@ -24,6 +26,16 @@ logger = logging.getLogger(__name__)
 
 def ignore(_value: object) -> None:
     """The default for a callback that the caller has no use for."""
+
+
+_started: "WeakSet[Runner]" = WeakSet()
+_started_lock = threading.Lock()
+
+
+def started_runners() -> list["Runner"]:
+    """Those of this process that hold memory, or are loading."""
+    with _started_lock:
+        return list(_started)
 
 
 def missing_devices(plan: Plan, offered: Collection[str]) -> list[str]:
@@ -60,6 +72,8 @@ class Runner(ABC):
         self.loaded = False
         # It is called on any thread while the run goes on, and with "" to take a warning back.
         self.on_warning: Callable[[str], object] = ignore
+        # It gives the plan its last touches at the load, when earlier runs have freed their memory.
+        self.prepare: Callable[[Plan], Plan] = lambda plan: plan
         self.traffic = Traffic()
         self._running = plan  # the same, with the ports that its loopback servers got
         self._on_log = on_log
@@ -102,7 +116,9 @@ class Runner(ABC):
             raise EngineError(obstacle)
         check_unchanged(self.plan.model)
         logger.info("Loading %s on %s", self.plan.model.name, type(self).__name__)
-        self._running = self._loopback.start(self.plan)
+        with _started_lock:
+            _started.add(self)
+        self._running = self._loopback.start(self.prepare(self.plan))
         self._load(self._running, on_progress)
         self.loaded = True
 
@@ -123,6 +139,8 @@ class Runner(ABC):
     def close(self) -> None:
         self.loaded = False
         self._loopback.close()
+        with _started_lock:
+            _started.discard(self)
 
     @abstractmethod
     def offered_devices(self) -> Collection[str]:

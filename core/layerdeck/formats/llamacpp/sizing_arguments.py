@@ -1,11 +1,13 @@
-"""The arguments with which a llama-server sizes a plan, and does nothing else."""
+"""The arguments with which a llama-server sizes a plan, and the flags that nobody sizes."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.formats.llamacpp.dialect import Dialect
 from layerdeck.formats.llamacpp.flags import Effect
+from layerdeck.model.shards import file_stamp
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import BASIC, DEFAULTS, LOOPBACK
 
@@ -37,3 +39,22 @@ def sizing_arguments(plan: Plan, dialect: Dialect, model_path: str, port: int) -
     groups += [("--fit", "on"), ("-lv", _DEBUG_LEVEL)]
     groups += [(flag,) for flag in ("--log-prefix", "--offline") if dialect.has(flag)]
     return list(flags.join_groups(groups))
+
+
+def unsized_flags(plan: Plan) -> Iterator[str]:
+    """A flag that has no setting is in no dry run, so it must be known to take no memory."""
+    for name, *_ in flags.group_flags(plan.passthrough):
+        flag = flags.find(name)
+        if flag is None:
+            yield f"Layerdeck doesn't know {name}, so any memory that it takes is not counted"
+        elif Effect.MEMORY in flag.effects:
+            yield f"{name} is among the plan's free flags, where its memory is not counted"
+
+
+def missing_files(plan: Plan) -> Iterator[str]:
+    """llama-server doesn't start without a file that a flag tells it to read."""
+    for name, *values in flags.group_flags(plan.passthrough):
+        flag = flags.find(name)
+        reads_file = flag and flag.long.endswith("-file") and Effect.FILES not in flag.effects
+        if reads_file and values and not file_stamp(values[0]):
+            yield f"The file of {name} does not exist."

@@ -1,4 +1,4 @@
-"""One model in the library, and whether its weights fit a machine."""
+"""One model in the library, and where its weights would have to go on a machine."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -40,12 +40,12 @@ def facts_of(model: Model) -> Facts:
 
 
 class Fit(Enum):
-    """By weights alone, best first. The context and compute buffers come on top."""
+    """By weights alone, so it is the best case and no verdict. Context and compute come on top."""
 
-    DEVICES = "fits the devices"
-    EXPERTS_ON_CPU = "fits with experts on the CPU"
-    LAYERS_ON_CPU = "fits with layers on the CPU"
-    CPU = "fits in RAM"
+    DEVICES = "weights within VRAM"
+    EXPERTS_ON_CPU = "needs experts on the CPU"
+    LAYERS_ON_CPU = "needs layers on the CPU"
+    CPU = "weights within RAM"
     TOO_BIG = "too big"
 
 

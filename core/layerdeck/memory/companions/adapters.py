@@ -9,14 +9,16 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from layerdeck.base.errors import RefusedError
+from layerdeck.base.errors import InputError
 from layerdeck.engine.dry_run import DryRunner
 from layerdeck.engine.messages import AdapterFiles
 from layerdeck.hardware.buffers import Owner
-from layerdeck.memory.companions.files import buffers_of, header_of
-from layerdeck.memory.sized import Sized
+from layerdeck.memory.companions.files import buffers_of
+from layerdeck.memory.figures import Sized
 from layerdeck.model.model import Model
+from layerdeck.model.shards import read_file_header
 from layerdeck.plan.plan import Plan
+from layerdeck.plan.settings import Settings
 
 _SCALED = re.compile(r"([^:]*): *[-+]?\.?[0-9][^:]*")
 _DIRECTION = re.compile(r"direction\.([0-9]+)")
@@ -27,7 +29,7 @@ def _items(values: Iterable[str]) -> list[str]:
     try:
         return [item for value in values for row in csv.reader([value]) for item in row]
     except csv.Error:
-        raise RefusedError("Its name is too long, or has a line break.") from None
+        raise InputError("Its name is too long, or has a line break.") from None
 
 
 def _paths(plain: Iterable[str], scaled: Iterable[str]) -> list[Path]:
@@ -35,43 +37,49 @@ def _paths(plain: Iterable[str], scaled: Iterable[str]) -> list[Path]:
     for item in _items(scaled):
         match = _SCALED.fullmatch(item)
         if not match:
-            raise RefusedError(f"{item!r} is not FILE:SCALE, with exactly one colon.")
+            raise InputError(f"{item!r} is not FILE:SCALE, with exactly one colon.")
         names.append(match[1])
     return [Path(name).absolute() for name in names]
 
 
+def adapter_paths(settings: Settings) -> tuple[list[Path], list[Path]]:
+    """The LoRA adapters, and the control vectors."""
+    return (
+        _paths(settings.loras, settings.scaled_loras),
+        _paths(settings.control_vectors, settings.scaled_control_vectors),
+    )
+
+
 def _check_lora(path: Path) -> None:
     """Whether it suits the model is left to the engine."""
-    if header_of(path).metadata.get("general.type") != "adapter":
-        raise RefusedError(f"{path.name} is not a LoRA adapter.")
+    if read_file_header(path).metadata.get("general.type") != "adapter":
+        raise InputError(f"{path.name} is not a LoRA adapter.")
 
 
 def _check_control_vector(path: Path, model: Model) -> None:
     """llama-server reads these files itself, so the engine's library can't be asked."""
-    tensors, width = header_of(path).tensors, model.number("embedding_length")
+    tensors, width = read_file_header(path).tensors, model.number("embedding_length")
     if not tensors:
-        raise RefusedError(f"{path.name} is not a control vector.")
+        raise InputError(f"{path.name} is not a control vector.")
     for tensor in tensors:
         direction = _DIRECTION.match(tensor.name)
         is_vector = tensor.type.name == "F32" and math.prod(tensor.shape[1:]) == 1
         if not direction or not is_vector:
-            raise RefusedError(f"{path.name} is not a control vector.")
+            raise InputError(f"{path.name} is not a control vector.")
         if not 1 <= int(direction[1]) <= model.used_layer_count:
-            raise RefusedError(
+            raise InputError(
                 f"{path.name} steers layer {direction[1]}, and {model.name} can be steered in "
                 f"layers 1 to {model.used_layer_count}."
             )
         if math.prod(tensor.shape) != width:
-            raise RefusedError(
+            raise InputError(
                 f"{path.name} belongs to another model: it is {math.prod(tensor.shape):,} wide, "
                 f"and {model.name} is {width:,}."
             )
 
 
 def size_adapters(plan: Plan, dry_runner: DryRunner, as_fitter: bool = False) -> Sized:
-    settings = plan.settings
-    loras = _paths(settings.loras, settings.scaled_loras)
-    vectors = _paths(settings.control_vectors, settings.scaled_control_vectors)
+    loras, vectors = adapter_paths(plan.settings)
     if not loras and not vectors:
         return Sized()
     for path in loras:

@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from layerdeck.base.errors import InputError, RefusedError
+from layerdeck.base.errors import InputError
 from layerdeck.engine.dry_run import DryRunner
 from layerdeck.hardware.buffers import Buffer, Owner, device_of
 from layerdeck.hardware.machine import CPU
 from layerdeck.memory.companions.draft_checks import check_draft
-from layerdeck.memory.confirmed import figures_from
-from layerdeck.memory.sized import Sized, owned_by
-from layerdeck.model.model import Model
+from layerdeck.memory.confirmed import estimate_from
+from layerdeck.memory.figures import Sized, owned_by
+from layerdeck.model.shards import open_remembered
 from layerdeck.plan import speculation
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
@@ -35,7 +35,7 @@ def _draft_rules(settings: Settings) -> tuple[Override, ...]:
 
 def _draft_settings(plan: Plan) -> Settings:
     """The model's settings, under those for the draft."""
-    main = speculation.with_implied_type(plan.settings)
+    main = plan.resolved
     coupled = speculation.active_types(main) & speculation.COUPLED_TYPES
     return replace(
         speculation.without_modes(main),
@@ -47,13 +47,6 @@ def _draft_settings(plan: Plan) -> Settings:
         draft_model="",
         speculation=tuple(sorted(coupled)),
     )
-
-
-def _open(path: str) -> Model:
-    try:
-        return speculation.open_draft(path)
-    except InputError as error:
-        raise RefusedError(str(error)) from None
 
 
 def draft_plan(plan: Plan) -> Plan:
@@ -71,7 +64,7 @@ def draft_plan(plan: Plan) -> Plan:
         settings=settings,
         env=plan.env,
     )
-    return resolve(spec, _open(main.draft_model), plan.machine)
+    return resolve(spec, open_remembered(main.draft_model), plan.machine)
 
 
 def _encoder_outputs(draft: Plan) -> int:
@@ -102,7 +95,7 @@ def _coupled_buffers(
     beside_the_graph = Counter(hidden_states)
     if speculation.EAGLE3 in speculation.active_types(draft.settings):
         beside_the_graph[CPU] += _encoder_outputs(draft)
-    buffers = {buffer.name: buffer for buffer in figures_from(draft, report).buffers}
+    buffers = {buffer.name: buffer for buffer in estimate_from(draft, report).buffers}
     for name, size in beside_the_graph.items():
         buffer = buffers.get(name, Buffer(name, device_of(name, plan.machine)))
         buffers[name] = replace(buffer, compute=buffer.compute + size)
@@ -136,7 +129,7 @@ def size_draft(plan: Plan, dry_runner: DryRunner, as_fitter: bool) -> Sized:
         return Sized(unsized=(reason,))
     if not plan.settings.draft_model and speculation.MTP not in types:
         if needing := sorted(types & speculation.DRAFT_TYPES):
-            raise RefusedError(f"{needing[0]} needs a draft file, and none is chosen.")
+            raise InputError(f"{needing[0]} needs a draft file, and none is chosen.")
         return Sized()
     draft = draft_plan(plan)
     check_draft(plan, draft.model, dry_runner)
@@ -145,5 +138,5 @@ def size_draft(plan: Plan, dry_runner: DryRunner, as_fitter: bool) -> Sized:
     if draft.settings.speculation:
         buffers = _coupled_buffers(plan, draft, dry_runner, as_fitter)
     else:
-        buffers = figures_from(draft, dry_runner.run(draft, as_fitter)).buffers
+        buffers = estimate_from(draft, dry_runner.run(draft, as_fitter)).buffers
     return Sized(owned_by(Owner.DRAFT, buffers), tuple(_unsized_placement(plan, draft)))

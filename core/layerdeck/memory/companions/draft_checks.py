@@ -3,7 +3,7 @@
 Mirrors speculative.cpp: common_speculative_are_compatible, common_speculative_init
 """
 
-from layerdeck.base.errors import RefusedError
+from layerdeck.base.errors import InputError, RefusedError
 from layerdeck.engine.dry_run import DryRunner
 from layerdeck.model.model import Model
 from layerdeck.plan import speculation
@@ -14,7 +14,7 @@ _MOST_EXTRA_TOKENS = 128  # Models of one family pad their vocabularies differen
 
 def _check_type(draft: Model, types: frozenset[str]) -> None:
     if speculation.MTP in types and not draft.has_next_token_blocks:
-        raise RefusedError(f"{draft.name} has no next-token layers, which {speculation.MTP} needs.")
+        raise InputError(f"{draft.name} has no next-token layers, which {speculation.MTP} needs.")
     own_type = speculation.type_of(draft)
     if own_type == speculation.DFLASH:
         suitable = speculation.BLOCK_TYPES
@@ -37,7 +37,7 @@ def _check_width(model: Model, draft: Model, types: frozenset[str]) -> None:
     else:
         read = draft.number("target_hidden_size") or draft.number("embedding_length")
     if read != given:
-        raise RefusedError(
+        raise InputError(
             f"{draft.name} was made for another model: it reads hidden states of {read:,} values, "
             f"and those of {model.name} have {given:,}."
         )
@@ -56,10 +56,10 @@ def _vocabulary_difference(model: Model, draft: Model, dry_runner: DryRunner) ->
 def check_draft(plan: Plan, draft: Model, dry_runner: DryRunner) -> None:
     if draft.obstacle:
         raise RefusedError(draft.obstacle)
-    model, settings = plan.model, speculation.with_implied_type(plan.settings)
+    model, settings = plan.model, plan.resolved
     types = speculation.active_types(settings) & speculation.DRAFT_TYPES
     _check_type(draft, types)
     if types & speculation.COUPLED_TYPES:
         _check_width(model, draft, types)
     if speculation.SIMPLE in types and (reason := _vocabulary_difference(model, draft, dry_runner)):
-        raise RefusedError(f"{draft.name} has another vocabulary than {model.name}: {reason}.")
+        raise InputError(f"{draft.name} has another vocabulary than {model.name}: {reason}.")

@@ -5,18 +5,23 @@ Mirrors server-context.cpp: load_model; mtmd-subcontext.cpp: mtmd_select_device
 
 from pathlib import Path
 
-from layerdeck.base.errors import RefusedError
+from layerdeck.base.errors import InputError
 from layerdeck.engine.dry_run import DryRunner
 from layerdeck.engine.messages import ProjectorReport, ProjectorRequest
-from layerdeck.hardware.buffers import Owner
+from layerdeck.hardware.buffers import Buffer, Owner, allowance
 from layerdeck.hardware.machine import CPU, Device
-from layerdeck.memory.companions.files import buffers_of, header_of
-from layerdeck.memory.sized import Sized
+from layerdeck.memory.companions.files import buffers_of
+from layerdeck.memory.figures import Sized
+from layerdeck.model.gguf import Header
+from layerdeck.model.shards import file_stamp, read_file_header
 from layerdeck.plan.plan import Plan
 
 _SEES = "clip.has_vision_encoder"
 _HEARS = "clip.has_audio_encoder"
 _SPEAKS = "clip.has_gen_audio_encoder"
+# These encode several images in one pass, of up to --mtmd-batch-max-tokens together.
+_BATCHING_TYPES = ("gemma4v", "internvl", "deepseekocr", "deepseekocr2")
+_DEFAULT_IMAGE_BATCH = 1024
 
 
 def _device(plan: Plan, has_device_flag: bool) -> Device | None:
@@ -28,7 +33,7 @@ def _device(plan: Plan, has_device_flag: bool) -> Device | None:
         device = plan.machine.find(chosen)
         if device is None or device.name == CPU:
             offered = ", ".join((*plan.machine.names, "none"))
-            raise RefusedError(f"There is no device {chosen!r} for it; on offer: {offered}.")
+            raise InputError(f"There is no device {chosen!r} for it; on offer: {offered}.")
         return device
     if not plan.settings.projector_offload:
         return None
@@ -44,7 +49,7 @@ def _report(plan: Plan, path: Path, device: Device | None, runner: DryRunner) ->
     settings = plan.settings
     request = ProjectorRequest(
         path=str(path),
-        modified=path.stat().st_mtime_ns,
+        modified=hash(file_stamp(path)),
         device=device,
         env=plan.env,
         flash_attention=settings.flash_attention,
@@ -60,14 +65,23 @@ def _report(plan: Plan, path: Path, device: Device | None, runner: DryRunner) ->
     return report
 
 
-def _caveats(report: ProjectorReport) -> tuple[str, ...]:
-    if not report.max_tokens or report.max_tokens <= report.warm_up_tokens:
-        return ()
-    return (
-        f"The projector's compute buffer is for {report.warm_up_tokens:,} tokens, as the server "
-        f"reserves it, and grows with an image of up to {report.max_tokens:,}; "
-        "--image-max-tokens limits that",
-    )
+def _most_tokens(plan: Plan, header: Header, report: ProjectorReport) -> int:
+    """Of the largest pass. With a batch size of the user's, any projector is taken to batch."""
+    kinds = map(header.metadata.get, ("clip.projector_type", "clip.vision.projector_type"))
+    usual_batch = _DEFAULT_IMAGE_BATCH if any(kind in _BATCHING_TYPES for kind in kinds) else 0
+    return max(report.max_tokens or 0, plan.settings.image_batch or usual_batch)
+
+
+def _for_larger_images(plan: Plan, buffers: tuple[Buffer, ...], ratio: float) -> list[Buffer]:
+    """The server reserves compute for its warm-up image, and grows that with the tokens."""
+    if plan.settings.flash_attention == "off":
+        ratio **= 2  # The attention scores of every pair of patches are then held at once.
+    reason = "images larger than the projector's warm-up one, which --image-max-tokens limits"
+    return [
+        allowance(buffer.device, "images", int(buffer.compute * (ratio - 1)), reason)
+        for buffer in buffers
+        if buffer.compute and ratio > 1
+    ]
 
 
 def size_projector(plan: Plan, dry_runner: DryRunner, has_device_flag: bool = True) -> Sized:
@@ -77,9 +91,10 @@ def size_projector(plan: Plan, dry_runner: DryRunner, has_device_flag: bool = Tr
     if not plan.settings.projector:
         return Sized()
     path = Path(plan.settings.projector).absolute()
-    metadata = header_of(path).metadata
+    header = read_file_header(path)
+    metadata = header.metadata
     if not any(metadata.get(key) for key in (_SEES, _HEARS, _SPEAKS)):
-        raise RefusedError(f"{path.name} is not a projector: it has no encoder of images or sound.")
+        raise InputError(f"{path.name} is not a projector: it has no encoder of images or sound.")
     report = _report(plan, path, _device(plan, has_device_flag), dry_runner)
     buffers = buffers_of(report.held, Owner.PROJECTOR, plan.machine)
     if metadata.get(_SPEAKS):
@@ -87,8 +102,9 @@ def size_projector(plan: Plan, dry_runner: DryRunner, has_device_flag: bool = Tr
         return Sized(buffers, ("Generating sound needs more memory than shown",))
     width = dry_runner.ask_about("input_width", plan)
     if report.width != width:
-        raise RefusedError(
+        raise InputError(
             f"{path.name} belongs to another model: its embeddings are {report.width:,} wide, "
             f"and {plan.model.name} takes {width:,}."
         )
-    return Sized(buffers, caveats=_caveats(report))
+    ratio = _most_tokens(plan, header, report) / max(report.warm_up_tokens, 1)
+    return Sized((*buffers, *_for_larger_images(plan, buffers, ratio)))

@@ -15,8 +15,8 @@ from layerdeck.engine.messages import Reply
 from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.fit.balance import slide
 from layerdeck.formats.llamacpp.secrets import without_secrets
-from layerdeck.memory.figures import Figures
-from layerdeck.memory.instant import estimate
+from layerdeck.memory.figures import Estimate
+from layerdeck.memory.instant import instant_estimate
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.file import plan_to_text
 from layerdeck.plan.plan import Plan
@@ -66,18 +66,18 @@ def _evenly(first: int, last: int) -> list[int]:
     return sorted({first + round((last - first) * n / (_POINTS - 1)) for n in range(_POINTS)})
 
 
-def _first_fitting(plan: Plan, known: Figures | None, balance: bool) -> int:
+def _first_fitting(plan: Plan, known: Estimate | None, balance: bool) -> int:
     """Below it the devices overflow, and a sweep would only wait for loads that fail."""
 
     def fits(value: int) -> bool:
-        usage = estimate(slide(plan, value, known, balance), known).usage
-        return all(used.fits for name, used in usage.items() if name in plan.devices)
+        usage = instant_estimate(slide(plan, value, known, balance), known).usage
+        return all(used.has_room for name, used in usage.items() if name in plan.devices)
 
     return bisect_left(range(plan.model.layer_count), True, key=fits)
 
 
 def default_values(
-    plan: Plan, sweep: str, known: Figures | None = None, balance: bool = True
+    plan: Plan, sweep: str, known: Estimate | None = None, balance: bool = True
 ) -> list[int]:
     """A few values over the useful range, the plan's own among them."""
     if sweep == "slider":
@@ -104,7 +104,7 @@ def sweep_points(
     plan: Plan,
     sweep: str = "",
     values: Iterable[int] = (),
-    known: Figures | None = None,
+    known: Estimate | None = None,
     balance: bool = True,
 ) -> list[Point]:
     """The plans to measure. Without a sweep that is the plan as it stands."""

@@ -14,7 +14,7 @@ from layerdeck.fit.placement import quick_placement
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.hardware.buffers import Owner
 from layerdeck.hardware.machine import CPU
-from layerdeck.memory.figures import Figures, Verdict
+from layerdeck.memory.figures import Estimate
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
@@ -33,7 +33,7 @@ _CACHE_MARGIN = 0.99  # A cache has a few bytes of tables beside its budget.
 class Candidate(NamedTuple):
     choice: Choice
     plan: Plan
-    sized: Figures  # of the same plan but for its threads, which take no memory
+    sized: Estimate  # of the same plan but for its threads, which take no memory
 
 
 @dataclass(frozen=True)
@@ -54,15 +54,15 @@ class Space:
         self._own = choices.own_choice(plan, freedom.cores)
         self._known_losses = set(plan_arguments(plan, self._build.dialect).losses)
 
-    def _fitting(self, plan: Plan) -> Figures | None:
+    def _fitting(self, plan: Plan) -> Estimate | None:
         """None also if the build has no flag for something in the plan."""
         self._check()
         if not set(plan_arguments(plan, self._build.dialect).losses) <= self._known_losses:
             return None
-        figures = self._sizer.best_effort(plan)
-        return figures if figures.verdict is Verdict.FITS else None
+        figures = self._sizer.estimate(plan)
+        return figures if figures.has_room and not (figures.refused or figures.problem) else None
 
-    def _with_cache(self, bare: Figures, cpu_share: float) -> Figures | None:
+    def _with_cache(self, bare: Estimate, cpu_share: float) -> Estimate | None:
         """The largest cache that the devices have room for."""
         shares = pools.budget_shares(bare.plan)
         if not shares:
@@ -78,7 +78,7 @@ class Space:
             if figures := self._fitting(plan):
                 is_used = any(buffer.owner is Owner.EXPERT_CACHE for buffer in figures.buffers)
                 return figures if is_used else None
-            usage = self._sizer.best_effort(plan).usage
+            usage = self._sizer.estimate(plan).usage
             size -= max(max(-usage[name].spare, 0) / share for name, share in shares.items()) + MIB
         return None
 
@@ -131,7 +131,7 @@ class Space:
                 changed = change_settings(changed, cache_k=kind, cache_v=kind)
             yield own._replace(micro_batch=size, draft_length=length, cache_type=kind), changed
 
-    def _sized(self) -> Iterator[tuple[Choice, Figures]]:
+    def _sized(self) -> Iterator[tuple[Choice, Estimate]]:
         other_mode = "none" if self._plan.maps_weights else DEFAULTS.load_mode
         shares = (0.0, *(_CPU_SHARES if self._freedom.varies_run_settings else ()))
         for choice, plan in self._memory_settings():
@@ -160,7 +160,7 @@ class Space:
     def candidates(self) -> list[Candidate]:
         """The user's own plan comes first, whether it fits or not."""
         own = self._own
-        sized = {self._plan: (own, self._sizer.best_effort(self._plan))}
+        sized = {self._plan: (own, self._sizer.estimate(self._plan))}
         for choice, figures in self._sized():
             sized.setdefault(figures.plan, (choice, figures))
         found = []

@@ -17,11 +17,12 @@ from layerdeck.formats.llamacpp.fit_log import FitLog, Row, Stage
 from layerdeck.formats.llamacpp.load_log import LoadLog
 from layerdeck.hardware.buffers import Owner
 from layerdeck.memory.figures import Certainty, Verdict
-from layerdeck.memory.last_word import settle
 from layerdeck.model.shards import open_file
 from layerdeck.model.tiny import write_tiny_model
+from layerdeck.model.writer import encode_value
 from support.builds import newer_build, scripted_build, with_unknown_architecture
 from support.cardless import load
+from support.companions import write_vision_projector
 from support.planning import planned
 
 HOST_ONLY = "CPU=64G"
@@ -33,9 +34,10 @@ def pinned(programs):
     return open_build(programs)
 
 
-def settled(sizer, build, plan):
-    ours = sizer.for_build(build).best_effort(plan)
-    return ours, settle(ours)
+def both(sizer, build, plan):
+    """Our engine's estimate for the build, and the figures at the door."""
+    sizer = sizer.for_build(build)
+    return sizer.estimate(plan), sizer.size(plan)
 
 
 def really_loaded(build, plan):
@@ -64,13 +66,8 @@ def is_gone(pid_file):
     return True
 
 
-def test_the_built_in_build_leaves_the_figures_as_they_are(sizer, tiny):
-    figures = sizer.best_effort(planned(tiny, HOST_ONLY))
-    assert settle(figures) is figures
-
-
 def test_a_build_that_agrees_keeps_our_exact_buffers_for_a_model_without_a_file(sizer, pinned):
-    ours, theirs = settled(sizer, pinned, planned("Qwen3-30B", HOST_ONLY))
+    ours, theirs = both(sizer, pinned, planned("Qwen3-30B", HOST_ONLY))
     assert (theirs.sized_by, theirs.verdict) == (pinned, Verdict.FITS)
     assert [replace(b, compute=0) for b in theirs.buffers] == [
         replace(b, compute=0) for b in ours.buffers
@@ -81,26 +78,36 @@ def test_a_build_that_agrees_keeps_our_exact_buffers_for_a_model_without_a_file(
 def test_the_build_overrules_our_guess_about_it(sizer, older_server):
     """It looks like one that reserves all logits, but is the pinned server, which doesn't."""
     plan = planned("gpt-oss-20b", HOST_ONLY, "-ub 2048")
-    ours, theirs = settled(sizer, open_build(older_server), plan)
-    right = sizer.confirm(plan).usage["CPU"].used
+    ours, theirs = both(sizer, open_build(older_server), plan)
+    right = sizer.dry_run(plan).usage["CPU"].used
     assert ours.usage["CPU"].used > right + GIB
     assert theirs.usage["CPU"].used == pytest.approx(right, abs=MIB)
 
 
 def test_weights_that_the_build_does_not_repack_are_counted_once(sizer, programs, tmp_path):
     build = scripted_build(programs, tmp_path, 'exec "$real" "$@" --no-repack')
-    ours, theirs = settled(sizer, build, planned("Qwen3-30B", HOST_ONLY))
+    ours, theirs = both(sizer, build, planned("Qwen3-30B", HOST_ONLY))
     assert theirs.usage["CPU"].mapped == theirs.usage["CPU"].weights
     assert theirs.usage["CPU"].weights == pytest.approx(ours.usage["CPU"].weights, abs=MIB)
 
 
-def test_companions_keep_our_figures_and_their_refusal(sizer, pinned, tiny):
-    ours = sizer.for_build(pinned).best_effort(planned(tiny, HOST_ONLY, f"-md {tiny.path}"))
+def test_companions_keep_our_figures(sizer, pinned, tiny):
+    ours, theirs = both(sizer, pinned, planned(tiny, HOST_ONLY, f"-md {tiny.path}"))
     assert any(buffer.owner is Owner.DRAFT for buffer in ours.buffers)
-    theirs = settle(replace(ours, problem="The projector can't be loaded.", refused=True))
-    assert (theirs.sized_by, theirs.verdict) == (pinned, Verdict.REFUSED)
-    assert theirs.companions == ours.companions
+    assert (theirs.sized_by, theirs.companions) == (pinned, ours.companions)
     assert theirs.usage["CPU"].used == pytest.approx(ours.usage["CPU"].used, abs=MIB)
+
+
+def test_a_projector_that_only_our_engine_refuses_may_suit_a_newer_build(
+    sizer, pinned, tiny, tmp_path
+):
+    novel = {"clip.projector_type": encode_value("str", "novel")}
+    projector = write_vision_projector(tmp_path / "p.gguf", "gemma3", 256, novel)
+    plan = planned(tiny, HOST_ONLY, f"--mmproj {projector}")
+    assert sizer.size(plan).verdict is Verdict.REFUSED
+    assert both(sizer, pinned, plan)[1].verdict is Verdict.UNKNOWN
+    projector.unlink()
+    assert both(sizer, pinned, plan)[1].verdict is Verdict.REFUSED
 
 
 def test_a_newer_build_makes_an_unknown_architecture_usable(
@@ -108,27 +115,27 @@ def test_a_newer_build_makes_an_unknown_architecture_usable(
 ):
     model = open_file(with_unknown_architecture(tiny_path, tmp_path / "m"))
     build = newer_build(programs, tmp_path, tiny_path)
-    ours, theirs = settled(sizer, build, planned(model, HOST_ONLY))
-    assert ours.verdict is Verdict.REFUSED
+    ours, theirs = both(sizer, build, planned(model, HOST_ONLY))
+    assert ours.refused
     assert (theirs.verdict, theirs.certainty) == (Verdict.FITS, Certainty.CONFIRMED)
-    right = sizer.confirm(planned(tiny, HOST_ONLY)).usage["CPU"].used
+    right = sizer.dry_run(planned(tiny, HOST_ONLY)).usage["CPU"].used
     assert right - MIB // 100 <= theirs.usage["CPU"].used <= right + 3 * MIB
 
-    _, with_projector = settled(sizer, build, planned(model, HOST_ONLY, "--mmproj p.gguf"))
+    _, with_projector = both(sizer, build, planned(model, HOST_ONLY, "--mmproj p.gguf"))
     assert (with_projector.sized_by, with_projector.verdict) == (build, Verdict.UNKNOWN)
 
 
 def test_our_refusal_is_unknown_where_the_build_cannot_be_asked(sizer, pinned, tiny_path, tmp_path):
     model = open_file(with_unknown_architecture(tiny_path, tmp_path / "new.gguf"))
-    ours, theirs = settled(sizer, pinned, planned(model, "CUDA7=24G"))
-    assert (ours.verdict, theirs.verdict) == (Verdict.REFUSED, Verdict.UNKNOWN)
+    ours, theirs = both(sizer, pinned, planned(model, "CUDA7=24G"))
+    assert (ours.refused, theirs.verdict) == (True, Verdict.UNKNOWN)
     assert "no CUDA7" in theirs.caveats[-1]
 
 
 def test_a_file_that_only_the_build_refuses_is_refused(sizer, pinned, tmp_path):
     write_tiny_model(tmp_path / "m.gguf", texts={"tokenizer.ggml.model": "novel"})
-    ours, theirs = settled(sizer, pinned, planned(open_file(tmp_path / "m.gguf"), HOST_ONLY))
-    assert (ours.verdict, theirs.verdict) == (Verdict.FITS, Verdict.REFUSED)
+    ours, theirs = both(sizer, pinned, planned(open_file(tmp_path / "m.gguf"), HOST_ONLY))
+    assert (ours.refused, theirs.verdict) == (False, Verdict.REFUSED)
     assert "unknown tokenizer: 'novel'" in theirs.problem
 
 
@@ -139,49 +146,51 @@ def test_settings_that_the_build_refuses_are_refused(
     sizer, programs, tiny, tmp_path, flags, reason
 ):
     build = scripted_build(programs, tmp_path, f'exec "$real" "$@" {flags}')
-    _, theirs = settled(sizer, build, planned(tiny, HOST_ONLY))
+    _, theirs = both(sizer, build, planned(tiny, HOST_ONLY))
     assert theirs.verdict is Verdict.REFUSED
     assert reason in theirs.problem
 
 
 def test_a_refused_stand_in_and_a_crash_are_never_green(sizer, programs, tiny, tmp_path):
     refusing = scripted_build(programs, tmp_path, 'exec "$real" "$@" -fa off -ctv q8_0')
-    assert settled(sizer, refusing, planned("gpt-oss-20b", HOST_ONLY))[1].verdict is Verdict.UNKNOWN
+    assert both(sizer, refusing, planned("gpt-oss-20b", HOST_ONLY))[1].verdict is Verdict.UNKNOWN
     (tmp_path / "other").mkdir()
     crashing = scripted_build(programs, tmp_path / "other", f"echo '{BEGINS}'; kill -SEGV $$")
-    _, theirs = settled(sizer, crashing, planned(tiny, HOST_ONLY))
+    _, theirs = both(sizer, crashing, planned(tiny, HOST_ONLY))
     assert theirs.verdict is Verdict.UNKNOWN
     assert "SIGSEGV" in theirs.unsized[0]
 
 
 @pytest.mark.parametrize(
-    ("body", "help_edit", "why"),
+    ("body", "why"),
     [
-        ("echo something new", "", "not in a form"),
-        ("exit 3", "", "exit status 3"),
-        ('exec "$real" "$@" --fit off', "", "not in a form"),
-        ("exit 3", "/--fit/d", "too old"),
+        ("echo something new", "not in a form"),
+        ("exit 3", "exit status 3"),
+        ('exec "$real" "$@" --fit off', "not in a form"),
     ],
 )
-def test_a_build_that_cannot_size_leaves_our_figures(
-    sizer, programs, tiny, tmp_path, body, help_edit, why
+def test_a_build_that_should_have_answered_gives_unknown(
+    sizer, programs, tiny, tmp_path, body, why
 ):
-    build = scripted_build(programs, tmp_path, body, help_edit)
-    ours, theirs = settled(sizer, build, planned(tiny, HOST_ONLY))
-    assert (theirs.buffers, theirs.sized_by, theirs.verdict) == (
-        ours.buffers,
-        BUILT_IN,
-        Verdict.FITS,
-    )
-    assert why in theirs.caveats[-1]
+    build = scripted_build(programs, tmp_path, body)
+    ours, theirs = both(sizer, build, planned(tiny, HOST_ONLY))
+    assert (theirs.buffers, theirs.verdict) == (ours.buffers, Verdict.UNKNOWN)
+    assert why in theirs.unsized[0]
+
+
+def test_a_build_from_before_the_fitter_leaves_our_figures(sizer, programs, tiny, tmp_path):
+    build = scripted_build(programs, tmp_path, "exit 3", "/--fit/d")
+    _, theirs = both(sizer, build, planned(tiny, HOST_ONLY))
+    assert (theirs.sized_by, theirs.verdict) == (BUILT_IN, Verdict.FITS)
+    assert "too old" in theirs.caveats[-1]
 
 
 def test_a_build_that_hangs_is_ended(sizer, programs, tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(own_sizing, "PATIENCE_SECONDS", 2)
     build = scripted_build(programs, tmp_path, f"sleep 600 & echo $! > {tmp_path}/pid; wait")
-    _, theirs = settled(sizer, build, planned(tiny, HOST_ONLY))
-    assert theirs.sized_by == BUILT_IN
-    assert "no answer" in theirs.caveats[-1]
+    _, theirs = both(sizer, build, planned(tiny, HOST_ONLY))
+    assert theirs.verdict is Verdict.UNKNOWN
+    assert "no answer" in theirs.unsized[0]
     assert is_gone(tmp_path / "pid")
 
 
@@ -195,7 +204,7 @@ def test_cancelling_ends_the_build(sizer, programs, tiny, tmp_path):
             raise CancelledError("Stopped.")
 
     with pytest.raises(CancelledError):
-        settle(sizer.for_build(build).best_effort(planned(tiny, HOST_ONLY)), check)
+        sizer.for_build(build).size(planned(tiny, HOST_ONLY), check)
     assert is_gone(pid_file)
 
 
@@ -209,22 +218,27 @@ def test_the_build_gets_no_risky_flag_and_is_asked_once(sizer, programs, tiny, t
         "-hfd some/draft --mmproj-url some-url --some-future-flag"
     )
     plan = planned(tiny, HOST_ONLY, risky)
-    assert settled(sizer, build, plan)[1] == settled(sizer, build, plan)[1]
+    sizer = sizer.for_build(build)
+    assert sizer.size(plan) == sizer.size(plan)
     (call,) = calls.read_text().splitlines()
     assert "--host 127.0.0.1 " in call
     assert not set(call.split()) & (set(risky.split()) - {"--host"})
 
 
-def test_the_build_is_not_started_for_rpc_devices_or_with_flags_from_a_file(
-    sizer, programs, tiny, tmp_path, monkeypatch
-):
+def test_the_build_is_not_started_for_rpc_devices(sizer, programs, tiny, tmp_path):
     build = scripted_build(programs, tmp_path, f"touch {tmp_path}/started")
-    assert "RPC" in settled(sizer, build, planned(tiny, "RPC0=4G"))[1].caveats[-1]
+    assert "RPC" in both(sizer, build, planned(tiny, "RPC0=4G"))[1].caveats[-1]
+    assert not (tmp_path / "started").exists()
+
+
+def test_the_users_config_file_is_hidden_from_the_build_as_from_a_run(
+    sizer, pinned, tiny, tmp_path, monkeypatch
+):
     (tmp_path / "llama.cpp").mkdir()
     (tmp_path / "llama.cpp/config.ini").write_text(f"log-file = {tmp_path}/log\n")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-    assert "config.ini" in settled(sizer, build, planned(tiny, HOST_ONLY))[1].caveats[-1]
-    assert not (tmp_path / "started").exists()
+    assert both(sizer, pinned, planned(tiny, HOST_ONLY))[1].sized_by == pinned
+    assert not (tmp_path / "log").exists()
 
 
 def test_a_table_is_read_only_whole_and_in_the_known_form():
@@ -259,7 +273,7 @@ def test_build_9222_on_two_vulkan_devices(sizer, vulkan_programs, trained_path):
     devices = "Vulkan0=4G Vulkan1=4G"
     plan = planned(open_file(trained_path), devices, flags, GGML_VK_VISIBLE_DEVICES="0,0")
     build = open_build(vulkan_programs)
-    _, theirs = settled(sizer, build, plan)
+    _, theirs = both(sizer, build, plan)
     real = really_loaded(build, plan)
     for device in plan.devices:
         for part in ("weights", "context", "compute"):
@@ -278,7 +292,7 @@ def test_the_pinned_build_on_cuda(
         patch.setenv("GGML_BACKEND_PATH", str(cardless_cuda))
         patch.setenv("CARDLESS_MIB", "24576,12288")
         patch.setenv("CARDLESS_LOG", str(ledger))
-        _, theirs = settled(sizer, pinned, plan)
+        _, theirs = both(sizer, pinned, plan)
     assert theirs.sized_by == pinned
     assert all(int(line.split()[1]) < MIB for line in ledger.read_text().splitlines())
     for card, held in load(plan, programs, cardless_cuda).held.items():
@@ -286,6 +300,6 @@ def test_the_pinned_build_on_cuda(
 
 
 def test_build_6191_cannot_size(sizer, old_programs, tiny):
-    ours, theirs = settled(sizer, open_build(old_programs), planned(tiny, HOST_ONLY))
+    ours, theirs = both(sizer, open_build(old_programs), planned(tiny, HOST_ONLY))
     assert (theirs.buffers, theirs.sized_by) == (ours.buffers, BUILT_IN)
     assert "too old" in theirs.caveats[-1]
