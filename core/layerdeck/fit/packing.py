@@ -58,7 +58,8 @@ class Packing:
         ]
 
     def _reserve(self, device: int, is_first: bool) -> int:
-        key = ReserveKey(device, is_first, has_output=device == self.home_of[-1])
+        has_output, is_cpu_a_home = device == self.home_of[-1], self.home_of[0] == CPU_NUMBER
+        key = ReserveKey(device, is_first, has_output, is_cpu_a_home)
         return self._reserves.expected(key) + self._reserves.draft_share(device, self.homes)
 
     def _cache_on_host(self) -> int:

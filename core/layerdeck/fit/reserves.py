@@ -18,12 +18,15 @@ class ReserveKey(NamedTuple):
     device: int
     is_first: bool  # Weights on the CPU are copied to the first device to process a prompt.
     has_output: bool  # The output's home holds the logits.
+    # A layer at home on the CPU can turn flash attention off, which enlarges every buffer.
+    is_cpu_a_home: bool = False
 
 
 def _likeness(a: ReserveKey, b: ReserveKey) -> tuple[bool, ...]:
     """What two keys have in common, with what matters most to a reserve first."""
     return (
         (a.device == CPU_NUMBER) == (b.device == CPU_NUMBER),
+        a.is_cpu_a_home == b.is_cpu_a_home,
         a.is_first == b.is_first,
         a.has_output == b.has_output,
         a.device == b.device,
@@ -106,6 +109,7 @@ class Reserves:
                 problem.number(name),
                 is_first=name in plan.devices[:1],
                 has_output=name == plan.homes[-1],
+                is_cpu_a_home=plan.homes[0] == CPU,
             )
             reserve = measured - self.draft_share(key.device, homes)
             if only_raise and key in self._measured:
