@@ -1,5 +1,6 @@
 """What an import drops, guesses or limits stays with the plan, and keeps it from being green."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import GIB, MIB
+from layerdeck.cli import execute
 from layerdeck.formats.importing import read_import
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.applying import apply_flags
@@ -45,6 +47,14 @@ def imported(text, typed="", source="sample:gpt-oss-20b", **others):
     return assemble(Request(source, read(text), parse_flags(typed.split()), machine, **others)).plan
 
 
+def report(capsys, tmp_path, text, *typed):
+    (tmp_path / "text").write_text(text)
+    devices = [word for device in MACHINE for word in ("--device", device)]
+    origin = ["--from", str(tmp_path / "text")]
+    execute(["plan", "sample:gpt-oss-20b", *origin, *devices, "--json", "--", *typed])
+    return json.loads(capsys.readouterr().out)
+
+
 DROPPED = [
     (f'{RUN} --mmproj "$(ls p*)"', "--mmproj"),
     (f"{RUN} -md $(find . -name d)", "--model-draft"),
@@ -53,6 +63,8 @@ DROPPED = [
     (f"{RUN} $EXTRA_ARGS", "$EXTRA_ARGS"),
     (f"{RUN} --jinja $EXTRA_ARGS", "$EXTRA_ARGS"),
     (f"{RUN} --rpc $HOSTS", "--rpc"),
+    ("./start.sh -m a.gguf -ngl 99", "start.sh"),
+    (COMPOSE.format("entrypoint: /start.sh"), "start.sh"),
     ("$SERVER -m a.gguf -ngl 99", "$SERVER"),
     (f"$WRAPPER {RUN}", "What came before"),
     ("services:\n  a:\n    image: x/llama.cpp:server\n    command: ${ALL}", "${ALL}"),
@@ -270,6 +282,33 @@ def test_all_three_outlast_files_and_edits(tmp_path):
     ):
         assert (later.left_out, later.memory_limit) == (plan.left_out, 2 * GIB)
         assert later.left_out and later.machine["CUDA1"].origin is Origin.ASSUMED
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        (f"{RUN} -c 4096 --port $(free-port)", "fits"),
+        (f'{RUN} -c 4096 --mmproj "$(ls p*)" -md $(find . -name d)', "unknown"),
+        (f"UB=$(cat ub)\n{RUN} -c 4096 -ub $UB", "unknown"),
+        (f"{BRANCH}{RUN} -c $N", "unknown"),
+        (f"{RUN} -c 4096 $EXTRA_ARGS", "unknown"),
+        (UNIT.format("EnvironmentFile=/etc/llama"), "unknown"),
+        (f"{RUN} -c 4096 --some-new-cache-mib 9000", "unknown"),
+        (f"{RUN} -c 4096 --rpc 127.0.0.1:1", "unknown"),
+        (COMPOSE.format("mem_limit: 2g"), "over"),
+        (COMPOSE.format("mem_limit: 32g"), "fits"),
+        (DOCKER.format("--memory 2g"), "over"),
+        (UNIT.format("MemoryMax=2G"), "over"),
+        (UNIT.format("MemoryMax=90%"), "unknown"),
+    ],
+)
+def test_the_commands_verdict(capsys, tmp_path, text, verdict):
+    assert report(capsys, tmp_path, text)["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("context", "verdict"), [("8192", "fits"), ("131072", "over")])
+def test_the_verdict_once_the_flag_is_given(capsys, tmp_path, context, verdict):
+    assert report(capsys, tmp_path, f"{BRANCH}{RUN} -c $N", "-c", context)["verdict"] == verdict
 
 
 @pytest.mark.parametrize("comment", ["// mine", "# mine", "/* it's\n mine */"])

@@ -46,8 +46,7 @@ def _on_the_host(path: str, call: Invocation) -> str:
         return path
     source = call.mounts[inside]
     if re.fullmatch(r"\w[\w.-]+", source):
-        remark = f"{path} is in the Docker volume {source}, so its place here is unknown."
-        mended(call.repairs, remark)
+        mended(call.repairs, f"{path} is in the Docker volume {source}, whose place is unknown.")
         return path
     if source.startswith("."):
         mended(call.repairs, f"{source} is relative to the folder of the imported file.")

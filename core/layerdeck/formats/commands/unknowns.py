@@ -73,8 +73,9 @@ def _about_variable(name: str, rest: str) -> str:
 def drop_unknowns(call: Invocation, command: Command) -> None:
     if len(command.unresolved) > _MOST_UNKNOWNS:
         raise InputError(f"A command has over {_MOST_UNKNOWNS} values that the text doesn't give.")
-    if _is_unknown(call.program, command) and not is_known_program(call.program):
-        call.repairs.append(f"Any flags that {call.program:.80} stands for were left out.")
+    hides_flags = _is_unknown(call.program, command) and not is_known_program(call.program)
+    if hides_flags or call.program.endswith((".sh", ".bat", ".cmd", ".ps1")):
+        call.repairs.append(f"Any flags that {call.program:.80} adds were left out.")
     neighbours = set(pairwise(call.arguments))
     for place, why in sorted(command.guesses):
         if place in neighbours:

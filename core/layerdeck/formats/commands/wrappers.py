@@ -220,7 +220,7 @@ def _enter_shell(name: str, words: deque[str], result: Invocation) -> None:
         for variable, value in result.env.items():
             reader.assign(variable, [value])
         ours = [c for c in reader.commands() if _may_be_ours(c.words)]
-        script = ours[-1] if ours else Command()
+        script = ours[-1] if ours else Command(repairs=[f"The script of {name} was left out."])
         if len(words) > 2:
             script.repairs.append(f"The arguments after the script of {name} were left out.")
     else:
