@@ -1,6 +1,7 @@
 """What an import drops, guesses or limits stays with the plan, and keeps it from being green."""
 
 import json
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import GIB, MIB
 from layerdeck.cli import execute
+from layerdeck.engine.runners.loopback import LoopbackServers
 from layerdeck.formats.importing import read_import
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.applying import apply_flags
@@ -269,6 +271,15 @@ def test_a_device_that_only_the_text_names_is_assumed_until_it_has_a_size(text, 
     assert with_size.machine[name].origin is Origin.VIRTUAL
 
 
+def test_an_assumed_rpc_server_is_asked_its_size_once_the_user_connects():
+    with closing(LoopbackServers()) as servers:
+        text = f"{RUN} --rpc {servers.serve(1)[0]}"
+        guess = imported(text)
+        request = Request(guess.model.source, read(text), machine=guess.machine, connect=True)
+        found = assemble(request).plan.machine["RPC0"]
+    assert found.origin is Origin.REMOTE and found.capacity != guess.machine["RPC0"].capacity
+
+
 def test_all_three_outlast_files_and_edits(tmp_path):
     plan = imported(DOCKER.format("-m 2g") + " -dev CUDA0,CUDA1 $MORE", stand_ins=True)
     save_plan(plan, tmp_path / "plan.toml")
@@ -308,7 +319,9 @@ def test_the_commands_verdict(capsys, tmp_path, text, verdict):
 
 @pytest.mark.parametrize(("context", "verdict"), [("8192", "fits"), ("131072", "over")])
 def test_the_verdict_once_the_flag_is_given(capsys, tmp_path, context, verdict):
-    assert report(capsys, tmp_path, f"{BRANCH}{RUN} -c $N", "-c", context)["verdict"] == verdict
+    told = report(capsys, tmp_path, f"{BRANCH}{RUN} -c $N", "-c", context)
+    assert told["verdict"] == verdict
+    assert not any("is a guess" in note["text"] for note in told["notes"])
 
 
 @pytest.mark.parametrize("comment", ["// mine", "# mine", "/* it's\n mine */"])

@@ -50,6 +50,8 @@ def test_an_import_on_a_guess_is_not_green_and_its_note_stays(app, text, named):
 
 def test_setting_a_value_settles_it_and_undo_brings_it_back(app):
     paste(app, f"{RUN} -c $(cat context)")
+    editors = app.space.place.settings.editors
+    editors["context"].lineEdit().editingFinished.emit()  # as when the focus passes through
     assert not is_green(app)
     app.type_setting("context", "8k")
     assert is_green(app)

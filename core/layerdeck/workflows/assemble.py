@@ -12,6 +12,7 @@ from layerdeck.formats.llamacpp.applying import Applied, apply_flags, without_ad
 from layerdeck.formats.llamacpp.consent import risky_flags
 from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.formats.llamacpp.parse import Flags
+from layerdeck.formats.llamacpp.repairs import left_out
 from layerdeck.hardware import backends, hexagon
 from layerdeck.hardware.machine import Device, Machine, Origin, with_loopback_devices
 from layerdeck.hardware.visibility import as_seen, visibility_variables
@@ -169,5 +170,7 @@ def assemble(request: Request) -> Assembled:
     plan = follow_server_fit(applied.plan, (imported, request.typed), keep_headroom, remarks)
     if request.typed.model or (request.source and not base):
         plan = settle_flags(plan, MODEL_FLAGS)
+    settled = {f"{part}." for part in left_out(imported.repairs) if part not in plan.left_out}
+    remarks = [remark for remark in remarks if remark not in settled]
     plan = replace(plan, name=imported.entry or (base.name if base else ""))
     return Assembled(plan, applied.spec, remarks, _agreed(request, plan))

@@ -111,7 +111,7 @@ class SettingsForm(QWidget):
         combo.textActivated.connect(partial(self._set, field))
         if typed := combo.lineEdit():
             combo.setCompleter(None)  # type: ignore[arg-type]
-            typed.editingFinished.connect(lambda: self._set(field, combo.currentText()))
+            typed.editingFinished.connect(lambda: self._set_if_changed(field, combo.currentText()))
         return combo
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
@@ -132,6 +132,11 @@ class SettingsForm(QWidget):
         """One line can't hold a template of many, so merely passing through must not set it."""
         if edit.text() != _text_of(getattr(self._document.plan.settings, field.name)):
             self._set(field, edit.text().strip())
+
+    def _set_if_changed(self, field: Field, text: str) -> None:
+        """Merely passing through must not settle a value that an import left out."""
+        if text != _choice_of(field, getattr(self._document.plan.settings, field.name)):
+            self._set(field, text)
 
     def _set(self, field: Field, text: str) -> None:
         try:
