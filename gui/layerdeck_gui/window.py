@@ -5,6 +5,7 @@ from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QMainWindow, QSplitter, QStackedWidget
 
 from layerdeck.base.files import data_dir
+from layerdeck.base.folders import tighten_own_files
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import column, holding, splitter
 from layerdeck_gui.dialogs.builds import InstallProgress
@@ -61,6 +62,7 @@ class Window(QMainWindow):
         self._wire()
         self._restore()
         self._show_title()
+        state.tasks.run(tighten_own_files)
         state.tasks.run(state.setup.sizer.dry_runner.worker)
 
     def _wire(self) -> None:
@@ -71,9 +73,11 @@ class Window(QMainWindow):
         document.opened.connect(lambda: space.show_view("Place"))
         flows.files.saved.connect(self._show_title)
         flows.files.saved.connect(header.show_name)
+        flows.files.locating.relocated.connect(space.run.chat.read_again)
         space.run.status.install_requested.connect(flows.builds.manage)
         flows.launcher.usual_port_changed.connect(space.run.server.show_usual_port)
 
+        flows.files.unsaved_listed.connect(start.show_earlier_work)
         start.chosen.connect(flows.files.open)
         start.open.clicked.connect(flows.files.ask_and_open)
         start.hub.clicked.connect(flows.downloading.browse)
@@ -126,7 +130,8 @@ class Window(QMainWindow):
             self.flows.exchange.import_text(event.mimeData().text())
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        if not self.flows.files.may_leave(self.close):
+        chat = self.workspace.run.chat
+        if not (self.flows.files.may_leave(self.close) and chat.may_close(self.close)):
             event.ignore()
             return
         self._layout.setValue("theme", self.theme.mode)
@@ -134,7 +139,7 @@ class Window(QMainWindow):
         for split in self._named_splitters() if self.state.document.is_open else ():
             self._layout.setValue(split.objectName(), split.saveState())
         self._layout.sync()
-        self.workspace.run.chat.save_pending()
+        chat.prepare_to_close()
         self.workspace.tune.stop_loading()
         self.flows.downloading.stop()
         self.state.close()

@@ -87,6 +87,14 @@ def test_a_link_stays_a_link(path, link):
 
 
 @posix
+def test_a_key_is_never_written_into_a_file_that_others_share(path):
+    path.write_text("old")
+    os.link(path, named := path.with_name("other"))
+    change_output(named, lambda _: b"--api-key new")
+    assert (path.read_text(), named.stat().st_mode & 0o777) == ("old", 0o600)
+
+
+@posix
 def test_the_owner_and_mode_stay_and_the_backup_has_them_too(path):
     path.write_text("old")
     path.chmod(0o640)

@@ -116,6 +116,17 @@ def test_a_kill_during_a_save_leaves_the_old_file_and_no_lock(saved):
     assert preferences.get("key", "") == "later"
 
 
+@posix
+@pytest.mark.parametrize(
+    "write", ["save_plan(plan, path)", "preferences.set('key', 'new')", "Autosave().job(plan)()"]
+)
+def test_the_next_save_removes_what_a_killed_one_left(saved, write):
+    die = "os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)\n"
+    for script, left in ((die + write, 1), (write, 0)):
+        assert start(script, saved).communicate()[0] == ""
+        assert len(list(data_dir().rglob("*.tmp"))) == left
+
+
 def test_processes_that_write_at_once_lose_nothing(saved, tiny):
     script = (
         "drafts = Autosave()\n"

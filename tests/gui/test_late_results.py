@@ -7,6 +7,7 @@ import pytest
 from layerdeck.engine.runners.embedded import EmbeddedRunner
 from layerdeck.hardware.machine import described, parse_device
 from layerdeck_gui.flows import files
+from layerdeck_gui.place import rules
 from layerdeck_gui.state.running import State
 from layerdeck_gui.state.setup import Setup
 from support.planning import planned
@@ -79,3 +80,15 @@ def test_run_straight_after_unload_waits_for_the_memory(app, tiny_path, hold):
     threading.Timer(1.5, released.set).start()
     app.until(lambda: app.running.state is State.READY)
     assert old_was_loaded == [False]
+
+
+def test_an_inspection_of_the_last_models_rules_is_dropped(app, hold):
+    app.document.open(planned("Qwen3-235B", flags="--n-cpu-moe 90"))
+    tab, released = app.space.place.rules, hold(rules, "inspect_rules")
+    app.space.show_tab("Rules")
+    app.until(lambda: tab._inspecting.busy)
+    app.space.show_tab("Tensors")
+    app.document.open(planned("Llama-3.2"))
+    released.set()
+    app.idle()
+    assert (tab.reports, tab.table.topLevelItemCount(), tab.apply.isEnabled()) == ([], 0, False)

@@ -10,14 +10,17 @@ from layerdeck.base.errors import InputError
 from layerdeck.base.files import (
     data_dir,
     decode_any_length,
-    locked,
+    make_folder,
     read_bytes,
     unused_path,
     write_atomically,
 )
+from layerdeck.base.folders import alone_with
 
 
 class Store:
+    """Only its owner can read one, since it may hold a chat or a plan's key."""
+
     def __init__(self, name: str, version: int = 1) -> None:
         self._name, self._version = name, version
 
@@ -50,16 +53,17 @@ class Store:
     @contextmanager
     def changing(self) -> Iterator[dict[str, Any]]:
         """Change the content in place. A damaged file is set aside; a newer one is refused."""
-        with locked(self.path):
+        make_folder(self.path.parent)
+        with alone_with(self.path):
             content = self._load()
             if content is None:
                 aside = unused_path(self.path.with_suffix(".damaged"))
-                write_atomically(aside, read_bytes(self.path, whole=True), like=self.path)
+                write_atomically(aside, read_bytes(self.path, whole=True), private=True)
                 content = {}
             if content.setdefault("version", self._version) > self._version:
                 raise InputError(f"{self.path} is from a newer Layerdeck, so it was left alone.")
             yield content
-            write_atomically(self.path, json.dumps(content, indent=1))
+            write_atomically(self.path, json.dumps(content, indent=1), private=True)
 
     def set(self, key: str, value: Any) -> None:
         with self.changing() as content:

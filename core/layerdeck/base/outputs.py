@@ -4,22 +4,21 @@ import hashlib
 import os
 import re
 import sys
-import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from layerdeck.base.errors import InputError, os_reason
 from layerdeck.base.files import (
-    LOCK_SECONDS,
     MAX_TEXT_BYTES,
     decode_text,
-    locked,
     read_bytes,
     unused_path,
     write_atomically,
 )
+from layerdeck.base.folders import alone_with
 from layerdeck.base.json_store import Store
+from layerdeck.base.secrets import holds_secret
 
 _written = Store("written")  # digests of what we wrote, which needs no backup while it is unchanged
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")  # all but those that logs and editors use
@@ -64,42 +63,6 @@ def replaceable_content(path: Path) -> bytes:
     return data
 
 
-def _lock(descriptor: int, path: Path) -> None:
-    """The lock ends when the descriptor is closed."""
-    if sys.platform != "win32":
-        import fcntl
-
-        deadline = time.monotonic() + LOCK_SECONDS
-        while time.monotonic() < deadline:
-            with suppress(BlockingIOError):
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return
-            time.sleep(0.02)
-        raise InputError(f"Can't write {path}: another program has locked it or its folder.")
-
-
-@contextmanager
-def _alone_with(path: Path) -> Iterator[None]:
-    """Keep other Layerdeck processes off a file, whichever user runs them.
-
-    The folder is locked, since a lock file would be left behind among the user's own.
-    """
-    target = Path(os.path.realpath(path))
-    with ExitStack() as held:
-        if path.exists() and not path.is_file():
-            pass  # a terminal or a pipe holds nothing to lose
-        elif sys.platform == "win32":
-            held.enter_context(locked(target))  # there the lock file goes with the lock
-        else:
-            folder = os.open(target.parent, os.O_RDONLY)
-            held.callback(os.close, folder)
-            _lock(folder, path)
-            # A file's other names may be in other folders.
-            if os.access(target, os.W_OK) and target.stat().st_nlink > 1:
-                _lock(held.enter_context(target.open("r+b")).fileno(), path)
-        yield
-
-
 def _must_stay_the_same_file(path: Path) -> bool:
     """Whether a new file in its place would lose its owner or its other names."""
     status = path.stat()
@@ -113,6 +76,7 @@ def _must_stay_the_same_file(path: Path) -> bool:
 def _replace(path: Path, old: bytes, new: bytes, back_up: bool, private: bool) -> Path | None:
     # A write in place can be cut short, so it always has a backup. A key is never written so,
     # since the file's other users could read it.
+    private = private or holds_secret(new)
     in_place = path.is_file() and not private and _must_stay_the_same_file(path)
     backup = None
     if old and old != new and (back_up or in_place):
@@ -136,11 +100,10 @@ def _replace(path: Path, old: bytes, new: bytes, back_up: bool, private: bool) -
 
 @contextmanager
 def _claimed(path: Path) -> Iterator[bytes]:
-    try:
-        with _alone_with(path):
-            yield replaceable_content(path)
-    except OSError as error:
-        raise InputError(f"Can't write {path}: {os_reason(error)}.") from None
+    # A terminal or a pipe holds nothing to lose.
+    is_stream = os.path.exists(path) and not os.path.isfile(path)  # noqa: PTH110, PTH113
+    with nullcontext() if is_stream else alone_with(path):
+        yield replaceable_content(path)
 
 
 def _digest(kind: str, data: bytes) -> str:

@@ -47,6 +47,16 @@ def load_profile(name: str) -> Machine:
     return read_machine(document, validate(document, ProfileFile).machine)
 
 
+def _text(machine: Machine) -> str:
+    return dump_document({"version": VERSION, "machine": machine_record(as_seen(machine, {}))})
+
+
+def differs_from_saved(machine: Machine) -> bool:
+    """Whether a profile of its name holds anything that saving this machine wouldn't write."""
+    saved = _find(machine.name)
+    return saved is not None and read_text(saved) != _text(machine)
+
+
 def save_profile(machine: Machine) -> Path | None:
     """Returns the backup, if the profile had been edited by hand."""
     if not machine.name.strip() or not machine.name.isprintable():
@@ -54,8 +64,7 @@ def save_profile(machine: Machine) -> Path | None:
     path = _path(machine.name)
     make_folder(path.parent)
     refuse_newer(path, "profile", VERSION)
-    record = {"version": VERSION, "machine": machine_record(as_seen(machine, {}))}
-    return save_output(path, dump_document(record), "profile")
+    return save_output(path, _text(machine), "profile")
 
 
 def delete_profile(name: str) -> None:

@@ -10,11 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from layerdeck.base.files import data_dir, make_folder, stamp, write_atomically
-from layerdeck.plan.file import holds_secret, plan_to_text
+from layerdeck.base.files import data_dir, stamp, write_atomically
+from layerdeck.base.folders import alone_with, private_folder
+from layerdeck.plan.file import plan_to_text
 from layerdeck.plan.plan import Plan
-
-_KEPT = 20
 
 
 class UnsavedPlan(NamedTuple):
@@ -41,7 +40,12 @@ class Autosave:
         self._resumed = {resumed: stamp(resumed)} if resumed else {}
 
     def holds(self, path: Path) -> bool:
-        return path.parent == self._folder
+        return path.parent.resolve() == self._folder.resolve()
+
+    def write(self, plan: Plan, path: Path) -> None:
+        private_folder(self._folder)
+        with alone_with(path):
+            write_atomically(path, plan_to_text(plan), private=True)
 
     def job(self, plan: Plan | None) -> Callable[[], None]:
         """Work for any thread that keeps the plan or, for None, drops its file."""
@@ -55,11 +59,10 @@ class Autosave:
                 name = re.sub(r"[^\w. -]", "_", plan.model.name)[:60] if plan else ""
                 path = self._folder / f"{name} {key}.toml"
                 if plan:
-                    make_folder(self._folder)
-                    write_atomically(path, plan_to_text(plan), private=holds_secret(plan))
+                    self.write(plan, path)
                 outdated = [old for old in self._folder.glob(f"* {key}.toml") if old != path]
                 outdated += [old for old, seen in resumed.items() if stamp(old) == seen]
-                for old in outdated + [kept.path for kept in self.found()[_KEPT:]]:
+                for old in outdated:
                     with suppress(OSError):
                         old.unlink()
 

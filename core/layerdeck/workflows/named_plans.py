@@ -37,6 +37,9 @@ def path_for(model: Model, name: str) -> Path:
     if name.startswith(".") or _DEVICES_ON_WINDOWS.fullmatch(name):
         raise InputError(f"{name!r} can't be the name of a file; choose another.")
     source = os.path.realpath(model.files[0]) if model.files else model.source
+    for known in plans_by_model().get(source, []):  # A model that has moved left its plans behind.
+        if known.stem == name and known.is_relative_to(_folder().resolve()):
+            return known
     key = hashlib.sha256(os.fsencode(source)).hexdigest()[:8]
     title = re.sub(r"[^A-Za-z0-9.]+", "-", model.name)[:40].strip(".-")
     return make_folder(_folder() / f"{title}-{key}") / f"{name}.toml"

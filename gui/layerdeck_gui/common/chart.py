@@ -11,13 +11,14 @@ from typing import Any
 
 from PySide6.QtCore import QBuffer, QPointF, Qt
 from PySide6.QtGui import QColor, QCursor, QResizeEvent, QShowEvent
-from PySide6.QtWidgets import QFileDialog, QLabel, QMenu, QMessageBox, QToolTip, QWidget
+from PySide6.QtWidgets import QLabel, QMenu, QMessageBox, QToolTip, QWidget
 
 # isort: split
 import pyqtgraph as pg  # after PySide6, or it may pick another binding
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.outputs import backup_sentence, save_output
+from layerdeck_gui.common.save_dialog import ask_where_to_save
 from layerdeck_gui.common.theme import Theme, small_font
 from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, holding, row, tip
 
@@ -213,10 +214,9 @@ class Chart(QWidget):
 
     def _ask_and_save(self, suffix: str) -> None:
         suggested = f"{self.title.text().lower().replace(' ', '-')}.{suffix}"
-        name, _ = QFileDialog.getSaveFileName(self, "Save chart", suggested, f"*.{suffix}")
-        if not name:
+        path = ask_where_to_save(self, "Save chart", suggested, f".{suffix}")
+        if path is None:
             return
-        path = Path(name if name.lower().endswith(suffix) else f"{name}.{suffix}")
         try:
             if backup := self.save(path):
                 QMessageBox.information(self, "Layerdeck", tip(backup_sentence(backup)))

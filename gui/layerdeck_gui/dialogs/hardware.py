@@ -9,10 +9,11 @@ from layerdeck.base.units import GIB, format_size, parse_size
 from layerdeck.hardware import catalogue, computers
 from layerdeck.hardware.computers import Description, Whole
 from layerdeck.hardware.machine import Device, Machine
+from layerdeck.hardware.profiles import differs_from_saved
 from layerdeck.workflows import own_computer
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.widgets import Button, column, holding, named, row, searchable
-from layerdeck_gui.dialogs.base import Dialog
+from layerdeck_gui.dialogs.base import Dialog, SecondPress
 from layerdeck_gui.state.setup import Setup
 
 _PC, _NO_CARD = "A PC or server", "No card"
@@ -43,6 +44,7 @@ class HardwareForm(QWidget):
     def __init__(self, setup: Setup, tasks: Tasks) -> None:
         super().__init__()
         self._setup, self._detecting = setup, Latest(tasks)
+        self._second_press = SecondPress()
         self._wholes = {whole.title: whole for whole in computers.whole_computers()}
         self._known: dict[str, Card] = {
             card_title(entry): entry for entry in catalogue.entries() if entry.is_card
@@ -108,7 +110,17 @@ class HardwareForm(QWidget):
             self.size_of_ram.setCurrentText(f"{self._wholes[title].usual_gib} GiB")
 
     def machine(self) -> Machine:
-        """Raises InputError if a field holds something that is not on its list."""
+        """Raises InputError for a value that is not on its list, and once before a loss."""
+        machine = self._described()
+        if differs_from_saved(machine):
+            self._second_press.require(
+                machine,
+                f"The profile {machine.name} holds another description. "
+                "Press the button again to replace it.",
+            )
+        return machine
+
+    def _described(self) -> Machine:
         whole: Whole | None = self._wholes.get(_chosen(self.kind, "a computer"))
         typed = self.size_of_ram.currentText().strip()
         # RAM is sold in GiB, whatever the box says.

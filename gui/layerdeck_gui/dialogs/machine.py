@@ -16,7 +16,12 @@ from layerdeck.base.outputs import backup_sentence
 from layerdeck.base.units import exact_size, parse_size
 from layerdeck.base.values import as_number
 from layerdeck.hardware.machine import CPU, Device, Machine, Origin, described
-from layerdeck.hardware.profiles import delete_profile, profile_names, save_profile
+from layerdeck.hardware.profiles import (
+    delete_profile,
+    differs_from_saved,
+    profile_names,
+    save_profile,
+)
 from layerdeck_gui.common.widgets import Button, Label, line_edit, row
 from layerdeck_gui.dialogs.base import Dialog
 from layerdeck_gui.dialogs.device import DeviceDialog
@@ -31,6 +36,7 @@ class MachineDialog(Dialog):
     ) -> None:
         super().__init__(parent, "Edit the machine", "Use")
         self._done = done
+        self._seen = machine  # A profile that holds just this is the one that is being edited.
         self._devices: list[Device] = []
         self.name = line_edit("Profile name", text=machine.name)
         self.table = QTableWidget(0, len(_HEADS))
@@ -44,13 +50,14 @@ class MachineDialog(Dialog):
             "headroom is 1 GiB on a GPU, and up to 2 GiB of described RAM for the system. "
             "Bandwidth feeds the speed estimate."
         )
-        self.save = Button("Save profile", lambda: self._attempt(self._save))
+        self.save = Button("Save profile", lambda: self.attempt(self._save))
+        delete = Button("Delete profile", lambda: self.attempt(self._delete))
         self.lay_out(
-            row(Label("Name"), self.name, self.save, Button("Delete profile", self._delete)),
+            row(Label("Name"), self.name, self.save, delete),
             (self.table, 1),
             Label(hint, "muted", wrap=True),
             buttons=(
-                Button("Add a device…", lambda: self._attempt(self._add)),
+                Button("Add a device…", lambda: self.attempt(self._add)),
                 Button("Remove", self._remove),
             ),
         )
@@ -98,13 +105,6 @@ class MachineDialog(Dialog):
     def machine(self) -> Machine:
         return described(map(self._device, range(len(self._devices))), self.name.text().strip())
 
-    def _attempt(self, action: Callable[[], object]) -> None:
-        try:
-            self.problem.say("", "error")
-            action()
-        except InputError as error:
-            self.problem.setText(str(error))
-
     def _add(self) -> None:
         DeviceDialog(self, self.machine(), self._fill).open()
 
@@ -114,18 +114,32 @@ class MachineDialog(Dialog):
             del self._devices[position]
 
     def _save(self) -> None:
-        backup = save_profile(self.machine())
+        machine = self.machine()
+        is_being_edited = machine.name == self._seen.name and not differs_from_saved(self._seen)
+        if differs_from_saved(machine) and not is_being_edited:
+            self.second_press.require(
+                ("save", machine.name),
+                f"The profile {machine.name} holds another machine. "
+                "Press Save profile again to replace it.",
+            )
+        backup, self._seen = save_profile(machine), machine
         kept = f" {backup_sentence(backup)}" if backup else ""
-        self.problem.say(f"Saved the profile {self.machine().name}.{kept}", "good")
+        self.problem.say(f"Saved the profile {machine.name}.{kept}", "good")
 
     def _delete(self) -> None:
-        name = self.name.text().strip()
-        if name.lower() in map(str.lower, profile_names()):
-            self.problem.say(f"Deleted the profile {name}; Save brings it back.", "good")
-            try:
-                delete_profile(name)
-            except InputError as error:
-                self.problem.say(str(error), "error")
+        machine = self.machine()
+        name, is_on_show = machine.name, not differs_from_saved(machine)
+        if name.lower() not in map(str.lower, profile_names()):
+            raise InputError(f"There is no profile {name!r}.")
+        if not is_on_show:
+            self.second_press.require(
+                ("delete", name),
+                f"The profile {name} is not the machine shown here. "
+                "Press Delete profile again to delete it for good.",
+            )
+        delete_profile(name)
+        way_back = "; Save profile brings it back" if is_on_show else ""
+        self.problem.say(f"Deleted the profile {name}{way_back}.", "good")
 
     def apply(self) -> bool:
         self._done(self.machine())

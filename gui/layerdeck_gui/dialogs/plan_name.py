@@ -5,7 +5,6 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QWidget
 
-from layerdeck.base.errors import InputError
 from layerdeck.plan.plan import Plan
 from layerdeck.workflows.named_plans import path_for, suggested_name
 from layerdeck_gui.common.widgets import Button, Label, line_edit
@@ -24,7 +23,6 @@ class PlanNameDialog(Dialog):
     ) -> None:
         super().__init__(parent, "Name the plan", "Save")
         self._model, self._save = plan.model, save
-        self._warned_of: Path | None = None
         self.name = line_edit("Name of the plan", text=suggested_name(plan))
         self.name.selectAll()
         elsewhere = Button("Save as a file…", self.reject)
@@ -34,8 +32,8 @@ class PlanNameDialog(Dialog):
 
     def apply(self) -> bool:
         path = path_for(self._model, self.name.text())
-        if path.exists() and path != self._warned_of:
-            self._warned_of = path
-            raise InputError("This model has a plan of that name. Press Save again to replace it.")
+        if path.exists():
+            warning = "This model has a plan of that name. Press Save again to replace it."
+            self.second_press.require(path, warning)
         self._save(path)
         return True

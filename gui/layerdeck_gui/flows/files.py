@@ -21,13 +21,18 @@ from layerdeck.model.model import Model
 from layerdeck.plan.file import save_plan
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.remap import with_model
+from layerdeck.plan.undo import History
 from layerdeck.workflows.autosave import Autosave
 from layerdeck.workflows.builds import explain_overflow
 from layerdeck.workflows.named_plans import latest_plan
 from layerdeck.workflows.starting import sample_machine, starting_plan
+from layerdeck_gui.common.save_dialog import ask_where_to_save
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.dialogs.plan_name import PlanNameDialog
+from layerdeck_gui.dialogs.unsaved import UnsavedDialog
+from layerdeck_gui.flows.locating import Locating
 from layerdeck_gui.flows.machines import Machines
+from layerdeck_gui.flows.moved_models import MissingModel, missing_models
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.messages import Messages, Offer
 from layerdeck_gui.state.setup import Setup
@@ -45,6 +50,19 @@ class _Opened(NamedTuple):
     here: Machine | None = None  # this computer, if the plan was made on another
     overflow: str = ""  # why it doesn't fit, where the chosen build is the reason
     in_place_of: str = ""  # the model that was asked for, if this is its saved plan
+    moved_from: MissingModel | None = None  # a file of the model's name, whose work is left behind
+
+
+class _ToSave(NamedTuple):
+    """The plan as it was when the user asked, since another may arrive while a dialog is up."""
+
+    plan: Plan
+    history: History | None  # tells whether the same document is still open
+
+
+def _earlier_place(model: Model) -> MissingModel | None:
+    missing = missing_models() if model.files else []
+    return next((one for one in missing if one.path.name == Path(model.source).name), None)
 
 
 def _not_kept(problem: str) -> str:
@@ -54,6 +72,7 @@ def _not_kept(problem: str) -> str:
 class Files(QObject):
     saved = Signal()
     recorded = Signal()  # the library has learned of a plan file
+    unsaved_listed = Signal()  # the user may have discarded some
 
     def __init__(
         self,
@@ -69,10 +88,11 @@ class Files(QObject):
         self._setup, self._tasks, self._messages = setup, tasks, messages
         self._opening, self._keeping = Latest(tasks), Latest(tasks)
         self.autosave = Autosave()
+        self.locating = Locating(window, document, tasks, messages, self.open)
         self._stamp: bytes | None = None  # of the plan's file, as this window last saw it
         self._given_up: Plan | None = None  # the user has heard that leaving it would lose it
         self._autosave_problem = ""
-        document.settled.connect(self._keep_unsaved)
+        document.paused.connect(self._keep_unsaved)
 
     def _folder(self) -> str:
         return next((str(Path(p).parent) for p in self.recent() if Path(p).is_absolute()), "")
@@ -108,7 +128,8 @@ class Files(QObject):
                 remarks.append(f"Its plan {saved.stem} could not be opened. {error}")
         is_demo = source.startswith(samples.PREFIX) and (model.files or not self._setup.own_machine)
         machine = sample_machine(model) if is_demo else self._setup.machine()
-        return _Opened(starting_plan(model, machine), remarks)
+        moved_from = None if afresh else _earlier_place(model)
+        return _Opened(starting_plan(model, machine), remarks, moved_from=moved_from)
 
     def _show(self, opened: _Opened) -> None:
         if not self.may_leave(partial(self._show, opened)):
@@ -131,6 +152,8 @@ class Files(QObject):
             text = " ".join((f"Opened with your plan {opened.path.stem}.", *opened.changes))
             afresh = partial(self.open, opened.in_place_of, afresh=True)
             self._messages.say("info", text, [Offer("Start afresh", afresh)])
+        elif opened.moved_from:
+            self.locating.suggest(opened.moved_from, opened.plan.model.source)
         if opened.path:
             self._record(opened.plan, opened.path)
         if not opened.unsaved:
@@ -138,8 +161,27 @@ class Files(QObject):
 
     def open(self, source: str, afresh: bool = False) -> None:
         """A model opens with the plan that was last saved for it, unless `afresh` is set."""
-        start = partial(self._opening.submit, lambda _: self._read(source, afresh), self._show)
+
+        def start() -> None:
+            failed = partial(self._not_opened, source)
+            self._opening.submit(lambda _: self._read(source, afresh), self._show, failed)
+
         self._setup.when_ready(start)
+
+    def _not_opened(self, source: str, problem: str) -> None:
+        def say(missing: list[MissingModel]) -> None:
+            offers = [
+                Offer("Locate the model…", partial(self.locating.ask, one, plan))
+                for one in missing
+                if path == one.path or path.resolve() in one.plans
+            ]
+            self._messages.say("error", problem, offers)
+
+        path = Path(source).absolute()
+        plan = path if is_plan_file(source) else None
+        self._opening.submit(
+            lambda _: missing_models([plan] if plan else []), say, lambda _: say([])
+        )
 
     def adopt(self, plan: Plan, changes: list[str]) -> None:
         """Show a plan that was made elsewhere and has no file yet."""
@@ -182,33 +224,44 @@ class Files(QObject):
                     Offer("Replace it", partial(self.save, document.path)),
                 ],
             )
-            return
-        path = path or document.path
-        if path is None:
+        elif path := path or document.path:
+            self._write(self._on_show(), path)
+        else:
             self.ask_for_name()
-            return
+
+    def _on_show(self) -> _ToSave:
+        return _ToSave(self._document.plan, self._document.history)
+
+    def _write(self, to_save: _ToSave, path: Path) -> None:
+        document, plan = self._document, to_save.plan
         try:
-            backup = save_plan(document.plan, path)
+            backup = save_plan(plan, path)
         except InputError as error:
             self._messages.say("error", str(error))
             return
-        document.path, document.saved, self._stamp = path, document.plan, stamp(path)
         self._remember(str(path))
-        self._record(document.plan, path)
-        self._keep_unsaved()
-        self.saved.emit()
+        self._record(plan, path)
+        is_still_open = to_save.history is document.history
+        if is_still_open:
+            document.path, document.saved, self._stamp = path, plan, stamp(path)
+            self._keep_unsaved()
+            self.saved.emit()
         if backup:
             self._messages.say("info", f"Saved {path}. {backup_sentence(backup)}")
+        elif not is_still_open:
+            self._messages.say("info", f"Saved the plan of {plan.model.name} as {path}.")
 
     def ask_for_name(self) -> None:
-        PlanNameDialog(self._window, self._document.plan, self.save, self.ask_and_save).open()
+        to_save = self._on_show()
+        save, elsewhere = partial(self._write, to_save), partial(self.ask_and_save, to_save)
+        PlanNameDialog(self._window, to_save.plan, save, elsewhere).open()
 
-    def ask_and_save(self) -> None:
-        name = Path(self._document.plan.model.path).stem
-        suggested = str(self._document.path or Path(self._folder(), f"{name}.toml"))
-        chosen, _ = QFileDialog.getSaveFileName(self._window, "Save the plan", suggested, "*.toml")
-        if chosen:
-            self.save(Path(chosen if is_plan_file(chosen) else f"{chosen}.toml"))
+    def ask_and_save(self, to_save: _ToSave | None = None) -> None:
+        to_save = to_save or self._on_show()
+        own = self._document.path if to_save.history is self._document.history else None
+        suggested = own or Path(self._folder(), f"{Path(to_save.plan.model.path).stem}.toml")
+        if path := ask_where_to_save(self._window, "Save the plan", str(suggested), ".toml"):
+            self._write(to_save, path)
 
     def _autosave_job(self) -> Callable[[], None]:
         return self.autosave.job(self._document.plan if self._document.modified else None)
@@ -235,7 +288,18 @@ class Files(QObject):
                 return False
         return True
 
+    def _list_unsaved(self) -> None:
+        dialog = UnsavedDialog(self._window, self.autosave, self.open)
+        dialog.finished.connect(self.unsaved_listed)
+        dialog.open()
+
     def earlier_work(self) -> list[tuple[str, Callable[[], object]]]:
-        unsaved = [(f"Unsaved: {kept.title}", str(kept.path)) for kept in self.autosave.found()]
-        recent = [(source, source) for source in self.recent()]
-        return [(text, partial(self.open, source)) for text, source in (*unsaved, *recent)]
+        unsaved = self.autosave.found()
+        sources = [(f"Unsaved: {kept.title}", str(kept.path)) for kept in unsaved[:_RECENT]]
+        sources += [(source, source) for source in self.recent()]
+        links: list[tuple[str, Callable[[], object]]] = [
+            (text, partial(self.open, source)) for text, source in sources
+        ]
+        if unsaved:
+            links.append((f"All unsaved plans ({len(unsaved)})…", self._list_unsaved))
+        return links

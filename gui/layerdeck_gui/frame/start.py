@@ -101,6 +101,9 @@ class StartPage(QWidget):
         return self.tiles[name]
 
     def showEvent(self, event: QShowEvent) -> None:
+        self.show_earlier_work()
+
+    def show_earlier_work(self) -> None:
         clear(self._earlier)
         if links := self._earlier_work():
             self._earlier.addWidget(Label("\nCarry on", "heading"))

@@ -29,6 +29,7 @@ from layerdeck_gui.common.widgets import (
     search_box,
 )
 from layerdeck_gui.flows.files import Files
+from layerdeck_gui.flows.moved_models import MissingModel, missing_models
 from layerdeck_gui.library.details import Details
 from layerdeck_gui.library.rows import RowPainter, Rows
 from layerdeck_gui.state.messages import Messages
@@ -64,6 +65,10 @@ class LibraryPanel(Card):
         self.empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.summary, self.absent = ElidedLabel(tone="muted"), ElidedLabel(tone="warning")
         self.basis = ElidedLabel(tone="muted")
+        self._finding_missing = Latest(tasks)
+        self.locate = Button("", look="link", hint="Models that have plans or a chat, and are gone")
+        self.locate.setMenu(QMenu(self.locate))
+        self.locate.hide()
         self.details = Details(theme)
         self.menu = QMenu(self)
         more = Button("", look="icon", hint="Sort and folders").with_icon(theme, "dots-vertical")
@@ -80,6 +85,7 @@ class LibraryPanel(Card):
                 self.summary,
                 self.basis,
                 self.absent,
+                self.locate.with_icon(theme, "file-find-outline"),
                 self.details,
                 add.with_icon(theme, "folder-plus-outline"),
                 self.hub.with_icon(theme, "cloud-download-outline"),
@@ -101,6 +107,7 @@ class LibraryPanel(Card):
         self.details.reveal.clicked.connect(lambda: self._with_selected(self._reveal))
         self.details.trash.clicked.connect(lambda: self._with_selected(self._ask_to_trash))
         self._files.recorded.connect(self.rescan)
+        self._files.locating.relocated.connect(self.rescan)
         self._setup.machine_changed.connect(self._find_machine)
         self._setup.build_changed.connect(self._find_machine)
 
@@ -115,6 +122,15 @@ class LibraryPanel(Card):
         self._refresh()
         progress = partial(self._tasks.post, self._show_progress)
         self._scanning.submit(lambda check: scan(check, progress), self._show_scan, self._failed)
+        self._finding_missing.submit(lambda _: missing_models(), self._show_missing)
+
+    def _show_missing(self, missing: list[MissingModel]) -> None:
+        self.locate.setText(f"Locate {plural(len(missing), 'missing model')}")
+        self.locate.setVisible(bool(missing))
+        menu = self.locate.menu()
+        menu.clear()
+        for one in missing:
+            menu.addAction(menu_text(f"{one.path}…"), partial(self._files.locating.ask, one))
 
     def add_folder(self, folder: str | Path) -> None:
         self._then_rescan(partial(places.add_folder, folder))

@@ -50,6 +50,7 @@ class RulesTab(QWidget):
         self.table.currentItemChanged.connect(
             lambda item: self._light_up(item, 0) if item else None
         )
+        document.model_changed.connect(self._forget_reports)
         document.plan_changed.connect(self._show_plan)
 
     def show_source(self, plan: Plan, rules: tuple[Override, ...]) -> None:
@@ -75,9 +76,15 @@ class RulesTab(QWidget):
         text, model = self.editor.toPlainText(), self._document.plan.model
         self._inspecting.submit(lambda _: _inspect(text, model), self._show_reports, self._refuse)
 
-    def _refuse(self, message: str) -> None:
-        self.reports = []
+    def _forget_reports(self) -> None:
+        """They hold the numbers of one model's tensors, as does any that is on its way."""
+        self._inspecting.cancel()
+        self.apply.setEnabled(False)
         self.table.clear()
+        self.reports = []
+
+    def _refuse(self, message: str) -> None:
+        self._forget_reports()
         self.verdict.say(message, "error")
 
     def _show_reports(self, result: tuple[list[RuleReport], list[str]]) -> None:

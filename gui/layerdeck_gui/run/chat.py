@@ -1,6 +1,7 @@
 """The chat: a conversation with the loaded model, sampled as its plan says."""
 
 import time
+from collections.abc import Callable
 
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QKeyEvent
@@ -19,7 +20,7 @@ from layerdeck_gui.state.running import Running, State
 
 # Drawing takes time from the engine, so a reply is drawn seldom, and more seldom as it grows.
 _DRAW_EVERY_MS, _DRAWING_SHARE = 200, 0.01
-_SAVE_AFTER_MS = 600
+_SAVE_AFTER_MS, _RETRY_MS = 600, 3000
 _PLACEHOLDERS = {
     State.IDLE: "Press Run to load the plan, then chat here.",
     State.LOADING: "Loading…",
@@ -59,6 +60,10 @@ class Chat(Card):
         super().__init__()
         self._document, self._running, self._notices = document, running, notices
         self._conversation = Conversation()
+        # Those whose last change is not on disk, by their model's source.
+        self._unsaved: dict[str, Conversation] = {}
+        self._problem = ""  # why they could not be saved
+        self._was_warned_of_loss = self._is_closing = False
         self._arriving: list[str] = []
         self._replaced: Message | None = None  # the answer that is being made anew
         self.transcript = Transcript(theme)
@@ -84,9 +89,9 @@ class Chat(Card):
             )
         )
         self._drawing = QTimer(self, singleShot=True)
-        self._saving = QTimer(self, singleShot=True, interval=_SAVE_AFTER_MS)
+        self._saving = QTimer(self, singleShot=True)
         self._drawing.timeout.connect(self._draw)
-        self._saving.timeout.connect(self.save)
+        self._saving.timeout.connect(self._save_pending)
         self.input.submitted.connect(self._send)
         self.system.textChanged.connect(self._take_system)
         self.transcript.copied.connect(lambda: self.speed.setText("Copied."))
@@ -100,24 +105,51 @@ class Chat(Card):
     def messages(self) -> list[Message]:
         return self._conversation.messages
 
-    def save(self) -> None:
-        self._saving.stop()
-        try:
-            self._conversation.save()
-        except InputError as error:
-            self._notices.say("warning", f"The conversation could not be kept. {error}")
+    def _save(self) -> None:
+        self._unsaved[self._conversation.source] = self._conversation
+        self._was_warned_of_loss = False
+        self._save_pending()
 
-    def save_pending(self) -> None:
-        if self._saving.isActive():
-            self.save()
+    def _save_pending(self) -> None:
+        """It keeps trying, and warns once for each spell of trouble."""
+        problem = ""
+        for source, conversation in list(self._unsaved.items()):
+            try:
+                conversation.save()
+                del self._unsaved[source]
+            except InputError as error:
+                problem = f"The conversation could not be kept. {error}"
+                self._saving.start(_RETRY_MS)
+        if problem and not self._problem:
+            self._notices.say("warning", problem)
+        self._problem = problem
+
+    def may_close(self, close: Callable[[], object]) -> bool:
+        """Keep the chat before the window closes. If that fails, the first try is refused."""
+        self._save_pending()
+        if not self._problem or self._was_warned_of_loss:
+            return True
+        self._was_warned_of_loss = True
+        self._notices.say("warning", self._problem, [Offer("Close without it", close)])
+        return False
+
+    def prepare_to_close(self) -> None:
+        """A question with no reply yet stays stored, since the input box is about to go."""
+        self._is_closing = True
+
+    def read_again(self) -> None:
+        """For when a moved model's conversation has joined this one."""
+        if self._running.state is not State.REPLYING:
+            self._conversation = Conversation()
+            self._show_state()
 
     def _follow_model(self) -> None:
         """The conversation is that of the loaded model, or else of the open one."""
         running, document = self._running, self._document
         plan = running.plan if running.runner else document.plan if document.is_open else None
         if plan and plan.model.source != self._conversation.source:
-            self.save_pending()
-            self._conversation = Conversation.of(plan.model)
+            self._save_pending()
+            self._conversation = self._unsaved.get(plan.model.source) or Conversation.of(plan.model)
             self.system.setPlainText(self._conversation.system)
             self.system.setVisible(bool(self._conversation.system))
             self.speed.setText("")
@@ -141,11 +173,12 @@ class Chat(Card):
     def _take_system(self) -> None:
         if self._conversation.system != self.system.toPlainText():
             self._conversation.system = self.system.toPlainText()
-            self._saving.start()
+            self._unsaved[self._conversation.source] = self._conversation
+            self._saving.start(_SAVE_AFTER_MS)
 
     def _changed(self) -> None:
         self._draw()
-        self.save()
+        self._save()
         self._show_state()
 
     def _start_afresh(self) -> None:
@@ -190,6 +223,7 @@ class Chat(Card):
         if text and self._running.state is State.READY:
             self.input.clear()
             self.messages.append({"role": "user", "content": text})
+            self._save()
             self._ask()
 
     def _regenerate(self) -> None:
@@ -210,7 +244,7 @@ class Chat(Card):
             )
         elif replaced or arrived:
             self.messages.append(replaced or {"role": "assistant", "content": arrived})
-        else:
+        elif not self._is_closing:
             unanswered = self.messages.pop()["content"]
             self.input.setPlainText(f"{unanswered}\n{self.input.toPlainText()}".strip())
         self._changed()
