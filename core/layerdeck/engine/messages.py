@@ -42,19 +42,13 @@ class Allocation(NamedTuple):
 
 @dataclass(frozen=True)
 class DryRunReport:
-    allocations: list[Allocation]
+    allocations: list[Allocation]  # In a tensor split, each card has a slice of the same tensor.
     compute: dict[str, int]
     moe_cache: dict[str, int]
     homes: list[str]  # of each stage
     flash_attention: bool
     logged_compute: dict[str, int] = field(default_factory=dict)  # by llama.cpp's own dry run
-
-
-@dataclass(frozen=True)
-class TensorSplitReport(DryRunReport):
-    """Its allocations are each card's slices, so one tensor can be in several of them."""
-
-    exchange: int = 0  # bytes on each card for adding up partial results, taken at the first prompt
+    exchange: int = 0  # each card's bytes for a tensor split's AllReduce, from the first prompt on
 
 
 class SpeculationReport(NamedTuple):

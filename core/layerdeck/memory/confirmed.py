@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 
-from layerdeck.engine.messages import DryRunReport, TensorSplitReport
+from layerdeck.engine.messages import DryRunReport
 from layerdeck.hardware import backends, hexagon
 from layerdeck.hardware.buffers import MAPPED, Buffer, Owner, device_of
 from layerdeck.memory.figures import Certainty, Estimate, in_device_order, owned_by
@@ -74,5 +74,5 @@ def estimate_from(plan: Plan, report: DryRunReport) -> Estimate:
         flash_attention=report.flash_attention,
         logged_compute=report.logged_compute,
         checkpoint_size=checkpoint_size(plan, report),
-        exchange_size=report.exchange if isinstance(report, TensorSplitReport) else 0,
+        exchange_size=report.exchange,
     )

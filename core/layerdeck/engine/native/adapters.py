@@ -14,12 +14,12 @@ from layerdeck.base.errors import EngineError, RefusedError
 from layerdeck.engine.messages import AdapterFiles, DryRunRequest, Held
 from layerdeck.engine.native import loading, measure, parameters
 from layerdeck.engine.native.dummy_buffers import DummyAllocator
-from layerdeck.engine.native.log import Transcript
+from layerdeck.engine.native.log import Log
 
 
 def _load_lora(model: Any, path: str) -> Any:
     """Load an adapter into the model, which owns it from then on."""
-    log = Transcript()
+    log = Log()
     with log.listening():
         lora = llama_cpp.llama_adapter_lora_init(model, os.fsencode(path))
     if not lora:
@@ -44,7 +44,7 @@ def _apply_control_vector(context: Any, model: Any, width: int) -> None:
 
 def size_adapters(request: DryRunRequest, files: AdapterFiles) -> Held:
     """The adapters' tensors, and how much each of the model's compute buffers grows."""
-    log, allocator, devices = Transcript(), DummyAllocator(), loading.devices_of(request)
+    log, allocator, devices = Log(), DummyAllocator(), loading.devices_of(request)
     outputs = parameters.context_fields(request.spec.settings)["n_outputs_max"]
     if request.as_fitter:
         outputs = request.spec.settings.batch

@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from layerdeck.base.errors import EngineError, InputError, RefusedError
-from layerdeck.engine.messages import DryRunReport, DryRunRequest, TensorSplitReport
+from layerdeck.engine.messages import DryRunReport, DryRunRequest
 from layerdeck.engine.native import loading, measure, meta, meta_compute, parameters, shortcuts
-from layerdeck.engine.native.log import Transcript
+from layerdeck.engine.native.log import Log
 from layerdeck.formats.llamacpp.load_log import parse_flash_attention, parse_line
 
 _HOME = re.compile(r"layer +[0-9]+ assigned to device (\S+),")
@@ -41,9 +41,8 @@ def _sized_context(
     request: DryRunRequest, model: Any, homes: list[str]
 ) -> Iterator[tuple[DryRunReport, int]]:
     """A new context's report, and its prompt graph, which lives only as long as the context."""
-    log, devices = Transcript(), loading.devices_of(request)
+    log, devices = Log(), loading.devices_of(request)
     outputs = parameters.context_fields(request.spec.settings)["n_outputs_max"]
-    by_tensor = request.spec.split_mode == "tensor"
     with loading.context_of(request, model, log) as context:
         allocations = measure.weights_and_caches(context, devices)
         exchange = meta_compute.allreduce_bytes(context, devices, outputs)
@@ -51,7 +50,7 @@ def _sized_context(
         text = log.text()
         logged = _logged_compute(text, request)
         compute = logged if request.as_fitter else prompt.buffers
-        if by_tensor:
+        if request.spec.split_mode == "tensor":
             staging = meta.staging_buffers(request.devices, dict(request.spec.env))
             compute = Counter(compute) + Counter(staging)
         flash_attention = parse_flash_attention(text)
@@ -64,9 +63,8 @@ def _sized_context(
             homes=homes,
             flash_attention=flash_attention,
             logged_compute=logged if request.wants_logged_compute else {},
+            exchange=exchange,
         )
-        if by_tensor:
-            report = TensorSplitReport(**vars(report), exchange=exchange)
         yield report, prompt.graph
 
 
@@ -77,7 +75,7 @@ def _check_short_requests(request: DryRunRequest, model: Any) -> None:
     """
     settings = replace(request.spec.settings, slots=1)
     lone = request._replace(spec=replace(request.spec, settings=settings))
-    with loading.context_of(lone, model, Transcript()) as context:
+    with loading.context_of(lone, model, Log()) as context:
         meta_compute.check_short_batches(context, loading.devices_of(request))
 
 
@@ -97,7 +95,7 @@ def _size_context(request: DryRunRequest, model: Any, homes: list[str]) -> DryRu
 
 
 def dry_run(request: DryRunRequest) -> DryRunReport:
-    log = Transcript()
+    log = Log()
     with loading.model_of(request, log) as model:
         homes = _HOME.findall(log.text())
         if not homes:

@@ -15,7 +15,7 @@ from layerdeck.base.errors import InputError, RefusedError
 from layerdeck.engine.messages import DryRunRequest
 from layerdeck.engine.native import ggml, meta, parameters, shortcuts
 from layerdeck.engine.native.devices import cpu_device
-from layerdeck.engine.native.log import Transcript
+from layerdeck.engine.native.log import Log
 from layerdeck.engine.native.virtual import VirtualDevice
 from layerdeck.hardware.machine import CPU, Device
 from layerdeck.plan.plan import Pairs
@@ -31,7 +31,7 @@ def virtual_device(device: Device, env: Pairs) -> VirtualDevice:
 
 def start_quietly() -> None:
     """Start the engine with a log of its own, so that no error there is blamed on a model."""
-    with Transcript().listening():
+    with Log().listening():
         ggml.start()
 
 
@@ -44,7 +44,7 @@ def devices_of(request: DryRunRequest) -> list[VirtualDevice]:
 def model_from_file(
     path: str,
     fields: dict[str, Any],
-    log: Transcript,
+    log: Log,
     arrays: parameters.NativeArrays | None = None,
     subject: str = "this model",
 ) -> Iterator[Any]:
@@ -92,7 +92,7 @@ def _check_split_mode(request: DryRunRequest) -> None:
 
 
 @contextmanager
-def model_of(request: DryRunRequest, log: Transcript) -> Iterator[Any]:
+def model_of(request: DryRunRequest, log: Log) -> Iterator[Any]:
     """The request's model, placed on its virtual devices."""
     _check_split_mode(request)
     spec, devices = request.spec, devices_of(request)
@@ -110,7 +110,7 @@ def model_of(request: DryRunRequest, log: Transcript) -> Iterator[Any]:
 
 
 @contextmanager
-def context_of(request: DryRunRequest, model: Any, log: Transcript, **fields: Any) -> Iterator[Any]:
+def context_of(request: DryRunRequest, model: Any, log: Log, **fields: Any) -> Iterator[Any]:
     """A context for the model, with the request's settings except where `fields` say otherwise."""
     wanted = llama_cpp.llama_context_default_params()
     parameters.assign(wanted, parameters.context_fields(request.spec.settings) | fields)

@@ -1,11 +1,10 @@
 """Collects the engine's log inside a worker."""
 
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import c_void_p
-from typing import Any, Self
+from typing import Any
 
 import llama_cpp
 
@@ -22,12 +21,27 @@ def _receive(level: int, text: bytes, _data: Any) -> None:
 _callback = llama_cpp.llama_log_callback(_receive)
 
 
-class _Listener(ABC):
-    def __init__(self) -> None:
-        self.errors: list[str] = []
+class Log:
+    """Keeps what the engine logs or, given `on_line`, hands on each line as soon as it is whole."""
 
-    @abstractmethod
-    def receive(self, level: int, text: bytes) -> None: ...
+    def __init__(self, on_line: Callable[[int, str], None] | None = None) -> None:
+        self.errors: list[str] = []
+        self._on_line = on_line
+        self._kept = bytearray()
+        self._level = DEBUG
+
+    def receive(self, level: int, text: bytes) -> None:
+        self._level = self._level if level == _CONTINUED else level
+        self._kept += text
+        if self._level == ERROR:
+            self.errors += text.decode(errors="replace").splitlines()
+        if self._on_line:
+            *lines, self._kept = self._kept.split(b"\n")
+            for line in lines:
+                self._on_line(self._level, line.decode(errors="replace"))
+
+    def text(self) -> str:
+        return self._kept.decode(errors="replace")
 
     def cause(self, fallback: str = "no reason given") -> str:
         """The first error, which is the specific one, without its function names."""
@@ -36,46 +50,11 @@ class _Listener(ABC):
         return _PREFIXES.sub("", self.errors[0]).rstrip(".")
 
     @contextmanager
-    def listening(self) -> Iterator[Self]:
+    def listening(self) -> Iterator[None]:
         llama_cpp.llama_log_set(_callback, c_void_p())
         self.errors.clear()
         _listeners.append(self.receive)
         try:
-            yield self
+            yield
         finally:
             _listeners.pop()
-
-
-class Log(_Listener):
-    """Joins the engine's fragments into lines, and hands each on as soon as it is whole."""
-
-    def __init__(self, on_line: Callable[[int, str], None]) -> None:
-        super().__init__()
-        self._on_line = on_line
-        self._pending = b""
-        self._level = DEBUG
-
-    def receive(self, level: int, text: bytes) -> None:
-        self._level = self._level if level == _CONTINUED else level
-        *lines, self._pending = (self._pending + text).split(b"\n")
-        for raw in lines:
-            line = raw.decode(errors="replace")
-            if self._level == ERROR:
-                self.errors.append(line)
-            self._on_line(self._level, line)
-
-
-class Transcript(_Listener):
-    """Keeps everything that the engine logs, to be read when it has finished."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._fragments: list[bytes] = []
-
-    def receive(self, level: int, text: bytes) -> None:
-        self._fragments.append(text)
-        if level == ERROR:
-            self.errors += text.decode(errors="replace").splitlines()
-
-    def text(self) -> str:
-        return b"".join(self._fragments).decode(errors="replace")

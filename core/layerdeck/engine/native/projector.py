@@ -19,7 +19,7 @@ from layerdeck.engine.messages import DryRunRequest, ProjectorReport, ProjectorR
 from layerdeck.engine.native import ggml, loading, parameters, structs
 from layerdeck.engine.native.devices import cpu_device
 from layerdeck.engine.native.dummy_buffers import DummyAllocator
-from layerdeck.engine.native.log import Transcript
+from layerdeck.engine.native.log import Log
 from layerdeck.engine.native.structs import MtmdContextParams
 from layerdeck.engine.native.virtual import VirtualDevice
 
@@ -45,7 +45,7 @@ class _Library:
         signature = ("PKc19mtmd_context_params", _Usage, c_char_p, MtmdContextParams)
         self.memory_usage = ggml.cpp_function(library, "mtmd_get_memory_usage", *signature)
         self.defaults = CFUNCTYPE(MtmdContextParams)(("mtmd_context_params_default", library))
-        self._log = Transcript()
+        self._log = Log()
         self._receive = llama_cpp.llama_log_callback(lambda n, text, _: self._log.receive(n, text))
         CFUNCTYPE(None, c_void_p, c_void_p)(("mtmd_log_set", library))(self._receive, None)
         # The size of a std::map depends on the C++ library, so we find where the numbers begin by
@@ -56,7 +56,7 @@ class _Library:
 
     def measure(self, path: str, wanted: MtmdContextParams) -> tuple[int | None, bool]:
         """Load a projector. Gives its largest image's tokens, and whether they need one batch."""
-        self._log = Transcript()
+        self._log = Log()
         usage = self.memory_usage(os.fsencode(path), wanted)
         if self._log.errors:  # The load itself is silenced, so only its failure is logged.
             raise RefusedError(f"llama.cpp rejects {Path(path).name}: {self._log.cause()}.")
@@ -95,7 +95,7 @@ def _parameters(request: ProjectorRequest, cards: list[VirtualDevice]) -> MtmdCo
 @lru_cache(32)
 def size_projector(request: ProjectorRequest) -> ProjectorReport:
     allocator = DummyAllocator()
-    with Transcript().listening():
+    with Log().listening():
         cpu = cpu_device()
         cards = [loading.virtual_device(request.device, request.env)] if request.device else []
         wanted = _parameters(request, cards)
@@ -109,7 +109,7 @@ def size_projector(request: ProjectorRequest) -> ProjectorReport:
 
 @lru_cache(32)
 def _input_width(standin: str) -> int:
-    with loading.model_from_file(standin, loading.NO_ALLOC, Transcript()) as model:
+    with loading.model_from_file(standin, loading.NO_ALLOC, Log()) as model:
         return int(llama_cpp.llama_model_n_embd_inp(model))
 
 

@@ -17,7 +17,7 @@ from layerdeck.base.errors import RefusedError
 from layerdeck.engine.messages import DryRunReport, DryRunRequest, SpeculationReport
 from layerdeck.engine.native import ggml, loading, measure, parameters, structs
 from layerdeck.engine.native.devices import cpu_device
-from layerdeck.engine.native.log import Transcript
+from layerdeck.engine.native.log import Log
 from layerdeck.engine.native.measure import Devices
 from layerdeck.engine.native.structs import address_of
 from layerdeck.plan import speculation
@@ -164,9 +164,7 @@ def _samplers(count: int) -> Iterator[Any]:
 
 
 @contextmanager
-def _draft_context(
-    request: DryRunRequest, model: Any, target: _Side, log: Transcript
-) -> Iterator[Any]:
+def _draft_context(request: DryRunRequest, model: Any, target: _Side, log: Log) -> Iterator[Any]:
     settings = request.spec.settings
     fields = parameters.draft_context_fields(settings)
     fields |= {"n_ctx": llama_cpp.llama_n_ctx(target.context), "ctx_other": target.context}
@@ -185,7 +183,7 @@ def _compute(side: _Side, outputs: int, as_fitter: bool, devices: Devices) -> Co
 
 def size_speculation(request: DryRunRequest, draft_request: DryRunRequest) -> SpeculationReport:
     """Size a draft beside its target. One without a file is a second context on the same model."""
-    settings, as_fitter, log = request.spec.settings, request.as_fitter, Transcript()
+    settings, as_fitter, log = request.spec.settings, request.as_fitter, Log()
     devices = list(dict.fromkeys(loading.devices_of(request) + loading.devices_of(draft_request)))
     outputs = parameters.context_fields(settings)["n_outputs_max"]
     draft_outputs = parameters.draft_context_fields(draft_request.spec.settings)["n_outputs_max"]

@@ -11,7 +11,7 @@ import llama_cpp
 
 from layerdeck.base.errors import RefusedError
 from layerdeck.engine.native.loading import model_from_file
-from layerdeck.engine.native.log import Transcript
+from layerdeck.engine.native.log import Log
 
 _FIRST_COMPARED_TOKEN = 5  # Those before it are control tokens, which may be spelt differently.
 
@@ -24,7 +24,7 @@ class _Vocabulary(NamedTuple):
 
 
 def _read(path: str) -> _Vocabulary:
-    with model_from_file(path, {"vocab_only": True}, Transcript(), subject=path) as model:
+    with model_from_file(path, {"vocab_only": True}, Log(), subject=path) as model:
         vocab = llama_cpp.llama_model_get_vocab(model)
         assert vocab
         kind = llama_cpp.llama_vocab_type(vocab)
