@@ -12,12 +12,13 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from common import hardware, print_row, print_table
 from layerdeck.base.units import MIB
 from layerdeck.engine.build import BUILT_IN
-from layerdeck.engine.runners.base import Runner
+from layerdeck.fit.levers import cores_here
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.hardware.machine import Machine, host, with_loopback_devices
 from layerdeck.memory.figures import Verdict
@@ -28,20 +29,18 @@ from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import Settings
 from layerdeck.speed import prompts
 from layerdeck.speed.experts.pools import cacheable_bytes
-from layerdeck.tune.tuner.choices import GOALS, cores_here, with_threads
-from layerdeck.tune.tuner.trials import RealBench, Workload
-from layerdeck.workflows.tuning import Options, Tuning
+from layerdeck.speed.rates import GOALS
+from layerdeck.speed.timing import Workload
+from layerdeck.tune.tuner.trials import Bench
+from layerdeck.workflows.tuning import Tuning, TuningOptions
 
 TOLERANCE, GOAL = 0.05, "request"
 _WORKLOAD = Workload(prompt_tokens=64, tokens=16)
 _FINALISTS, _TURNS = 3, 4
 
 
-def _bench() -> RealBench:
-    def start(plan: Plan, by_own_fit: bool) -> Runner:
-        return BUILT_IN.self_fitting_server(plan) if by_own_fit else BUILT_IN.server(plan)
-
-    bench = RealBench(start, GOALS[GOAL], 0)
+def _bench() -> Bench:
+    bench = Bench(BUILT_IN, GOALS[GOAL], 0)
     bench.workload = _WORKLOAD
     return bench
 
@@ -78,10 +77,12 @@ def grid(start: Plan, sizer: Sizer) -> Iterator[Plan]:
     for placed, size, mode in itertools.product(_placements(start), sizes, modes):
         plan = change_settings(placed, micro_batch=size, load_mode=mode)
         if sizer.size(plan).verdict is Verdict.FITS:
-            yield from (with_threads(plan, *pair) for pair in itertools.product(threads, repeat=2))
+            for count, for_prompts in itertools.product(threads, repeat=2):
+                flag = () if for_prompts == count else ("-tb", str(for_prompts))
+                yield replace(change_settings(plan, threads=count), passthrough=flag)
 
 
-def _seconds(bench: RealBench, plan: Plan) -> float:
+def _seconds(bench: Bench, plan: Plan) -> float:
     speeds = bench.measure(plan, prompts.FOR_SEARCH[:1]).speeds
     return GOALS[GOAL].seconds(speeds) if speeds else float("inf")
 
@@ -90,7 +91,7 @@ def _command(plan: Plan) -> str:
     return shlex.join(plan_arguments(plan).words)
 
 
-def _shortfall(bench: RealBench, chosen: Plan, finalists: list[Plan]) -> tuple[float, Plan]:
+def _shortfall(bench: Bench, chosen: Plan, finalists: list[Plan]) -> tuple[float, Plan]:
     """The share of its time that the best finalist saves on `chosen`, and which one that is."""
     # A plan that met itself would differ by noise alone, so each command runs once in a turn.
     contenders = {_command(plan): plan for plan in (chosen, *finalists)}
@@ -110,7 +111,7 @@ def _shortfall(bench: RealBench, chosen: Plan, finalists: list[Plan]) -> tuple[f
 
 
 def compare(start: Plan, sizer: Sizer) -> bool:
-    options, bench = Options(minutes=30, goal=GOAL, afresh=True), _bench()
+    options, bench = TuningOptions(minutes=30, goal=GOAL, afresh=True), _bench()
     tuned = Tuning(start, sizer, options, bench=_bench()).run()
     points = list(grid(start, sizer))
     finalists = sorted(points, key=lambda plan: _seconds(bench, plan))[:_FINALISTS]

@@ -7,7 +7,7 @@ import tempfile
 
 from common import print_row, print_table
 from layerdeck.memory.sizer import Sizer
-from layerdeck.workflows.tuning import Options, Tuning
+from layerdeck.workflows.tuning import Tuning, TuningOptions
 from support.simulated import CORES, SimulatedBench, poor_start, shortfall, whole_grid
 
 TOLERANCE = 0.05
@@ -37,7 +37,7 @@ def main() -> int:
             for goal in ("generation", "request"):
                 loads, shortfalls, cached, false_gains = [], [], 0, 0
                 for seed in itertools.islice(seeds, _MACHINES_A_ROW):
-                    bench, options = SimulatedBench(seed, cache), Options(goal=goal)
+                    bench, options = SimulatedBench(seed, cache), TuningOptions(goal=goal)
                     tuned = Tuning(start, sizer, options, bench=bench, cores=CORES).run()
                     missed, best = shortfall(bench, tuned.best, grid, goal)
                     loads.append(bench.loads)

@@ -75,6 +75,12 @@ def programs():
     return folder
 
 
+@pytest.fixture
+def ready_made_engine(monkeypatch):
+    """The built-in engine as a wheel brings it, without a llama-server."""
+    monkeypatch.setattr("layerdeck.engine.build._compiled_server", lambda: "")
+
+
 @pytest.fixture(scope="session")
 def older_server(programs, tmp_path_factory):
     """A simulated older build: the pinned server, whose --help has --no-mmap for --load-mode."""

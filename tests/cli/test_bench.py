@@ -3,7 +3,7 @@ import json
 import pytest
 
 from layerdeck.cli import execute
-from layerdeck.tune.bench import records
+from layerdeck.speed import records
 
 
 @pytest.fixture

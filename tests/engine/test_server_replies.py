@@ -11,6 +11,7 @@ import pytest
 
 from layerdeck.base.errors import EngineError, InputError
 from layerdeck.base.files import make_folder
+from layerdeck.engine.build import Build
 from layerdeck.engine.builds.find import open_build
 from layerdeck.engine.runners.server import ServerRunner
 from layerdeck.engine.runners.server_api import ServerApi
@@ -18,8 +19,9 @@ from layerdeck.formats.llamacpp import ambient
 from layerdeck.hardware.machine import Machine, host
 from layerdeck.plan.edits import change_settings, new_plan
 from layerdeck.plan.settings import Settings
-from layerdeck.tune.bench import records
-from layerdeck.tune.bench.measure import Benchmark, Point, Workload
+from layerdeck.speed import records
+from layerdeck.speed.timing import Workload
+from layerdeck.tune.bench.measure import Benchmark, SweepPoint
 from layerdeck.workflows.benchmarking import measure_and_keep
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -98,9 +100,12 @@ def test_a_spoilt_reply_is_an_error(relay, relayed, fault):
         (b'"predicted_n":4', b'"predicted_n":2', "after 2 of 4 tokens"),
     ],
 )
-def test_a_spoilt_benchmark_is_stored_without_a_speed(relay, relayed, plan, old, new, words):
+def test_a_spoilt_benchmark_is_stored_without_a_speed(
+    relay, relayed, sizer, plan, old, new, words, monkeypatch
+):
     relay.spoil = lambda body: (STREAM, body.replace(old, new))
-    benchmark = Benchmark([Point(plan)], Workload(8, 4, 1), lambda _: relayed)
+    monkeypatch.setattr(Build, "runner", lambda *_, agreed: relayed)
+    benchmark = Benchmark(sizer, [SweepPoint(plan)], Workload(8, 4, 1))
     list(measure_and_keep(benchmark, lambda _: None, pytest.fail))
     (kept,) = records.results_for(plan.model)
     assert words in kept.error and (kept.prompt, kept.generation) == (None, None)

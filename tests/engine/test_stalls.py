@@ -34,6 +34,7 @@ def hurry(monkeypatch, give_up=10_000):
 @pytest.fixture(params=["built in", "llama-server"])
 def build(request):
     if request.param == "built in":
+        request.getfixturevalue("ready_made_engine")
         return BUILT_IN
     return open_build(request.getfixturevalue("programs"))
 
@@ -106,7 +107,7 @@ def test_silent_work_is_no_stall(monkeypatch):
     assert alarms == []
 
 
-@pytest.mark.parametrize("command", [["run", "--prompt", "Hi"], ["bench"]])
+@pytest.mark.parametrize("command", [["run", "--prompt", "Hi"], ["bench"], ["tune"]])
 def test_the_commands_tell_of_a_stalled_load(
     command, programs, tiny_path, tmp_path, monkeypatch, capsys
 ):

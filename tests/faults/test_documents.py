@@ -19,7 +19,7 @@ from layerdeck.hardware.profiles import load_profile, save_profile
 from layerdeck.library.local.places import user_folders
 from layerdeck.library.sources import load_plan
 from layerdeck.plan.file import save_plan
-from layerdeck.tune.bench.records import delete, results_for, store
+from layerdeck.speed.records import delete, results_for, store
 
 # Users have files like these, so they are never edited or written again. The speeds are made up.
 VERSION_1 = Path(__file__).parent / "data" / "version-1"

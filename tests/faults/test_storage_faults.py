@@ -11,7 +11,7 @@ from layerdeck.hardware.profiles import save_profile
 from layerdeck.library.sources import load_plan
 from layerdeck.plan.edits import new_plan
 from layerdeck.plan.file import save_plan
-from layerdeck.tune.bench import records
+from layerdeck.speed import records
 from layerdeck.workflows.autosave import Autosave
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits and signals")
@@ -26,7 +26,7 @@ from layerdeck.workflows.autosave import Autosave
 from layerdeck.library.sources import load_plan
 from layerdeck.plan.edits import set_cpu_experts
 from layerdeck.plan.file import save_plan
-from layerdeck.tune.bench import records
+from layerdeck.speed import records
 path = sys.argv[1]
 plan = set_cpu_experts(load_plan(path), 3)
 result = lambda: records.Result("", plan.model.fingerprint, "", error="x")

@@ -13,6 +13,7 @@ from layerdeck.base.units import GIB, MIB
 from layerdeck.engine.build import Build
 from layerdeck.engine.builds import find
 from layerdeck.engine.builds.installed import installed
+from layerdeck.fit.levers import Cores, positions_in
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.formats.llamacpp.dialect import CURRENT
 from layerdeck.hardware.profiles import load_profile, profile_names
@@ -22,7 +23,7 @@ from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import Settings
 from layerdeck.serve.serving import usual_port
 from layerdeck.speed.experts.trace import load_trace
-from layerdeck.tune.bench.records import calibration_for, results_for, store
+from layerdeck.speed.records import calibration_for, results_for, store
 from layerdeck.tune.tuner.journal import Journal
 from layerdeck.workflows import own_computer
 from layerdeck.workflows.autosave import Autosave
@@ -120,11 +121,13 @@ def test_a_trace_opens_whole(plan):
 
 def test_the_tuners_journal_opens_whole(measured_plan):
     build = Build("9222 (3c585b3)", replace(CURRENT, path=SERVER))
-    workload, trials = Journal(measured_plan, build, "generation").read()
-    assert workload == (512, 64)
-    assert list(trials.items()) == [
-        (("own", 0.0, 512, "auto", 8, 8, 0, ""), ((30, 400), ("One.", "Two."), "", 12.5)),
-        (("cached", 0.25, 2048, "none", 6, 16, 0, ""), (None, (), "Out of memory.", 3.0)),
+    own = positions_in(measured_plan, Cores(8, 16))
+    workload, trials = Journal(measured_plan, build, "generation").read(own)
+    assert (workload.prompt_tokens, workload.tokens) == (512, 64)
+    changes = {"layout": "cached", "cpu_share": 0.25, "micro_batch": 2048, "load_mode": "none"}
+    assert [(dict(positions - own), trial[:4]) for positions, trial in trials.items()] == [
+        ({}, ((30, 400), ("One.", "Two."), "", 12.5)),
+        (changes | {"threads": 6, "batch_threads": 16}, (None, (), "Out of memory.", 3.0)),
     ]
 
 

@@ -4,7 +4,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 
 from layerdeck.engine.build import Build
-from layerdeck.tune.bench import records
+from layerdeck.speed import records
 from layerdeck_gui.state.running import State
 
 
@@ -32,22 +32,25 @@ def test_sweep_compare_apply_and_delete(demo):
     values = [n for n in (1, 2, 3) if n != before.cpu_experts][:2]
     tab = start(demo, "Sweep slider", ",".join(map(str, values)))
     assert tab.empty.isVisible()
-    demo.until(lambda: not tab.job.benchmark)
+    demo.until(lambda: not tab.job.is_busy)
     assert recorded == [State.IDLE] * 2
     assert [r.error for r in tab.results] == ["", ""]
     speeds = {r.value: r.generation.mean for r in tab.results}
     assert tab.charts[0].series[0].ys == [speeds[value] for value in values]
     assert not tab.empty.isVisible()
 
+    demo.document.change_settings("An edit since the sweep began", temperature=0.3)
     demo.press("Apply the best", tab)
     assert demo.plan.cpu_experts == max(speeds, key=speeds.get)
+    assert demo.plan.settings.temperature == 0.3
+    demo.document.step(forward=False)
     demo.document.step(forward=False)
     assert demo.plan == before
 
     click_row(demo, 0)
     click_row(demo, 1, Qt.KeyboardModifier.ControlModifier)
     assert tab.comparison.isVisible()
-    (line,) = tab.comparison.findItems("CPU expert layers", Qt.MatchFlag.MatchExactly)
+    (line,) = tab.comparison.findItems("--n-cpu-moe", Qt.MatchFlag.MatchExactly)
     assert [int(line.text(n)) for n in (1, 2)] == values
 
     click_row(demo, 1)
@@ -88,6 +91,29 @@ def test_stopping_ends_its_processes(app, tiny_path, how, monkeypatch):
 def test_a_plan_that_cannot_run_says_why(app):
     app.open("sample:gpt-oss-120b")
     tab = start(app)
-    app.until(lambda: not tab.job.benchmark)
+    app.until(lambda: not tab.job.is_busy)
     assert "planned but not run" in tab.status.text()
     assert tab.results == []
+
+
+def test_the_window_says_what_a_benchmark_goes_without(app, tiny_path, ready_made_engine):
+    app.open(tiny_path)
+    app.document.change_settings("Draft", draft_model=str(tiny_path), context=256)
+    tab = start(app, repeats=1)
+    app.until(lambda: tab.results and not tab.job.is_busy)
+    assert "goes without --model-draft" in app.message
+    assert not tab.results[0].plan(app.plan.model).settings.draft_model
+
+
+def test_the_calibration_follows_the_thread_count(app, tiny_path):
+    app.open(tiny_path)
+    speeds = app.window.state.speeds
+    app.document.change_settings("One thread", threads=1, context=256)
+    start(app, repeats=1)
+    app.until(lambda: speeds.calibration and speeds.calibration.runs)
+    app.document.change_settings("Three threads", threads=3)
+    app.idle()
+    assert not speeds.calibration.runs
+    app.document.step(forward=False)
+    app.idle()
+    assert speeds.calibration.runs == 1

@@ -129,7 +129,7 @@ def test_from_the_library_to_a_chat_and_a_sweep(app, request, tmp_path, which):
     QTest.keyClicks(sweep.values, "64,128")
     sweep.repeats.setValue(1)
     app.press("Start", sweep)
-    app.until(lambda: len(sweep.results) == 2 and not sweep.job.benchmark)
+    app.until(lambda: len(sweep.results) == 2 and not sweep.job.is_busy)
     app.press("Apply the best", sweep)
     fastest = max(sweep.results, key=lambda result: result.prompt.mean)
     assert app.plan.settings.micro_batch == fastest.value

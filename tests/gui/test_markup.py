@@ -19,7 +19,7 @@ from layerdeck.hardware.machine import described, parse_device
 from layerdeck.hardware.profiles import save_profile
 from layerdeck.model.tiny import write_tiny_model
 from layerdeck.model.writer import write_sparse
-from layerdeck.tune.bench import records
+from layerdeck.speed import records
 
 MARKUP = "<img src=zq.png><a href=zq>&amp;"
 

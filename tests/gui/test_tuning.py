@@ -1,6 +1,8 @@
+from layerdeck.engine.runners import stalls
 from layerdeck.plan.edits import set_cpu_experts
 from layerdeck.workflows import tuning
-from support.simulated import SimulatedBench, poor_start
+from support.builds import scripted_build
+from support.simulated import CORES, SimulatedBench, poor_start
 
 
 def rows(table):
@@ -38,17 +40,58 @@ def test_the_time_of_a_token_and_the_change_that_helps(app):
 
 
 def test_the_tuner_ends_with_before_after_why_and_apply(app, monkeypatch):
-    monkeypatch.setattr(tuning, "RealBench", lambda *_: SimulatedBench(1, "wins"))
+    monkeypatch.setattr(tuning, "Bench", lambda *_: SimulatedBench(1, "wins"))
     monkeypatch.setattr(tuning.Tuning, "check_it_can_run", lambda _: None)
     app.window.flows.files.adopt(start := poor_start(), [])
     app.space.show_view("Tune")
     app.press("Tune")
     app.press("Apply", app.space.tune.tuner)
+    app.idle()
     titles = [row[0] for row in rows(app.space.tune.tuner.table)]
     assert titles[:3] == ["Before: your plan", "llama.cpp's own --fit", "After: tuned"]
-    assert "expert cache" in titles[3] and app.plan.settings.moe_cache_mib
+    assert any("expert cache of" in title for title in titles) and app.plan.settings.moe_cache_mib
     app.document.step(forward=False)
     assert app.plan == start
+
+
+def test_apply_keeps_what_was_edited_while_the_tuner_ran(app, tiny_path, monkeypatch):
+    monkeypatch.setattr(tuning, "Bench", lambda *_: SimulatedBench(1))
+    monkeypatch.setattr(tuning, "cores_here", lambda: CORES)
+    app.open(tiny_path)
+    app.document.change_settings("A poor start", context=1024, threads=1)
+    app.space.show_view("Tune")
+    tuner = app.space.tune.tuner
+    app.press("Tune")
+    app.document.change_settings("Meanwhile", context=4096, api_key="mine", temperature=0.3)
+    app.press("Apply", tuner)
+    app.idle()
+    settings = app.plan.settings
+    assert (settings.context, settings.api_key, settings.temperature) == (4096, "mine", 0.3)
+    assert settings.threads == tuner.tuned.best.settings.threads > 1
+    assert not tuner.apply.isVisible()
+
+    app.document.step(forward=False)
+    app.document.set_machine(poor_start().machine, "Another machine")
+    before = app.plan
+    app.press("Apply", tuner)
+    app.until(lambda: "other devices" in app.message)
+    assert app.plan == before
+
+
+def test_a_stalled_trial_is_told(app, tiny_path, programs, tmp_path, monkeypatch):
+    monkeypatch.setattr(stalls, "_TICK_SECONDS", 0.1)
+    monkeypatch.setattr(stalls, "_TICKS_TO_GIVE_UP", 10_000)
+    body = '[ "$1" = --list-devices ] && exec "$real" "$1"\nexec sleep 600'
+    build = scripted_build(programs, tmp_path, body, help_edit="/--fit/d")
+    app.open(tiny_path)
+    app.window.flows.builds.use(build.path)
+    app.until(lambda: app.window.state.setup.build.path == build.path)
+    app.space.show_view("Tune")
+    app.press("Tune")
+    app.until(lambda: "may have stalled" in app.message)
+    app.press("Stop", app.space.tune.tuner)
+    app.until(lambda: app.space.tune.tuner.tuning is None)
+    assert "stalled" not in app.message
 
 
 def test_a_real_tuning_can_be_stopped(app, tiny_path):

@@ -108,9 +108,3 @@ def test_an_export_to_a_runner_that_reserves_more_says_how_much(capsys):
     words[3] = "CUDA0=5G"
     assert execute([*words, "llamasharp", *flags]) == 0
     assert re.search(r"There the plan is \S+ .iB over", capsys.readouterr().err)
-
-
-def test_the_built_in_engine_says_what_it_runs_without(tiny_path, capsys):
-    words = ["run", str(tiny_path), "--prompt", "Hi", "--max-tokens", "2", "--json"]
-    assert execute([*words, "--", "-c", "256", "-md", str(tiny_path), "--metrics"]) == 0
-    assert "runs without --model-draft, --metrics" in capsys.readouterr().out

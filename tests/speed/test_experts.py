@@ -38,12 +38,12 @@ def run_with_trace(plan, path, tokens, monkeypatch):
     """The engine's own counts, by the size of the batch. It logs them as it shuts down."""
     monkeypatch.setenv("LLAMA_MOE_CACHE_TRACE", str(path))
     lines = []
-    with BUILT_IN.server(plan, lines.append) as runner:
+    with BUILT_IN.runner(plan, lines.append) as runner:
         runner.load()
         runner.chat([{"role": "user", "content": PROMPT}], tokens)
     log = "\n".join(lines)
     (pool,) = pools_of(plan)
-    assert re.search(rf"\b{pool.slots} slots", log)
+    assert re.search(rf"\b{pool.expert_slots} slots", log)
     return {size: Tally(*map(int, counts)) for size, *counts in _LOGGED.findall(log)}
 
 
@@ -57,7 +57,7 @@ def test_a_replay_gives_the_engines_own_counts(
     logged = run_with_trace(plan, tmp_path / "trace", 64, monkeypatch)
     read = read_server_trace(tmp_path / "trace")
     replayer = Replayer(Lookups.of_batches(read.batches, read.experts))
-    assert replayer.run(pools_of(plan)[0].slots, cpu_share) == tuple(
+    assert replayer.run(pools_of(plan)[0].expert_slots, cpu_share) == tuple(
         map(sum, zip(*logged.values(), strict=True))
     )
     assert trace_from_server(tmp_path / "trace", plan.model).layers == pools_of(plan)[0].layers

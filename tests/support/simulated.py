@@ -3,9 +3,11 @@
 import math
 import random
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
-from layerdeck.base.errors import CancelledError
 from layerdeck.base.units import GIB
+from layerdeck.fit.levers import Cores, Scope, positions_in
+from layerdeck.fit.space import Space
 from layerdeck.hardware.machine import CPU, Device, Machine
 from layerdeck.memory.sizer import Sizer
 from layerdeck.model.samples import open_sample
@@ -14,9 +16,9 @@ from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import Settings
 from layerdeck.speed.estimate import traffic
 from layerdeck.speed.experts.pools import pools_of
-from layerdeck.tune.tuner.choices import GOALS, Cores, Speeds, own_choice
-from layerdeck.tune.tuner.space import Freedom, Space
-from layerdeck.tune.tuner.trials import Trial, Workload
+from layerdeck.speed.rates import GOALS, Speeds
+from layerdeck.speed.timing import Stopwatch, Timing, Workload
+from layerdeck.tune.tuner.trials import Bench
 
 CORES = Cores(12, 24)
 SOUND = (
@@ -34,7 +36,7 @@ def poor_start(sample: str = "gpt-oss-20b", card_gib: int = 8) -> Plan:
 
 
 @dataclass
-class SimulatedBench:
+class SimulatedBench(Bench):
     """`cache` is "wins" (a fast link and skewed routing), "loses" (neither) or anything between."""
 
     seed: int
@@ -52,16 +54,16 @@ class SimulatedBench:
         self._link, self._skew = 3e9 + 40e9 * luck, 1 + 6 * luck
         self._mapped, self._best_threads = rng.uniform(0.4, 0.95), rng.choice((6, 9, 12))
         self._lookup, self._arithmetic = rng.uniform(0, 2e-4), rng.uniform(1500, 5000)
-        self._is_cancelled = False
+        self.stopwatch = Stopwatch()
 
     def truth(self, plan: Plan) -> Speeds:
-        choice, read = own_choice(plan, CORES), traffic(plan)
+        choice, read = SimpleNamespace(**dict(positions_in(plan, CORES))), traffic(plan)
         on_cpu, on_card = read.pop(CPU), sum(read.values())
         link = self._link * (self._mapped if plan.maps_weights else 1)
         threads = choice.threads / self._best_threads
         host = self._host * (threads**0.6 if threads < 1 else threads**-0.25)
         seconds, stored = 0.003, on_cpu / plan.model.active_share
-        for pool in (pool for pool in pools_of(plan) if pool.slots):
+        for pool in (pool for pool in pools_of(plan) if pool.expert_slots):
             needed = len(pool.layers) * pool.experts * pool.expert_bytes * plan.model.active_share
             missed = needed * (1 - pool.held_share) ** self._skew * (1 + 0.3 * choice.cpu_share)
             seconds += missed * (1 - choice.cpu_share) / link + self._lookup * len(pool.layers)
@@ -73,20 +75,16 @@ class SimulatedBench:
             generation, 1 / (stored / link / batch + (1 + batch / 30000) / self._arithmetic)
         )
 
-    def measure(self, plan: Plan, prompts: object, by_own_fit: bool = False) -> Trial:
-        if self._is_cancelled:
-            raise CancelledError("Stopped.")
+    def measure(self, plan: Plan, prompts: object, by_own_fit: bool = False) -> Timing:
+        self.stopwatch.check()
         self.loads += 1
         noisy = (speed * math.exp(self._rng.gauss(0, self.noise)) for speed in self.truth(plan))
-        return Trial(Speeds(*noisy), (SOUND, SOUND))
-
-    def cancel(self) -> None:
-        self._is_cancelled = True
+        return Timing(Speeds(*noisy), (SOUND, SOUND))
 
 
 def whole_grid(sizer: Sizer, plan: Plan) -> list[Plan]:
     """Every plan that the tuner could choose from this start."""
-    return [one.plan for one in Space(sizer, plan, Freedom(CORES), lambda: None).candidates()]
+    return [one.plan for one in Space(sizer, plan, Scope(sizer.build, CORES)).candidates()]
 
 
 def shortfall(bench: SimulatedBench, plan: Plan, grid: list[Plan], goal: str) -> tuple[float, Plan]:

@@ -6,18 +6,25 @@ import psutil
 import pytest
 
 from layerdeck.base.errors import InputError
-from layerdeck.engine.runners.embedded import EmbeddedRunner
+from layerdeck.engine.build import Build
 from layerdeck.fit.balance import slide
 from layerdeck.hardware.machine import Machine, described, host, parse_device, with_loopback_devices
-from layerdeck.memory.instant import instant_estimate
+from layerdeck.memory.figures import Verdict
 from layerdeck.plan.edits import change_settings, new_plan
 from layerdeck.plan.file import plan_to_text
 from layerdeck.plan.settings import Settings
+from layerdeck.speed import records
 from layerdeck.speed.estimate import TokenTime
-from layerdeck.tune.bench import records
+from layerdeck.speed.records import Rate, Result
+from layerdeck.speed.timing import Workload
 from layerdeck.tune.bench.compare import side_by_side
-from layerdeck.tune.bench.measure import Benchmark, Workload, best, parse_values, sweep_points
-from layerdeck.tune.bench.records import Rate, Result
+from layerdeck.tune.bench.measure import (
+    Benchmark,
+    best,
+    parse_values,
+    shared_workload,
+    sweep_points,
+)
 
 SMALL = Workload(16, 4, 3)
 TIME = TokenTime(0.03, 0.02)
@@ -28,16 +35,20 @@ def plan(tiny):
     return new_plan(tiny, Machine(host()), Settings(context=1024, threads=1))
 
 
-class Watched(EmbeddedRunner):
-    """The real engine, with a record of what it was asked."""
+@pytest.fixture
+def runners(monkeypatch):
+    """The real runners as they are made, each with a record of its timed replies."""
+    made, make = [], Build.runner
 
-    def __init__(self, plan):
-        super().__init__(plan)
-        self.replies = []
+    def watched(*given, **options):
+        runner = make(*given, **options)
+        runner.replies, time = [], runner.time
+        runner.time = lambda *work: runner.replies.append(time(*work)) or runner.replies[-1]
+        made.append(runner)
+        return runner
 
-    def time(self, prompt_tokens, new_tokens):
-        self.replies.append(super().time(prompt_tokens, new_tokens))
-        return self.replies[-1]
+    monkeypatch.setattr(Build, "runner", watched)
+    return made
 
 
 def result_of(plan, speed=10.0, **changes):
@@ -46,21 +57,17 @@ def result_of(plan, speed=10.0, **changes):
     return replace(made, **measured | changes)
 
 
-def test_a_crashed_point_is_recorded_and_the_sweep_goes_on(plan):
-    runners, progress = [], []
-
-    def make_runner(point):
-        runners.append(Watched(point))
-        return runners[-1]
+def test_a_crashed_point_is_recorded_and_the_sweep_goes_on(sizer, plan, runners):
+    progress = []
 
     def kill_the_first(done):
         progress.append(done)
         if len(runners) == 1 and len(runners[0].replies) == 2 and done < 0.5:
             psutil.Process(runners[0].pids[0]).kill()
 
-    points = sweep_points(plan, "micro-batch", [32, 64])
-    crashed, measured = Benchmark(points, SMALL, make_runner).run(kill_the_first)
-    assert "engine" in crashed.error
+    points = sweep_points(sizer, plan, "micro-batch", [32, 64])
+    crashed, measured = Benchmark(sizer, points, SMALL).run(kill_the_first)
+    assert "llama-server" in crashed.error
     assert crashed.generation is None
     assert best([crashed, measured]) is measured
     assert measured.plan(plan.model) == change_settings(plan, micro_batch=64)
@@ -70,56 +77,51 @@ def test_a_crashed_point_is_recorded_and_the_sweep_goes_on(plan):
     assert measured.generation == pytest.approx((statistics.mean(timed), statistics.stdev(timed)))
     assert progress == sorted(progress)
     assert progress[-1] == 1
-    assert not any(psutil.pid_exists(runner.pids[0]) for runner in runners)
+    assert not any(runner.pids for runner in runners)
 
 
-def test_cancel_ends_the_runner_and_records_no_failure(plan):
-    runners = []
-
-    def make_runner(point):
-        runners.append(EmbeddedRunner(point))
-        return runners[-1]
-
-    benchmark = Benchmark(sweep_points(plan, "threads", [1, 2]), SMALL, make_runner)
-    assert list(benchmark.run(lambda done: done > 0.2 and benchmark.cancel())) == []
-    assert [psutil.pid_exists(runner.pids[0]) for runner in runners] == [False]
+def test_cancel_ends_the_runner_and_records_no_failure(sizer, plan, runners):
+    benchmark = Benchmark(sizer, sweep_points(sizer, plan, "threads", [1, 2]), SMALL)
+    assert list(benchmark.run(lambda done: done > 0.2 and benchmark.stopwatch.cancel())) == []
+    assert [runner.pids for runner in runners] == [[]]
 
 
-def test_points_and_their_shared_workload(plan):
+def test_points_and_their_shared_workload(sizer, plan):
     split = new_plan(plan.model, with_loopback_devices(plan.machine, 2), plan.settings)
-    positions = [point.plan.cpu_experts for point in sweep_points(split, "slider")]
+    positions = [point.plan.cpu_experts for point in sweep_points(sizer, split, "slider")]
     assert (positions[0], positions[-1]) == (0, plan.model.layer_count)
-    roomy = sweep_points(change_settings(plan, context=8192), "micro-batch", [64, 4096])
+    roomy = sweep_points(sizer, change_settings(plan, context=8192), "micro-batch", [64, 4096])
     assert roomy[1].plan.settings.batch == 4096
-    assert Workload().sized_for(roomy).prompt_tokens == 4096
-    tight = Workload().sized_for(sweep_points(change_settings(plan, context=512, slots=2)))
+    assert shared_workload(Workload(), roomy).prompt_tokens == 4096
+    tight = shared_workload(
+        Workload(), sweep_points(sizer, change_settings(plan, context=512, slots=2))
+    )
     assert tight.prompt_tokens + tight.tokens < 256
 
 
-def test_a_slider_sweep_starts_where_the_plan_first_fits(tiny):
+def test_a_slider_sweep_starts_where_the_plan_first_fits(sizer, tiny):
     machine = described([parse_device(f"CUDA0={(1024 << 20) + tiny.nbytes * 3 // 4}B")])
     plan = slide(new_plan(tiny, machine, Settings(context=256)), tiny.layer_count)
-    fitting = [
-        n
-        for n in range(tiny.layer_count + 1)
-        if instant_estimate(slide(plan, n), None).usage["CUDA0"].has_room
-    ]
-    assert 0 < fitting[0] == sweep_points(plan, "slider")[0].value
+    verdicts = [sizer.size(slide(plan, n)).verdict for n in range(tiny.layer_count + 1)]
+    assert 0 < verdicts.index(Verdict.FITS) == sweep_points(sizer, plan, "slider")[0].value
 
 
 @pytest.mark.parametrize(
     ("attempt", "words"),
     [
-        (lambda plan: sweep_points(plan, "slider"), "CPU alone"),
-        (lambda plan: sweep_points(plan, "", [1]), "need a sweep"),
-        (lambda plan: sweep_points(plan, "micro-batch", [0]), "must be from 1"),
-        (lambda plan: Workload(1024).sized_for(sweep_points(plan)), "context of 1,024"),
-        (lambda plan: parse_values("1,two"), "whole numbers"),
+        (lambda sizer, plan: sweep_points(sizer, plan, "slider"), "CPU alone"),
+        (lambda sizer, plan: sweep_points(sizer, plan, "", [1]), "need a sweep"),
+        (lambda sizer, plan: sweep_points(sizer, plan, "micro-batch", [0]), "must be from 1"),
+        (
+            lambda sizer, plan: shared_workload(Workload(1024), sweep_points(sizer, plan)),
+            "context of 1,024",
+        ),
+        (lambda sizer, plan: parse_values("1,two"), "whole numbers"),
     ],
 )
-def test_refusals(plan, attempt, words):
+def test_refusals(sizer, plan, attempt, words):
     with pytest.raises(InputError, match=words):
-        attempt(plan)
+        attempt(sizer, plan)
 
 
 def test_the_best_micro_batch_is_the_one_with_the_fastest_prompt(plan):
@@ -175,6 +177,6 @@ def test_replies_calibrate_but_are_bounded_and_not_listed(plan, monkeypatch):
 def test_a_comparison_lists_only_what_differs(plan):
     other = change_settings(plan, cache_k="q8_0")
     rows = side_by_side([result_of(plan), result_of(other, 12)], plan.model)
-    assert list(rows) == ["Generation", "Prompt", "Cache k"]
+    assert list(rows) == ["Generation", "Prompt", "--cache-type-k"]
     assert rows["Generation"] == ["10.0 ± 0.5", "12.0 ± 0.5 (+20%)"]
-    assert rows["Cache k"] == ["f16", "q8_0"]
+    assert rows["--cache-type-k"] == ["–", "q8_0"]

@@ -1,42 +1,53 @@
 import json
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
+from layerdeck.base.errors import InputError
+from layerdeck.base.units import GIB
 from layerdeck.cli import execute
 from layerdeck.engine.build import BUILT_IN
 from layerdeck.engine.process.programs import read_dialect
+from layerdeck.fit import levers
+from layerdeck.fit.advice import best_single_change
+from layerdeck.fit.levers import Cores, Scope
+from layerdeck.fit.paging import fits_with_paging
+from layerdeck.fit.space import Space
 from layerdeck.hardware.machine import Machine, host
+from layerdeck.memory.figures import Verdict
+from layerdeck.model.samples import open_sample
 from layerdeck.plan.edits import change_settings, new_plan
 from layerdeck.speed import prompts
+from layerdeck.speed.drafts import drafting
+from layerdeck.speed.estimate import token_time
+from layerdeck.speed.rates import GOALS, Speeds
+from layerdeck.speed.timing import Timing
 from layerdeck.tune.tuner import trials
-from layerdeck.tune.tuner.choices import GOALS, Cores, Speeds
 from layerdeck.tune.tuner.garbage import garbage_in
+from layerdeck.tune.tuner.journal import Journal
 from layerdeck.tune.tuner.judging import judge
-from layerdeck.tune.tuner.space import Freedom, Space
-from layerdeck.tune.tuner.trials import RealBench, Trial
-from layerdeck.workflows.advice import best_single_change
-from layerdeck.workflows.tuning import Options, Tuning
+from layerdeck.tune.tuner.trials import Bench
+from layerdeck.workflows.tuning import Tuning, TuningOptions
 from support.builds import scripted_build
 from support.simulated import CORES, SOUND, SimulatedBench, poor_start, shortfall
 
 
 def tuning(sizer, plan, bench, **options):
-    return Tuning(plan, sizer, Options(**options), bench=bench, cores=CORES)
+    return Tuning(plan, sizer, TuningOptions(**options), bench=bench, cores=CORES)
 
 
 @pytest.fixture(scope="module", autouse=True)
 def shared_candidates(sizer):
     """The poor start's dry runs take seconds, and give the same candidates each time."""
-    found = Space(sizer, poor_start(), Freedom(CORES), lambda: None).candidates()
+    find, scope = Space.candidates, Scope(sizer.build, CORES)
+    found = find(Space(sizer, poor_start(), scope))
 
-    def space(sizer, plan, *rest):
-        is_known = plan == poor_start()
-        return SimpleNamespace(candidates=lambda: found) if is_known else Space(sizer, plan, *rest)
+    def candidates(space, only=None):
+        is_known = (space.own.plan, space._scope, only) == (poor_start(), scope, None)
+        return found if is_known else find(space, only)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("layerdeck.workflows.tuning.Space", space)
+        patch.setattr(Space, "candidates", candidates)
         yield found
 
 
@@ -62,15 +73,15 @@ def test_every_candidate_fits_and_keeps_the_context_and_the_kv_type(sizer, grid)
     assert {(p.context, p.settings.cache_k, p.settings.cache_v) for p in grid} == {
         (8192, "f16", "f16")
     }
-    assert all(sizer.dry_run(plan).has_room for plan in grid[::25])
-    freedom = Freedom(CORES, (), may_change_cache_type=True, varies_run_settings=False)
-    allowed = Space(sizer, poor_start(), freedom, lambda: None).candidates()
+    assert all(sizer.size(plan).verdict is Verdict.FITS for plan in grid[::25])
+    scope = Scope(sizer.build, CORES, (), ("f16", "q8_0"), has_runs=False)
+    allowed = Space(sizer, poor_start(), scope).candidates()
     assert {candidate.plan.settings.cache_k for candidate in allowed} == {"f16", "q8_0"}
 
 
 def test_a_model_with_a_next_token_layer_is_offered_drafts(sizer):
     plan = change_settings(poor_start("GLM-4.5-Air", 24), micro_batch=512)
-    candidates = Space(sizer, plan, Freedom(Cores(2, 2), ()), lambda: None).candidates()
+    candidates = Space(sizer, plan, Scope(sizer.build, Cores(2, 2), ())).candidates()
     offered = {(c.plan.settings.speculation, c.plan.settings.draft_max) for c in candidates}
     assert offered == {((), None), *((("draft-mtp",), length) for length in (2, 3, 5))}
 
@@ -78,10 +89,8 @@ def test_a_model_with_a_next_token_layer_is_offered_drafts(sizer):
 def test_a_build_without_the_cache_is_offered_none(sizer, programs):
     dialect = read_dialect(str(programs / "llama-server"))
     older = replace(BUILT_IN, dialect=replace(dialect, flags=dialect.flags - {"--moe-cache-mib"}))
-    candidates = Space(
-        sizer.for_build(older), poor_start(), Freedom(CORES, ()), lambda: None
-    ).candidates()
-    assert {candidate.choice.layout for candidate in candidates} == {"own", "fitted"}
+    candidates = Space(sizer.for_build(older), poor_start(), Scope(older, CORES, ())).candidates()
+    assert {dict(candidate.positions)["layout"] for candidate in candidates} == {"own", "fitted"}
 
 
 @pytest.mark.parametrize("fault", ["crash", "garbage"])
@@ -92,8 +101,8 @@ def test_a_broken_candidate_is_recorded_and_never_wins(sizer, fault):
             if not plan.settings.moe_cache_mib:
                 return trial
             if fault == "garbage":
-                return Trial(Speeds(999, 999), ("GGGG" * 30,) * 2)
-            return Trial(None, error="llama-server crashed (SIGABRT).")
+                return Timing(Speeds(999, 999), ("GGGG" * 30,) * 2)
+            return Timing(None, error="llama-server crashed (SIGABRT).")
 
     tuned = tuning(sizer, poor_start(), Broken(1, "wins")).run()
     assert any(tried.trial.error for tried in tuned.tried)
@@ -107,7 +116,7 @@ def test_a_winner_that_fails_when_it_is_checked_gives_way_to_the_next(sizer):
         def measure(self, plan, asked, by_own_fit=False):
             if asked != prompts.FOR_SEARCH and not doomed:
                 doomed.append(plan)
-                return Trial(None, error="llama-server crashed (SIGABRT).")
+                return Timing(None, error="llama-server crashed (SIGABRT).")
             return super().measure(plan, asked)
 
     tuned = tuning(sizer, poor_start(), Flaky(1, "wins")).run()
@@ -117,7 +126,9 @@ def test_a_winner_that_fails_when_it_is_checked_gives_way_to_the_next(sizer):
 
 def test_a_cancelled_search_gives_its_best_and_is_resumed(sizer):
     first, seen = tuning(sizer, poor_start(), SimulatedBench(2, "wins")), []
-    first.on_trial = lambda tried: seen.append(tried.plan) or (len(seen) == 3 and first.cancel())
+    first.on_trial = lambda tried: (
+        seen.append(tried.plan) or (len(seen) == 3 and first.stopwatch.cancel())
+    )
     stopped = first.run()
     assert stopped.is_cancelled and stopped.best in seen[1:] and "unconfirmed" in stopped.summary
     second, later = tuning(sizer, poor_start(), SimulatedBench(2, "wins")), []
@@ -130,7 +141,7 @@ def test_a_gain_within_the_noise_is_none():
     def judged(*ratios):
         return judge(GOALS["generation"], [(Speeds(10, 1), Speeds(10 * r, 1)) for r in ratios])
 
-    assert judged(1.2, 1.18, 1.22).is_real
+    assert all(judged(*[1.2, 1.18, 1.22] * sets).is_real for sets in (1, 2, 3))
     assert not judged(1.3, 0.9, 1.2).is_real and not judged(1.02, 1.02, 1.02).is_real
 
 
@@ -152,11 +163,11 @@ def test_garbage(text, is_garbage):
 
 
 def test_a_real_server_that_hangs_is_a_failed_trial(programs, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(trials, "_LEAST_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(trials, "_SHORTEST_TIMEOUT_SECONDS", 0)
     build = scripted_build(
         programs, tmp_path, 'case "$*" in *"-ub 8 "*) exec sleep 99;; esac; exec "$real" "$@"'
     )
-    bench = RealBench(lambda plan, _: build.server(plan), GOALS["generation"], 0)
+    bench = Bench(build, GOALS["generation"], 0)
     plan = change_settings(new_plan(tiny, Machine(host())), context=512)
     assert bench.measure(plan, prompts.FOR_SEARCH).speeds
     assert (
@@ -203,7 +214,113 @@ def test_slow_ram_is_named_as_the_change_that_helps_most(sizer):
     slow = replace(
         plan, machine=plan.machine.with_device(replace(plan.machine.cpu, bandwidth=25.6))
     )
-    advice = [
-        best_single_change(sizer, sizer.dry_run(p), 2048, lambda: None).text for p in (slow, plan)
-    ]
+    advice = [best_single_change(sizer, p, 2048, lambda: None).text for p in (slow, plan)]
     assert ["Slow RAM" in text for text in advice] == [True, False]
+
+
+def test_a_plan_that_pages_from_disk_keeps_its_candidates(sizer):
+    start = change_settings(poor_start(), repack=False)
+    small_host = replace(start.machine.cpu, capacity=3 * GIB)
+    plan = replace(start, machine=start.machine.with_device(small_host))
+    assert sizer.size(plan).verdict is Verdict.OVER
+    tuned = tuning(sizer, plan, SimulatedBench(1, "wins"), goal="request").run()
+    assert tuned.judgement.is_real and tuned.best.settings.micro_batch > 512
+    assert all(fits_with_paging(sizer.size(t.plan)) and t.trial.speeds for t in tuned.tried)
+
+
+@pytest.mark.parametrize("flag", ["--override-kv", "--some-new-cache-mib"])
+def test_a_plan_that_is_unknown_keeps_its_candidates(sizer, flag):
+    plan = replace(poor_start(), passthrough=(flag, "9"))
+    if flag == "--override-kv":
+        plan = change_settings(poor_start(), metadata_overrides=("general.name=str:x",))
+    assert sizer.size(plan).verdict is Verdict.UNKNOWN
+    space = Space(sizer, plan, Scope(sizer.build, CORES, (), has_runs=False))
+    candidates = space.candidates()
+    assert {"fitted", "cached"} <= {dict(one.positions)["layout"] for one in candidates}
+    assert not any(map(space.refusal, candidates))
+
+
+def test_a_candidate_that_the_build_cannot_size_is_never_loaded(sizer, programs, tiny, tmp_path):
+    build = scripted_build(
+        programs, tmp_path, 'case "$*" in *"-ub 1024 "*) exit 3;; esac; exec "$real" "$@"'
+    )
+    plan = change_settings(new_plan(tiny, Machine(host())), context=2048)
+    space = Space(sizer.for_build(build), plan, Scope(build, CORES, has_runs=False))
+    refused = {c.plan.settings.micro_batch: bool(space.refusal(c)) for c in space.candidates()}
+    assert refused == {512: False, 1024: True, 2048: False}
+
+
+def test_a_draft_that_is_given_by_its_file_alone_is_a_draft(sizer, tiny, tiny_path):
+    bare = change_settings(new_plan(tiny, Machine(host())), context=512)
+    plan = change_settings(bare, draft_model=str(tiny_path))
+    assert drafting(plan).tokens > 1 and token_time(plan) != token_time(bare)
+    candidates = Space(sizer, plan, Scope(sizer.build, CORES, ())).candidates()
+    offered = {
+        (
+            dict(c.positions)["draft_length"],
+            c.plan.resolved.speculation,
+            c.plan.settings.draft_model,
+        )
+        for c in candidates
+    }
+    assert offered == {(0, (), ""), *((n, ("draft-simple",), str(tiny_path)) for n in (2, 3, 5))}
+
+
+def test_a_new_lever_is_one_row(sizer, monkeypatch):
+    class Polling(SimulatedBench):
+        def truth(self, plan):
+            generation, prompt = super().truth(plan)
+            return Speeds(generation * (1.5 if plan.env else 1), prompt)
+
+    row = levers.Lever(
+        name="spin",
+        read=lambda plan, _: bool(plan.env),
+        values=lambda _plan, _scope: [True],
+        apply=lambda plan, _: replace(plan, env=(("GOMP_SPINCOUNT", "1000"),)),
+        title=lambda _: "spinning",
+        reason=lambda _: "Threads wake sooner.",
+        priors=(levers.Prior(0.2, 0.0),),
+        takes_memory=False,
+    )
+    monkeypatch.setattr(levers, "LEVERS", (*levers.LEVERS, row))
+    plan = replace(poor_start(), machine=Machine(poor_start().machine.cpu), devices=(), shares=())
+    tuned = tuning(sizer, plan, Polling(1)).run()
+    assert tuned.best.env and "Threads wake sooner." in tuned.why
+    assert any("spinning" in tried.title for tried in tuned.tried)
+
+
+def test_apply_changes_only_the_levers_on_the_plan_as_it_is_now(sizer):
+    start = poor_start()
+    tuned = tuning(sizer, start, SimulatedBench(1, "wins"), goal="request").run()
+    assert tuned.best.settings.moe_cache_mib and tuned.apply_to(start, sizer) == tuned.best
+    edits = {"api_key": "mine", "temperature": 0.3}
+    applied = tuned.apply_to(change_settings(start, **edits), sizer)
+    assert applied == change_settings(tuned.best, **edits)
+
+    longer = tuned.apply_to(change_settings(start, context=32768), sizer)
+    assert longer.context == 32768 and sizer.size(longer).verdict is Verdict.FITS
+    assert 0 < longer.settings.moe_cache_mib < tuned.best.settings.moe_cache_mib
+
+    card = start.machine["CUDA0"]
+    for now, words in (
+        (new_plan(open_sample("Qwen3-30B"), start.machine), "another model"),
+        (
+            replace(start, machine=start.machine.with_device(replace(card, description="B"))),
+            "other",
+        ),
+        (
+            replace(start, machine=start.machine.with_device(replace(card, capacity=GIB))),
+            "don't fit",
+        ),
+    ):
+        with pytest.raises(InputError, match=words):
+            tuned.apply_to(now, sizer)
+
+
+def test_a_journal_gives_back_every_kind_of_value(sizer):
+    scope = Scope(sizer.build, CORES, (), ("q8_0",))
+    candidates = Space(sizer, poor_start(), scope).candidates()
+    kept = {candidate.positions: Timing(Speeds(3, 4)) for candidate in candidates}
+    journal = Journal(poor_start(), sizer.build, "request")
+    journal.write(None, kept)
+    assert journal.read(candidates[0].positions) == (None, kept)

@@ -10,19 +10,13 @@ from layerdeck.cli.output import print_json, print_notes, print_table, progress_
 from layerdeck.cli.saving import save_option, save_with_notes
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
-from layerdeck.tune.bench import records
-from layerdeck.tune.bench.measure import (
-    SWEEPS,
-    Workload,
-    best,
-    parse_values,
-    sweep_points,
-)
-from layerdeck.tune.bench.records import Result
+from layerdeck.speed import records
+from layerdeck.speed.records import Result
+from layerdeck.speed.timing import Workload
+from layerdeck.tune.bench.measure import SWEEPS, Benchmark, best, parse_values, sweep_points
 from layerdeck.workflows.assemble import Request, assemble
-from layerdeck.workflows.benchmarking import measure_and_keep, prepare_benchmark
+from layerdeck.workflows.benchmarking import measure_and_keep
 from layerdeck.workflows.notes import flag_notes
-from layerdeck.workflows.running import unapplied
 
 
 def _print_results(results: Sequence[Result], winner: Result | None) -> None:
@@ -85,22 +79,14 @@ def bench(
     assembled = assemble(request)
     plan, notes = assembled.plan, remarks(assembled)
     notes += flag_notes(plan)
-    if warning := unapplied(plan, request.build):
-        notes.append(Note("warning", warning))
-    with Sizer(build=request.build) as sizer:
-        known = sizer.estimate(plan)
-    benchmark = prepare_benchmark(
-        sweep_points(plan, sweep or "", chosen, known),
-        Workload(prompt_tokens or 0, tokens, repeats),
-        request.build,
-        assembled.agreed,
-        known.layer_context,
-    )
 
     def warn(text: str) -> None:
         notes.append(Note("warning", text))
 
-    with progress_bar("Measuring") as advance:
+    with Sizer(build=request.build) as sizer, progress_bar("Measuring") as advance:
+        points = sweep_points(sizer, plan, sweep or "", chosen)
+        workload = Workload(prompt_tokens or 0, tokens, repeats)
+        benchmark = Benchmark(sizer, points, workload, assembled.agreed)
         results = list(measure_and_keep(benchmark, advance, warn))
     winner = best(results)
     if as_json:
@@ -117,4 +103,4 @@ def bench(
     if winner is None:
         raise EngineError(f"Nothing could be measured. {results[0].error}")
     if save:
-        print_notes(save_with_notes(benchmark.points[results.index(winner)].plan, save), err=True)
+        print_notes(save_with_notes(points[results.index(winner)].plan, save), err=True)

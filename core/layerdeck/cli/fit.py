@@ -9,14 +9,14 @@ from layerdeck.cli.plan import fitter_option, show
 from layerdeck.cli.report import speed_record
 from layerdeck.cli.saving import save_option, save_with_notes
 from layerdeck.fit import goals
+from layerdeck.fit.advice import recommend
 from layerdeck.fit.for_build import fit_for_build
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.memory.figures import Figures
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
-from layerdeck.workflows.advice import recommend
+from layerdeck.speed.prediction import predict
 from layerdeck.workflows.assemble import Request, assemble
-from layerdeck.workflows.prediction import predict
 from layerdeck.workflows.rules import pin_typed_rules
 
 

@@ -13,9 +13,9 @@ from layerdeck.cli.saving import save_option, save_with_notes
 from layerdeck.memory.figures import Certainty, Figures
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
+from layerdeck.speed.prediction import predict
 from layerdeck.workflows.assemble import Request, assemble
 from layerdeck.workflows.notes import ambient_notes, plan_notes
-from layerdeck.workflows.prediction import predict
 
 fitter_option = click.option(
     "--as-fitter",

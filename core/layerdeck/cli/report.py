@@ -10,7 +10,7 @@ from layerdeck.memory.figures import Figures, Usage
 from layerdeck.memory.notes import Note
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.placement import place
-from layerdeck.workflows.prediction import Prediction
+from layerdeck.speed.prediction import Prediction
 
 
 def device_record(device: Device) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import click
 
@@ -13,7 +14,6 @@ from layerdeck.cli.plan import show
 from layerdeck.engine.build import Build
 from layerdeck.engine.runners.base import ignore
 from layerdeck.explain.own_run import RunLog, explain_run
-from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan
 from layerdeck.workflows.assemble import Request, assemble
@@ -50,19 +50,18 @@ def run(request: Request, prompt: str, max_tokens: int, as_json: bool) -> None:
     assembled = assemble(request)
     plan, build = assembled.plan, request.build
     with Sizer(build=build) as sizer:
-        planned = sizer.size(plan)
+        figures = sizer.size(plan)  # before the load takes the memory that is free
     with (
         explaining_shortage(plan, build, as_json) as log,
-        build.runner(plan, log.add, assembled.agreed) as runner,
+        build.runner(figures.plan_to_run, log.add, assembled.agreed) as runner,
     ):
         with progress_bar("Loading") as advance:
             runner.load(advance)
         messages = [{"role": "user", "content": prompt}]
         reply = runner.chat(messages, max_tokens, on_text=ignore if as_json else _stream)
-        figures = planned.measured(runner.buffers)
+        figures = figures.measured(runner.buffers)
+    if left_out := unapplied(plan, build):
+        figures = replace(figures, unsized=(*figures.unsized, left_out))
     if not as_json:
         click.echo(f"\n\n{reply.tokens} tokens at {reply.speed:.1f} tokens/s\n")
-    notes = remarks(assembled)
-    if warning := unapplied(plan, build):
-        notes.append(Note("warning", warning))
-    show(figures, notes, as_json, text=reply.text, tokens_per_second=reply.speed)
+    show(figures, remarks(assembled), as_json, text=reply.text, tokens_per_second=reply.speed)

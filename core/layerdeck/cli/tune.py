@@ -17,7 +17,7 @@ from layerdeck.formats.targets.shell import one_line
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.tuner.choices import GOALS, Speeds
+from layerdeck.speed.rates import GOALS, Speeds
 from layerdeck.workflows.assemble import Request, assemble
 
 if TYPE_CHECKING:  # slow to import
@@ -86,7 +86,7 @@ def _run_until_interrupted(tuning: "Tuning") -> "Tuned":
             while not wait([running], _POLL_SECONDS).done:
                 pass
         except KeyboardInterrupt:
-            tuning.cancel()
+            tuning.stopwatch.cancel()
     try:
         return running.result()
     except CancelledError:
@@ -127,14 +127,14 @@ def tune(
     save: str | None,
 ) -> int:
     """Find the fastest settings by real runs, and check the gain against your plan."""
-    from layerdeck.workflows.tuning import Options, Tuning
+    from layerdeck.workflows.tuning import Tuning, TuningOptions
 
     if math.isnan(minutes):
         raise InputError("--minutes takes a number.")
     request.runnable_only = True
     assembled = assemble(request)
     with Sizer(build=request.build) as sizer:
-        options = Options(minutes, goal, allow_kv_type, afresh)
+        options = TuningOptions(minutes, goal, allow_kv_type, afresh)
         tuning = Tuning(assembled.plan, sizer, options, assembled.agreed)
         tuning.check_it_can_run()
         tuning.on_status, tuning.on_trial = print_notice, _print_trial

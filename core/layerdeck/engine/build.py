@@ -14,12 +14,15 @@ from layerdeck.engine.messages import DryRunReport, FoundDevice
 from layerdeck.engine.own_sizing import OwnSizes, size_on_server
 from layerdeck.engine.process.programs import list_devices
 from layerdeck.engine.runners.base import Runner, ignore
-from layerdeck.engine.runners.embedded import EmbeddedRunner
+from layerdeck.engine.runners.embedded import EmbeddedRunner, as_embedded
 from layerdeck.engine.runners.server import SelfFittingRunner, ServerRunner
+from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.hardware.machine import Machine
+from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
+from layerdeck.plan.settings import DEFAULTS
 
 
 @cache
@@ -101,30 +104,47 @@ class Build:
         return size_on_server(self.dialect, plan, check)
 
     def runner(
-        self, plan: Plan, on_log: Callable[[str], None] = ignore, agreed: Collection[Group] = ()
-    ) -> Runner:
-        """`agreed` holds the risky flags that the user typed or agreed to."""
-        if self.is_built_in:
-            return EmbeddedRunner(plan, on_log)
-        return ServerRunner(plan, self.dialect, on_log, agreed)
-
-    def server(
         self,
         plan: Plan,
         on_log: Callable[[str], None] = ignore,
         agreed: Collection[Group] = (),
         fixed_port: int = 0,
     ) -> Runner:
-        """A run on its llama-server, which applies every setting and answers other programs."""
+        """Every run is on llama-server, where there is one. `as_run` says what it leaves out.
+
+        `agreed` holds the risky flags that the user typed or agreed to.
+        """
+        if not self.can_serve:
+            return EmbeddedRunner(plan, on_log)
+        return ServerRunner(plan, self._server_dialect, on_log, agreed, fixed_port)
+
+    def as_run(self, plan: Plan) -> Plan:
+        """The plan without the settings that a run on this build can't apply."""
+        if not self.can_serve:
+            return as_embedded(plan)
+
+        def losses(one: Plan) -> int:
+            return len(plan_arguments(one, self.dialect).losses)
+
+        for name, default in vars(DEFAULTS).items():
+            if getattr(plan.settings, name) != default:
+                without = change_settings(plan, **{name: default})
+                plan = without if losses(without) < losses(plan) else plan
+        return plan
+
+    def server(
+        self, plan: Plan, on_log: Callable[[str], None], agreed: Collection[Group], fixed_port: int
+    ) -> Runner:
+        """A run that answers other programs."""
         if not self.can_serve:
             raise EngineError(
                 "This engine came ready-made, without a llama-server. Get one with "
                 "`layerdeck builds install`, and name it with --server."
             )
-        return ServerRunner(plan, self._server_dialect, on_log, agreed, fixed_port)
+        return self.runner(plan, on_log, agreed, fixed_port)
 
     def self_fitting_server(self, plan: Plan, agreed: Collection[Group] = ()) -> Runner:
-        """The same, with the weights where llama-server's own --fit puts them."""
+        """A run with the weights where llama-server's own --fit puts them."""
         return SelfFittingRunner(plan, self._server_dialect, agreed=agreed)
 
     @property

@@ -35,7 +35,7 @@ def _bytes_for_a_drafted_token(plan: Plan) -> float:
 
 def drafting(plan: Plan) -> Drafting:
     """N-gram speculation gains only where a reply repeats its context, so it counts as none."""
-    if not speculation.active_types(plan.settings) & speculation.DRAFT_TYPES:
+    if not speculation.active_types(plan.resolved) & speculation.DRAFT_TYPES:
         return Drafting()
     length = min(speculation.draft_max(plan.settings), 64)
     tokens = (1 - _ACCEPTANCE ** (length + 1)) / (1 - _ACCEPTANCE)

@@ -30,8 +30,8 @@ _CALIBRATED_SPREAD = 1.15
 _SHORTEST_TOKEN_SECONDS = 1e-9  # It keeps a speed finite.
 _DECIMAL_SHOWN_BELOW = 100  # tokens a second
 # Runs can tell the host's time from the rest only if they mix the two differently. The measure
-# of that goes from 0, for the same mix in every run, to 1.
-_LEAST_VARIETY = 1e-3
+# of that is the ratio of their singular values, which is 0 for the same mix in every run.
+_LEAST_VARIETY = 0.015
 
 
 def _bytes_read(model: Model, tensor: Tensor) -> float:
@@ -185,7 +185,7 @@ def breakdown(
             read[name] += size * (draft.expert_reads - 1)
     uploads, overhead = 0.0, fixed_seconds(plan, costs)
     if plan.settings.moe_cache_mib and (use := use or guess_use(plan)):
-        for pool in (pool for pool in pools_of(plan) if pool.slots):
+        for pool in (pool for pool in pools_of(plan) if pool.expert_slots):
             device = plan.machine[pool.device]
             lookups = len(pool.layers) * experts_per_token(plan.model) * draft.expert_reads
             needed = lookups * pool.expert_bytes
@@ -237,37 +237,18 @@ class Calibration:
         return Speed(likely / spread, likely, likely * spread, calibrated)
 
 
-class _RelativeTime(NamedTuple):
-    """The two predicted parts of a token, each as a share of the time that was measured."""
-
-    host: float
-    rest: float
-
-
 def calibrate(runs: Iterable[tuple[TokenTime, float]]) -> Calibration:
-    """From (predicted time, measured tokens a second) pairs, by least squares of relative error.
-
-    Perfect factors would make `host_factor * row.host + rest_factor * row.rest` 1 for every run.
-    """
-    rows = [
-        _RelativeTime(time.host * speed, time.rest * speed)
-        for time, speed in runs
-        if speed > 0 and time.total > 0
-    ]
-    if not rows:
+    """From (predicted time, measured tokens a second) pairs, by least squares of relative error."""
+    usable = [(time, speed) for time, speed in runs if speed > 0 and time.total > 0]
+    if not usable:
         return Calibration()
-    host_sum = sum(row.host for row in rows)
-    rest_sum = sum(row.rest for row in rows)
-    host_squares = sum(row.host * row.host for row in rows)
-    rest_squares = sum(row.rest * row.rest for row in rows)
-    products = sum(row.host * row.rest for row in rows)
-    # Cramer's rule solves the two normal equations.
-    determinant = host_squares * rest_squares - products * products
-    if determinant > _LEAST_VARIETY * host_squares * rest_squares:
-        host_factor = (host_sum * rest_squares - rest_sum * products) / determinant
-        rest_factor = (rest_sum * host_squares - host_sum * products) / determinant
-        if host_factor > 0 and rest_factor > 0:
-            return Calibration(host_factor, rest_factor, len(rows))
-    # The runs don't tell the two parts apart, so one factor scales both.
-    factor = (host_sum + rest_sum) / (host_squares + 2 * products + rest_squares)
-    return Calibration(factor, factor, len(rows))
+    import numpy as np  # slow to import
+
+    # Each row has the predicted parts as shares of the measured time. Scaled, they should sum to 1.
+    shares = np.array([(time.host * speed, time.rest * speed) for time, speed in usable])
+    (host, rest), _, rank, _ = np.linalg.lstsq(shares, np.ones(len(usable)), _LEAST_VARIETY)
+    if rank < 2 or min(host, rest) <= 0:
+        # The runs don't tell the two parts apart, so one factor scales both.
+        totals = shares.sum(axis=1)
+        host = rest = totals.sum() / (totals @ totals)
+    return Calibration(float(host), float(rest), len(usable))

@@ -1,21 +1,15 @@
 """Two plans side by side: what differs in placement, memory, flags and speed."""
 
-import shlex
 from collections.abc import Callable
 from typing import NamedTuple
 
-from layerdeck.base.units import format_ranges, format_size, plural
-from layerdeck.formats.llamacpp import flags
-from layerdeck.formats.llamacpp.arguments import plan_arguments
-from layerdeck.formats.llamacpp.secrets import masked
+from layerdeck.base.units import format_size
 from layerdeck.memory.figures import Figures
 from layerdeck.memory.sizer import Sizer
 from layerdeck.memory.verdict import verdict_title
-from layerdeck.plan.cpu_experts import describe_cpu_experts
 from layerdeck.plan.plan import Plan
-from layerdeck.workflows.prediction import predict
-
-_ABSENT = "–"
+from layerdeck.speed.prediction import predict
+from layerdeck.tune.bench.compare import ABSENT, plan_facts
 
 
 class Difference(NamedTuple):
@@ -26,21 +20,11 @@ class Difference(NamedTuple):
 
 
 def _facts(figures: Figures) -> dict[tuple[str, str], str]:
-    plan = figures.plan
-    facts = {
-        ("Placement", "Model"): plan.model.name,
-        ("Placement", "Experts on CPU"): describe_cpu_experts(plan),
-        ("Placement", "Pins"): plural(len(plan.pins), "tensor"),
-        ("Memory", "Verdict"): verdict_title(figures),
-    }
+    facts = plan_facts(figures.plan, figures.build.dialect)
+    facts["Memory", "Verdict"] = verdict_title(figures)
     for name, usage in figures.usage.items():
-        layers = format_ranges(n for n, home in enumerate(plan.homes[:-1]) if home == name)
-        facts["Placement", f"Layers on {name}"] = layers or "none"
         facts["Memory", name] = f"{format_size(usage.used)} of {format_size(usage.device.capacity)}"
-    for name, *values in masked(plan_arguments(plan, figures.build.dialect).groups):
-        key = ("Flags", flags.long_name(name))
-        facts[key] = f"{facts.get(key, '')} {shlex.join(values) or 'on'}".strip()
-    return facts | {("Flags", name): value for name, value in plan.env}
+    return facts
 
 
 def compare_plans(
@@ -66,7 +50,7 @@ def compare_plans(
     left, right = map(_facts, both)
     for section in ("Placement", "Memory", "Flags"):
         rows += [
-            Difference(*key, left.get(key, _ABSENT), right.get(key, _ABSENT))
+            Difference(*key, left.get(key, ABSENT), right.get(key, ABSENT))
             for key in left | right
             if key[0] == section and left.get(key) != right.get(key)
         ]

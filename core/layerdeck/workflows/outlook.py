@@ -12,7 +12,7 @@ from layerdeck.memory.verdict import verdict_sentence
 from layerdeck.model.model import Model
 from layerdeck.plan.plan import Plan
 from layerdeck.speed.estimate import Speed
-from layerdeck.workflows.prediction import predict
+from layerdeck.speed.prediction import predict
 from layerdeck.workflows.starting import starting_plan
 
 

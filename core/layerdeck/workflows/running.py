@@ -9,13 +9,6 @@ from layerdeck.formats.llamacpp import flags
 from layerdeck.hardware.machine import Machine, with_loopback_devices
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
-from layerdeck.plan.settings import BASIC, DEFAULTS, SAMPLING
-
-_APPLIED_BY_THE_ENGINE = {*BASIC, "moe_cache_cpu_share"} - {
-    "projector",
-    "projector_offload",
-    "draft_model",
-}
 
 
 class Readiness(NamedTuple):
@@ -45,21 +38,15 @@ def loopback_twin(plan: Plan, here: Machine) -> Machine:
     return with_loopback_devices(bare, len(plan.devices), here.cpu.capacity)
 
 
-def unapplied(plan: Plan, build: Build, samples_as_planned: bool = False) -> str:
-    """A sentence on the settings that a run on this build goes without; or nothing."""
-    if not build.is_built_in:
-        return ""  # what a llama-server has no flag for is among the plan's notes
-    changed = [
+def unapplied(plan: Plan, build: Build) -> str:
+    """A sentence, without its full stop, on what a run on this build goes without; or nothing."""
+    as_run = build.as_run(plan)
+    names = [
         flag.long
         for name, flag in flags.BY_SETTING.items()
-        if name not in _APPLIED_BY_THE_ENGINE
-        and not (samples_as_planned and name in SAMPLING)
-        and getattr(plan.settings, name) != getattr(DEFAULTS, name)
+        if getattr(plan.settings, name) != getattr(as_run.settings, name)
     ]
-    changed += (group[0] for group in flags.group_flags(plan.passthrough))
-    if not changed:
-        return ""
-    return (
-        f"The built-in engine runs without {', '.join(changed)}. To apply them, choose a "
-        "llama-server as the build."
-    )
+    if not as_run.passthrough:
+        names += (group[0] for group in flags.group_flags(plan.passthrough))
+    needed = "a newer llama-server" if build.can_serve else "a llama-server as the build"
+    return f"This run goes without {', '.join(names)}, for lack of {needed}" if names else ""

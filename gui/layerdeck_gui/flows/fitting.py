@@ -5,12 +5,12 @@ from functools import partial
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QMenu
 
+from layerdeck.fit.advice import Suggestion, recommend
 from layerdeck.fit.for_build import fit_for_build
 from layerdeck.fit.goals import GOALS, Fitted
 from layerdeck.memory.figures import Figures, Verdict
 from layerdeck.memory.verdict import verdict_sentence
 from layerdeck.plan.plan import Plan
-from layerdeck.workflows.advice import Suggestion, recommend
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.messages import Message, Messages, Offer

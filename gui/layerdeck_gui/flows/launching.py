@@ -94,9 +94,8 @@ class Launcher(QObject):
         plan, build = self._document.plan, self._setup.build
         self._running.agreed.update(agreed)
         self._running.start(plan)
-        if not build.can_serve:
-            left_out = unapplied(plan, build, samples_as_planned=True)
-            self._messages.say("warning", left_out, [self._builds.offer_to_install()])
+        if left_out := unapplied(plan, build):
+            self._messages.say("warning", f"{left_out}.", [self._builds.offer_to_install()])
 
     def _offer_another_port(self, plan: Plan) -> None:
         port = serving.port_of(plan)

@@ -14,7 +14,7 @@ from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, row
 from layerdeck_gui.place.slider_mark import describe_mark
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.slider import SliderState
-from layerdeck_gui.state.speeds import Speeds
+from layerdeck_gui.state.speeds import SpeedState
 
 _RADIUS = 8
 _HINT = (
@@ -76,7 +76,7 @@ class MarkedSlider(QSlider):
 
 class ExpertSlider(QWidget):
     def __init__(
-        self, document: Document, state: SliderState, speeds: Speeds, theme: Theme
+        self, document: Document, state: SliderState, speeds: SpeedState, theme: Theme
     ) -> None:
         super().__init__()
         self._document, self._state, self._speeds = document, state, speeds

@@ -8,7 +8,7 @@ from layerdeck_gui.state.routing import Routing
 from layerdeck_gui.state.running import Running
 from layerdeck_gui.state.setup import Setup
 from layerdeck_gui.state.slider import SliderState
-from layerdeck_gui.state.speeds import Speeds
+from layerdeck_gui.state.speeds import SpeedState
 
 
 class AppState:
@@ -21,7 +21,7 @@ class AppState:
         self.running = Running(self.setup, self.tasks, self.messages)
         self.slider = SliderState(self.document, self.setup, self.tasks)
         self.routing = Routing(self.document, self.running, self.tasks)
-        self.speeds = Speeds(self.document, self.setup, self.running, self.routing, self.tasks)
+        self.speeds = SpeedState(self.document, self.setup, self.running, self.routing, self.tasks)
 
     def close(self) -> None:
         """End every process, and wait for that."""

@@ -12,7 +12,7 @@ from layerdeck.speed.experts.guess import CacheUse, guess_use
 from layerdeck.speed.experts.pools import pools_of
 from layerdeck.speed.experts.server_trace import trace_from_server
 from layerdeck.speed.experts.trace import Trace, load_trace, save_trace
-from layerdeck.tune.tuner.forecasts import cache_uses
+from layerdeck.speed.prediction import cache_uses
 from layerdeck.workflows.experts import Recording
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.state.document import Document

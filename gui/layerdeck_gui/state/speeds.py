@@ -6,7 +6,8 @@ from layerdeck.engine.messages import Reply
 from layerdeck.plan.plan import Plan
 from layerdeck.speed.bandwidth import bandwidths
 from layerdeck.speed.estimate import Calibration, Speed, breakdown
-from layerdeck.tune.bench.records import calibration_for, record_reply
+from layerdeck.speed.prediction import learn
+from layerdeck.speed.records import calibration_for, setup_of
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.routing import Routing
@@ -16,7 +17,7 @@ from layerdeck_gui.state.setup import Setup
 _TOKENS_WORTH_TIMING = 16
 
 
-class Speeds(QObject):
+class SpeedState(QObject):
     changed = Signal()
 
     def __init__(
@@ -40,7 +41,8 @@ class Speeds(QObject):
 
     def _follow(self) -> None:
         plan = self._document.plan
-        if self._subject != (subject := (plan.model, plan.machine, self._setup.build)):
+        subject = (plan.model, plan.machine, setup_of(plan), self._setup.build)
+        if subject != self._subject:
             self._subject, self.calibration = subject, None
             self.reload()
 
@@ -58,14 +60,14 @@ class Speeds(QObject):
         self.changed.emit()
 
     def _record(self, reply: Reply | None) -> None:
-        plan, build, sizer = self._running.plan, self._running.build, self._setup.sizer
+        plan, sizer = self._running.plan, self._setup.sizer
         if plan is None or reply is None or reply.tokens < _TOKENS_WORTH_TIMING:
             return
-
+        if sizer.build != self._running.build:  # The user has chosen another since the load.
+            sizer = sizer.for_build(self._running.build)
         use, depth = self._routing.use_of(plan), self._running.traffic.cached_tokens or reply.tokens
 
         def record() -> None:
-            time = breakdown(plan, sizer.estimate(plan).layer_context, depth=depth, use=use).time
-            record_reply(plan, time, reply.speed, build.path)
+            learn(sizer.estimate(plan), reply.speed, depth, use)
 
         self._tasks.run(record, lambda _: self.reload(), lambda _: None)

@@ -5,9 +5,12 @@ from functools import partial
 
 from PySide6.QtCore import QObject, Signal
 
-from layerdeck.tune.bench.measure import Benchmark, Point, Workload
-from layerdeck.workflows.benchmarking import measure_and_keep, prepare_benchmark
-from layerdeck.workflows.running import Readiness, readiness
+from layerdeck.base.errors import EngineError
+from layerdeck.plan.plan import Plan
+from layerdeck.speed.timing import Workload
+from layerdeck.tune.bench.measure import Benchmark, sweep_points
+from layerdeck.workflows.benchmarking import measure_and_keep
+from layerdeck.workflows.running import readiness
 from layerdeck_gui.common.tasks import Tasks
 from layerdeck_gui.state.messages import Messages
 from layerdeck_gui.state.running import Running
@@ -15,6 +18,7 @@ from layerdeck_gui.state.setup import Setup
 
 
 class BenchmarkJob(QObject):
+    began = Signal()
     progressed = Signal(float)
     measured = Signal(object)  # a Result, already kept
     failed = Signal(str)
@@ -23,37 +27,45 @@ class BenchmarkJob(QObject):
     def __init__(self, setup: Setup, running: Running, tasks: Tasks, messages: Messages) -> None:
         super().__init__()
         self._setup, self._running, self._tasks, self._messages = setup, running, tasks, messages
-        self.benchmark: Benchmark | None = None
+        self.is_busy = self._is_cancelled = False
+        self.benchmark: Benchmark | None = None  # None too while its points are being chosen
         running.claimed.connect(self._give_way)
 
-    def start(self, points: list[Point], workload: Workload, layer_context: Sequence[int]) -> None:
-        build, agreed = self._setup.build, frozenset(self._running.agreed)
-        benchmark = prepare_benchmark(points, workload, build, agreed, layer_context)
-        self.benchmark = benchmark
-        # Checked first, so that a running model isn't unloaded for nothing.
-        check = partial(readiness, points[0].plan, build)
-        self._tasks.run(check, partial(self._unload_and_run, benchmark), self._fail)
+    def start(
+        self, plan: Plan, sweep: str, values: Sequence[int], balance: bool, workload: Workload
+    ) -> None:
+        sizer, agreed = self._setup.sizer, frozenset(self._running.agreed)
+        self.is_busy, self._is_cancelled = True, False
 
-    def _unload_and_run(self, benchmark: Benchmark, ready: Readiness) -> None:
-        if ready.obstacle:
-            self._fail(ready.obstacle)
-        elif benchmark.cancelled:
+        def prepare() -> Benchmark:
+            # Checked first, so that a running model isn't unloaded for nothing.
+            if obstacle := readiness(plan, sizer.build).obstacle:
+                raise EngineError(obstacle)
+            points = sweep_points(sizer, plan, sweep, values, balance)
+            return Benchmark(sizer, points, workload, agreed)
+
+        self._tasks.run(prepare, self._unload_and_run, self._fail)
+
+    def _unload_and_run(self, benchmark: Benchmark) -> None:
+        if self._is_cancelled:
             self._end()
-        else:
-            work = partial(self._run, benchmark, self._running.claim(self))
-            self._tasks.run(work, lambda _: self._end(), self._fail)
+            return
+        self.benchmark = benchmark
+        self.began.emit()
+        work = partial(self._run, benchmark, self._running.claim(self))
+        self._tasks.run(work, lambda _: self._end(), self._fail)
 
     def _run(self, benchmark: Benchmark, wait_until_unloaded: Callable[[], None]) -> None:
         wait_until_unloaded()
         progress = partial(self._tasks.post, self.progressed.emit)
         warn = partial(self._tasks.post, self._messages.say, "warning")
-        benchmark.on_warning = partial(self._tasks.post, self._messages.passing_warning)
+        benchmark.stopwatch.on_warning = partial(self._tasks.post, self._messages.passing_warning)
         for result in measure_and_keep(benchmark, progress, warn):
             self._tasks.post(self.measured.emit, result)
 
     def _end(self) -> None:
-        benchmark, self.benchmark = self.benchmark, None
-        self.ended.emit(bool(benchmark and benchmark.cancelled))
+        self.is_busy, self.benchmark = False, None
+        self.ended.emit(self._is_cancelled)
 
     def _fail(self, message: str) -> None:
         self._end()
@@ -64,8 +76,8 @@ class BenchmarkJob(QObject):
             self.cancel()
 
     def cancel(self, wait: bool = False) -> None:
+        self._is_cancelled = True
         if self.benchmark and wait:
-            self.benchmark.cancel()
+            self.benchmark.stopwatch.cancel()
         elif self.benchmark:
-            self.benchmark.cancelled = True
-            self._tasks.run(self.benchmark.cancel)
+            self._tasks.run(self.benchmark.stopwatch.cancel)

@@ -16,9 +16,11 @@ from PySide6.QtWidgets import (
 
 from layerdeck.base.errors import InputError
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.bench import measure, records
+from layerdeck.speed import records
+from layerdeck.speed.records import Result
+from layerdeck.speed.timing import Workload
+from layerdeck.tune.bench import measure
 from layerdeck.tune.bench.compare import side_by_side
-from layerdeck.tune.bench.records import Result
 from layerdeck.workflows.benchmarking import plan_of
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.theme import Theme
@@ -84,13 +86,13 @@ class BenchmarksTab(QWidget):
             self.sweep.addItem(f"Sweep {key}", key)
         self.values = line_edit("Values to sweep")
         self.repeats = named(QSpinBox(minimum=1, maximum=100, suffix=" ×"), "Repeats")
-        self.repeats.setValue(measure.Workload.repeats)
+        self.repeats.setValue(Workload.repeats)
         self.repeats.setToolTip(tip("Timed runs of each point, after a warm-up"))
         self.start = Button("Start", self._toggle, "primary", "Unloads a running model first")
         self.progress = named(QProgressBar(maximum=_STEPS, textVisible=False), "Progress")
         self.progress.setFixedWidth(140)
         self.status = ElidedLabel(tone="muted")
-        self.apply_best = Button("Apply the best", lambda: self._apply(measure.best(self.shown)))
+        self.apply_best = Button("Apply the best", self._apply_best)
         self.apply = Button("Apply", lambda: self._apply(self.selected[0]), hint="Use this plan")
         self.delete = Button("Delete", self._delete, hint="Delete the selected results")
 
@@ -116,6 +118,7 @@ class BenchmarksTab(QWidget):
         document.plan_changed.connect(self._show_controls)
         document.model_changed.connect(self._follow_model)
         self.job.progressed.connect(lambda done: self.progress.setValue(round(done * _STEPS)))
+        self.job.began.connect(self._show_next_point)
         self.job.measured.connect(self._add)
         self.job.failed.connect(lambda message: self.status.say(message, "error"))
         self.job.ended.connect(self._ended)
@@ -138,23 +141,19 @@ class BenchmarksTab(QWidget):
         return [result for result in self.results if result.series == series]
 
     def _toggle(self) -> None:
-        if self.job.benchmark:
+        if self.job.is_busy:
             self.job.cancel()
             return
-        document, sweep = self._document, self.sweep.currentData()
         try:
             values = measure.parse_values(self.values.text())
-            points = measure.sweep_points(
-                document.plan, sweep, values, document.known, self._slider.balance
-            )
-            workload = measure.Workload(repeats=self.repeats.value())
-            self.job.start(points, workload, document.figures.layer_context)
         except InputError as error:
             self.status.say(str(error), "error")
             return
+        plan, workload = self._document.plan, Workload(repeats=self.repeats.value())
+        self.job.start(plan, self.sweep.currentData(), values, self._slider.balance, workload)
         self.progress.setValue(0)
         self.table.clearSelection()
-        self._show_next_point()
+        self.status.say("Getting ready…", "muted")
         self._show_controls()
 
     def _show_next_point(self) -> None:
@@ -189,9 +188,22 @@ class BenchmarksTab(QWidget):
 
         self._tasks.run(partial(records.delete, ids), deleted)
 
-    def _apply(self, result: Result | None) -> None:
-        if result is None:
-            return
+    def _apply_best(self) -> None:
+        """Of one sweep, only the swept setting is taken, so edits made since it began stay."""
+        shown, document = self.shown, self._document
+        best = measure.best(shown)
+        if best and best.sweep in measure.SWEEPS and len({r.series for r in shown}) == 1:
+            known, balance = document.known, self._slider.balance
+
+            def at_best(plan: Plan) -> Plan:
+                return measure.at_value(plan, best.sweep, best.value, known, balance)
+
+            if document.attempt(at_best, "Apply the best of a sweep"):
+                self.status.say(f"Applied: {_title(best)}.", "muted")
+        elif best:
+            self._apply(best)
+
+    def _apply(self, result: Result) -> None:
         changes: list[str] = []
 
         def measured_plan(plan: Plan) -> Plan:
@@ -224,7 +236,7 @@ class BenchmarksTab(QWidget):
             for chart in self.charts:
                 chart.show_results(shown)
         self._show_controls()
-        if self.job.benchmark:
+        if self.job.is_busy:
             return
         failure = next((r for r in self.selected or shown if r.error), None)
         winner = measure.best(shown) if len(shown) > 1 else None
@@ -244,7 +256,7 @@ class BenchmarksTab(QWidget):
             view.addTopLevelItem(QTreeWidgetItem([title, *cells]))
 
     def _show_controls(self) -> None:
-        busy, sweep = self.job.benchmark is not None, self.sweep.currentData()
+        busy, sweep = self.job.is_busy, self.sweep.currentData()
         self.start.setText("Cancel" if busy else "Start")
         self.start.setAccessibleName(self.start.text())
         self.progress.setVisible(busy)

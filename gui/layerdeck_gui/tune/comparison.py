@@ -10,19 +10,20 @@ from layerdeck.library.sources import load_plan
 from layerdeck.plan.plan import Plan
 from layerdeck.workflows.comparing import Difference, compare_plans
 from layerdeck.workflows.named_plans import all_plans
-from layerdeck_gui.common.tasks import Latest
+from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, named, row, table, tip
-from layerdeck_gui.state.app_state import AppState
+from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.setup import Setup
 
 _EMPTY = "Keep this plan and then change it, or choose a saved one, to see what differs."
 _LONGEST_CELL = 60
 
 
 class ComparisonTab(QWidget):
-    def __init__(self, state: AppState) -> None:
+    def __init__(self, document: Document, setup: Setup, tasks: Tasks) -> None:
         super().__init__()
-        self._document, self._setup = state.document, state.setup
-        self._comparing = Latest(state.tasks)
+        self._document, self._setup = document, setup
+        self._comparing = Latest(tasks)
         self._kept: Plan | None = None
         self._other: Plan | Path | None = None
         self._choices: list[Plan | Path] = []
@@ -33,7 +34,7 @@ class ComparisonTab(QWidget):
         controls = row(Label("Compare with"), (self.other, 1), keep, (self.status, 2))
         self.setLayout(column(controls, (self.table, 1), margin=4))
         self.other.activated.connect(self._choose)
-        state.document.settled.connect(self._compare)
+        document.settled.connect(self._compare)
 
     def keep(self, plan: Plan) -> None:
         self._kept = self._other = plan

@@ -6,9 +6,11 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QProgressBar, QWidget
 
 from layerdeck.workflows.experts import describe_trace
+from layerdeck_gui.common.tasks import Tasks
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, line_edit, named, row
-from layerdeck_gui.state.app_state import AppState
+from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.routing import Routing
 from layerdeck_gui.tune.heat_map import HeatMap
 from layerdeck_gui.tune.hit_chart import HitChart
 
@@ -23,9 +25,9 @@ _NO_WEIGHTS = (
 
 
 class ExpertsTab(QWidget):
-    def __init__(self, state: AppState, theme: Theme) -> None:
+    def __init__(self, document: Document, routing: Routing, tasks: Tasks, theme: Theme) -> None:
         super().__init__()
-        self._document, self._routing = state.document, state.routing
+        self._document, self._routing = document, routing
         self.prompt = line_edit(
             "Your own prompt", "Your own prompt, or leave it for six varied ones"
         )
@@ -38,8 +40,8 @@ class ExpertsTab(QWidget):
         self.status = ElidedLabel(tone="muted")
         self.empty = Label(tone="muted", wrap=True)
         self.empty.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.map = HeatMap(state.document, theme)
-        self.chart = HitChart(state.document, state.routing, state.tasks, theme)
+        self.map = HeatMap(document, theme)
+        self.chart = HitChart(document, routing, tasks, theme)
         left = column(
             row((self.prompt, 1), self.record, self._import),
             self.progress,
@@ -50,8 +52,8 @@ class ExpertsTab(QWidget):
         )
         self.setLayout(row((left, 5), (self.chart, 3), margin=4, spacing=14))
         self._sorted.toggled.connect(self._show)
-        state.routing.trace_changed.connect(self._show)
-        state.routing.progressed.connect(lambda done: self.progress.setValue(int(done * _STEPS)))
+        routing.trace_changed.connect(self._show)
+        routing.progressed.connect(lambda done: self.progress.setValue(int(done * _STEPS)))
 
     def _toggle(self) -> None:
         if self._routing.is_recording:

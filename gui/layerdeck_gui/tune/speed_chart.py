@@ -14,7 +14,7 @@ from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.setup import Setup
 from layerdeck_gui.state.slider import SliderState
-from layerdeck_gui.state.speeds import Speeds
+from layerdeck_gui.state.speeds import SpeedState
 
 
 class Point(NamedTuple):
@@ -27,7 +27,7 @@ class SpeedChart(Chart):
         self,
         document: Document,
         setup: Setup,
-        speeds: Speeds,
+        speeds: SpeedState,
         slider: SliderState,
         tasks: Tasks,
         theme: Theme,
@@ -73,7 +73,7 @@ class SpeedChart(Chart):
                 for name, style in (("high", "dot"), ("likely", "solid"), ("low", "dot"))
             ]
         )
-        # Speeds that no fitting plan reaches would flatten the part that matters.
+        # SpeedState that no fitting plan reaches would flatten the part that matters.
         if fitting := [point.speed.high for point in points if point.fits]:
             self.plot.setYRange(0, min(max(fitting) * 2, points[0].speed.high * 1.08), padding=0)
         shade = self.theme["error"]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from layerdeck.speed.records import Result
 from layerdeck.tune.bench.measure import SWEEPS
-from layerdeck.tune.bench.records import Result
 from layerdeck_gui.common.chart import Chart, Series
 from layerdeck_gui.common.theme import Theme
 

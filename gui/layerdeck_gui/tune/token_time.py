@@ -7,14 +7,17 @@ from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QBrush, QPainter, QPaintEvent, QShowEvent
 from PySide6.QtWidgets import QComboBox, QWidget
 
+from layerdeck.fit.advice import Suggestion, best_single_change
 from layerdeck.hardware.machine import Machine
 from layerdeck.speed.estimate import TYPICAL_TOKENS, Breakdown
-from layerdeck.workflows.advice import Suggestion, best_single_change
-from layerdeck.workflows.prediction import Prediction, predict
-from layerdeck_gui.common.tasks import Latest
+from layerdeck.speed.prediction import Prediction, predict
+from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Button, Card, ElidedLabel, Label, column, named, row
-from layerdeck_gui.state.app_state import AppState
+from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.routing import Routing
+from layerdeck_gui.state.setup import Setup
+from layerdeck_gui.state.speeds import SpeedState
 
 _DEPTHS = (0, TYPICAL_TOKENS, 8192, 32768, 131072)
 _MOST_ROWS, _TITLE_WIDTH, _FIGURE_WIDTH = 6, 80, 120
@@ -75,10 +78,18 @@ class Bars(QWidget):
 
 
 class TokenTimeCard(Card):
-    def __init__(self, state: AppState, theme: Theme) -> None:
+    def __init__(
+        self,
+        document: Document,
+        setup: Setup,
+        speeds: SpeedState,
+        routing: Routing,
+        tasks: Tasks,
+        theme: Theme,
+    ) -> None:
         super().__init__()
-        self._document, self._setup = state.document, state.setup
-        self._predicting, self._advising = Latest(state.tasks), Latest(state.tasks)
+        self._document, self._setup = document, setup
+        self._predicting, self._advising = Latest(tasks), Latest(tasks)
         self._is_stale = True
         self._suggestion: Suggestion | None = None
         self.filled = named(QComboBox(), "Tokens already in the context")
@@ -95,8 +106,8 @@ class TokenTimeCard(Card):
         parts = (self.speed, self.prompts, self.bars, self.advice, self.apply, None)
         self.setLayout(column(heading, *parts, margin=10, spacing=4))
         self.filled.currentIndexChanged.connect(self._refresh)
-        state.document.plan_changed.connect(self._outdate)
-        for signal in (state.document.settled, state.speeds.changed, state.routing.trace_changed):
+        document.plan_changed.connect(self._outdate)
+        for signal in (document.settled, speeds.changed, routing.trace_changed):
             signal.connect(self._refresh)
 
     def showEvent(self, event: QShowEvent) -> None:
@@ -119,7 +130,7 @@ class TokenTimeCard(Card):
         self._predicting.submit(lambda check: predict(figures, depth, check=check), self._show)
         if self._document.confirmed:
             self._advising.submit(
-                partial(best_single_change, sizer, figures, depth),
+                partial(best_single_change, sizer, self._document.plan, depth),
                 self._show_advice,
                 self.advice.setText,
             )

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QCheckBox, QComboBox, QSpinBox, QTreeWidgetItem
 
-from layerdeck.tune.tuner.choices import GOALS, Speeds
+from layerdeck.plan.plan import Plan
+from layerdeck.speed.rates import GOALS, Speeds
+from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.widgets import (
     Button,
     Card,
@@ -18,7 +20,10 @@ from layerdeck_gui.common.widgets import (
     table,
     tip,
 )
-from layerdeck_gui.state.app_state import AppState
+from layerdeck_gui.state.document import Document
+from layerdeck_gui.state.messages import Messages
+from layerdeck_gui.state.running import Running
+from layerdeck_gui.state.setup import Setup
 
 if TYPE_CHECKING:  # slow to import
     from layerdeck.workflows.tuning import Tried, Tuned, Tuning
@@ -40,11 +45,17 @@ def _item(title: str, speeds: Speeds | None, hint: str = "") -> QTreeWidgetItem:
 
 
 class TunerCard(Card):
+    measured = Signal()  # Its runs have changed the calibration.
     applied = Signal(object)  # the plan as it was before
 
-    def __init__(self, state: AppState) -> None:
+    def __init__(
+        self, document: Document, setup: Setup, running: Running, tasks: Tasks, messages: Messages
+    ) -> None:
         super().__init__()
-        self._state, self._document = state, state.document
+        self._document, self._setup, self._running = document, setup, running
+        self._tasks, self._messages = tasks, messages
+        self._applying = Latest(tasks)
+        self._tuned_plan: Plan | None = None  # what Apply made last
         self.tuning: Tuning | None = None
         self.tuned: Tuned | None = None
         self.goal = named(QComboBox(), "Goal")
@@ -68,36 +79,39 @@ class TunerCard(Card):
                 controls, (self.table, 1), row((self.status, 1), self.apply), margin=10, spacing=4
             )
         )
-        state.running.claimed.connect(self._give_way)
-        state.document.opened.connect(self._forget)
-        state.document.plan_changed.connect(self._show_apply)
+        running.claimed.connect(self._give_way)
+        document.opened.connect(self._forget)
+        document.plan_changed.connect(self._show_apply)
 
     def _toggle(self) -> None:
-        from layerdeck.workflows.tuning import Options, Tuning
+        from layerdeck.workflows.tuning import Tuning, TuningOptions
 
         if self.tuning:
             self.cancel()
             return
-        state, post = self._state, self._state.tasks.post
-        options = Options(self.minutes.value(), self.goal.currentData(), self.kv_type.isChecked())
+        post = self._tasks.post
+        options = TuningOptions(
+            self.minutes.value(), self.goal.currentData(), self.kv_type.isChecked()
+        )
         self._forget()
         tuning = Tuning(
-            self._document.plan, state.setup.sizer, options, frozenset(state.running.agreed)
+            self._document.plan, self._setup.sizer, options, frozenset(self._running.agreed)
         )
         tuning.on_status = lambda text: post(self.status.say, text, "muted")
         tuning.on_trial = partial(post, self._add_trial)
+        tuning.stopwatch.on_warning = partial(post, self._messages.passing_warning)
         self._show_busy(tuning)
         # Checked first, so that a running model isn't unloaded for nothing.
-        state.tasks.run(tuning.check_it_can_run, lambda _: self._run(tuning), self._fail)
+        self._tasks.run(tuning.check_it_can_run, lambda _: self._run(tuning), self._fail)
 
     def _run(self, tuning: "Tuning") -> None:
-        wait_until_unloaded = self._state.running.claim(self)
+        wait_until_unloaded = self._running.claim(self)
 
         def work() -> "Tuned":
             wait_until_unloaded()
             return tuning.run()
 
-        self._state.tasks.run(work, self._show_result, self._fail, self._ended)
+        self._tasks.run(work, self._show_result, self._fail, self._ended)
 
     def _show_busy(self, tuning: "Tuning | None") -> None:
         self.tuning = tuning
@@ -113,7 +127,7 @@ class TunerCard(Card):
         if self.tuning and not self.tuned:
             self.status.say("Stopped.", "muted")
         self._show_busy(None)
-        self._state.speeds.reload()
+        self.measured.emit()
 
     def _add_trial(self, tried: "Tried") -> None:
         self.table.addTopLevelItem(_item(tried.title, tried.trial.speeds, tried.trial.error))
@@ -140,30 +154,32 @@ class TunerCard(Card):
         for note in notes:
             note.setFirstColumnSpanned(True)
             note.setToolTip(0, tip(note.text(0)))
-        self.status.say(
-            tuned.summary, "good" if tuned.best != tuned.baseline and tuned.judgement else ""
-        )
+        self.status.say(tuned.summary)
         self._show_apply()
 
     def _show_apply(self) -> None:
+        self._applying.cancel()  # A result for an earlier plan would undo the edit just made.
         tuned, plan = self.tuned, self._document.plan
-        is_offered = (
-            tuned
-            and tuned.best not in (tuned.baseline, plan)
-            and tuned.best.model.source == plan.model.source
-        )
-        self.apply.setVisible(bool(is_offered))
+        self.apply.setVisible(bool(tuned and tuned.changes and plan != self._tuned_plan))
 
     def _apply(self) -> None:
-        if self.tuned:
-            self.applied.emit(self._document.plan)
-            self._document.edit(self.tuned.best, "Apply the tuned plan")
+        tuned, plan, sizer = self.tuned, self._document.plan, self._setup.sizer
+        if tuned:
+            refuse = partial(self._messages.say, "warning")
+            self._applying.submit(partial(tuned.apply_to, plan, sizer), self._take, refuse)
+
+    def _take(self, plan: Plan) -> None:
+        self.applied.emit(self._document.plan)
+        self._tuned_plan = plan
+        self._document.edit(plan, "Apply the tuned settings")
+        self._show_apply()
 
     def _forget(self) -> None:
         self.cancel()
-        self.tuned = None
+        self.tuned = self._tuned_plan = None
         self.table.clear()
         self.status.say(_INTRODUCTION, "muted")
+        self._applying.cancel()
         self.apply.hide()
 
     def _give_way(self, owner: object) -> None:
@@ -172,6 +188,6 @@ class TunerCard(Card):
 
     def cancel(self, wait: bool = False) -> None:
         if self.tuning and wait:
-            self.tuning.cancel()
+            self.tuning.stopwatch.cancel()
         elif self.tuning:
-            self._state.tasks.run(self.tuning.cancel)
+            self._tasks.run(self.tuning.stopwatch.cancel)

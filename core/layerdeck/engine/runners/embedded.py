@@ -1,4 +1,7 @@
-"""Runs a plan on the engine that comes with Layerdeck, in a worker process."""
+"""Runs a plan on the engine's library, in a worker process.
+
+It serves a ready-made engine, which has no llama-server, and the recording of experts.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -9,6 +12,17 @@ from layerdeck.engine.process.worker import Worker
 from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
+from layerdeck.plan.settings import BASIC, SAMPLING, Settings
+
+# The address has no bearing on memory or speed, so it stays although nothing is served.
+_KEPT_SETTINGS = {*BASIC, *SAMPLING, "moe_cache_cpu_share", "host", "port", "alias", "api_key"}
+_KEPT_SETTINGS -= {"projector", "projector_offload", "draft_model"}
+
+
+def as_embedded(plan: Plan) -> Plan:
+    """The plan without what only llama-server applies."""
+    kept = Settings(**{name: getattr(plan.settings, name) for name in _KEPT_SETTINGS})
+    return replace(plan, settings=kept, passthrough=())
 
 
 class EmbeddedRunner(Runner):

@@ -37,9 +37,9 @@ class CacheUse(NamedTuple):
 def guess_for_pools(pools: Sequence[Pool], used: int, cpu_share: float) -> CacheUse | None:
     """None if nothing is cached."""
     low = high = total = 0.0
-    for pool in (pool for pool in pools if pool.slots):
+    for pool in (pool for pool in pools if pool.expert_slots):
         held, weight = pool.held_share, len(pool.layers) * pool.expert_bytes
-        tokens = pool.slots / (used * len(pool.layers))
+        tokens = pool.expert_slots / (used * len(pool.layers))
         reuse = min(max((tokens - _TOO_FEW_TOKENS) / (_ENOUGH_TOKENS - _TOO_FEW_TOKENS), 0), 1)
         worst = held + reuse * (held**_WORST_EXPONENT - held)
         low += weight * worst

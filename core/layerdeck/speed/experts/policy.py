@@ -4,6 +4,7 @@ Each use of an expert adds 1 to a count that halves every 128 tokens. The count'
 is the expert's class. To make room, the engine looks at the expert of each class that has waited
 longest, and evicts the one whose wait, halved once for each class, is the longest.
 
+Only generation is replayed, in which a layer is asked for one token's experts at a time.
 A count doesn't depend on what is cached, so `Lookups` works the counts out once for all sizes.
 
 Mirrors llama-moe-cache.cpp: moe_cache_lru
@@ -23,7 +24,6 @@ _CLASSES = 8
 # They halve from class to class. All are multiples of _CLASSES, which leaves room to add a rank.
 _WEIGHTS = [_CLASSES * 2 ** (_CLASSES - 1 - rank) for rank in range(_CLASSES)]
 _WHOLE_SHARE = 1 << 16  # The engine counts the CPU's share of the misses in such parts.
-Batch = tuple[int, Sequence[Sequence[int]]]  # a layer, and the experts of each of a few tokens
 # These are made and unpacked millions of times, which named tuples would slow severalfold.
 _Use = tuple[int, int, int]  # the key, its layer, and that layer's clock at the time
 _Class = tuple[int, deque[_Use], int]  # the rank, the queue and the weight
@@ -31,7 +31,7 @@ _Class = tuple[int, deque[_Use], int]  # the rank, the queue and the weight
 
 class Job(NamedTuple):
     layers: tuple[int, ...]  # those of the pool
-    slots: int
+    expert_slots: int
     cpu_share: float
 
 
@@ -59,55 +59,18 @@ class Lookups:
     """All that one pool is asked for. A key is a layer times `experts`, plus an expert."""
 
     experts: int
-    keys: NDArray[np.int64]  # the different experts of each lookup, one lookup after another
+    keys: NDArray[np.int64]  # the experts of each lookup, one lookup after another
     ends: NDArray[np.int64]  # where each lookup's keys end
     counts: NDArray[np.float32]  # for each of `keys`
-    batches: dict[int, list[list[int]]]  # each token's keys, for the lookups of several tokens
 
     @classmethod
     def of_tokens(cls, routes: NDArray[np.uint16], experts: int) -> Self:
-        """From the experts by token, by layer and by rank, with one token at a time."""
+        """From the experts by token, by layer and by rank."""
         tokens, layers, used = routes.shape
         keys = (routes.astype(np.int64) + np.arange(layers)[:, None] * experts).ravel()
         clocks = np.repeat(np.arange(tokens), layers * used)
         ends = np.arange(1, tokens * layers + 1) * used
-        return cls(experts, keys, ends, _use_counts(keys, clocks), {})
-
-    @classmethod
-    def of_batches(cls, batches: Sequence[Batch], experts: int) -> Self:
-        keys: list[int] = []
-        clocks: list[int] = []
-        ends, several, seen = [], {}, dict[int, int]()
-        for number, (layer, tokens) in enumerate(batches):
-            rows = [[layer * experts + expert for expert in token] for token in tokens]
-            different = dict.fromkeys(key for row in rows for key in row)
-            keys += different
-            clocks += [seen.setdefault(layer, 0)] * len(different)
-            seen[layer] += len(rows)
-            ends.append(len(keys))
-            if len(rows) > 1:
-                several[number] = rows
-        all_keys = np.array(keys, np.int64)
-        counts = _use_counts(all_keys, np.array(clocks, np.int64))
-        return cls(experts, all_keys, np.array(ends, np.int64), counts, several)
-
-
-def _with_zero_slots(wanted: list[int], others: list[int], tokens: list[list[int]]) -> list[int]:
-    """A miss on the CPU needs a zero slot that is free in each of its tokens, or else is cached."""
-    taken: list[set[int]] = [set() for _ in tokens]
-    slots, position = set(range(min(len(tokens[0]), 64))), 0
-    while position < len(wanted):
-        users = [
-            used for used, token in zip(taken, tokens, strict=True) if wanted[position] in token
-        ]
-        if free := slots.difference(*users):
-            for used in users:
-                used.add(min(free))
-            position += 1
-        else:
-            wanted[position], wanted[-1] = wanted[-1], wanted[position]
-            others.append(wanted.pop())
-    return others
+        return cls(experts, keys, ends, _use_counts(keys, clocks))
 
 
 def _evict(count: int, classes: list[_Class], latest: list[_Use | None], clocks: list[int]) -> None:
@@ -149,21 +112,16 @@ class Replayer:
         self._ranks: list[int] = np.minimum(logarithms.astype(np.int64), _CLASSES - 1).tolist()
         self._layer_of = [key // lookups.experts for key in every_key]
 
-    def _to_upload(self, misses: list[int], for_cpu: int, number: int, start: int) -> list[int]:
+    def _to_upload(self, misses: list[int], for_cpu: int, start: int, end: int) -> list[int]:
         """The least used misses go to the CPU, so that one that recurs is still cached."""
-        end = self._ends[number]
         counts = dict(
             zip(self._keys[start:end], self._lookups.counts[start:end].tolist(), strict=True)
         )
-        misses = sorted(sorted(misses), key=counts.__getitem__)
-        if tokens := self._lookups.batches.get(number):
-            return _with_zero_slots(misses[:for_cpu], misses[for_cpu:], tokens)
-        return misses[for_cpu:]
+        return sorted(sorted(misses), key=counts.__getitem__)[for_cpu:]
 
-    def run(self, slots: int, cpu_share: float) -> Tally:
+    def run(self, expert_slots: int, cpu_share: float) -> Tally:
         """This loop runs millions of times for one curve, so it calls as little as it can."""
         keys, ranks, layer_of = self._keys, self._ranks, self._layer_of
-        batches = self._lookups.batches
         # Each class queues its uses. One that is no longer its expert's latest is left in the
         # queue and passed over later, which is quicker than taking it out.
         queues: list[deque[_Use]] = [deque() for _ in range(_CLASSES)]
@@ -172,8 +130,8 @@ class Replayer:
         wanted_rank = [0] * len(layer_of)
         clocks, carried = [0] * (layer_of[-1] + 1), [0] * (layer_of[-1] + 1)
         share = round(cpu_share * _WHOLE_SHARE)
-        free, missed, on_cpu, start = slots, 0, 0, 0
-        for number, end in enumerate(self._ends):
+        free, missed, on_cpu, start = expert_slots, 0, 0, 0
+        for end in self._ends:
             layer = layer_of[keys[start]]
             now, misses = clocks[layer], []
             for position in range(start, end):
@@ -190,7 +148,7 @@ class Replayer:
                     for_cpu, carried[layer] = divmod(
                         len(misses) * share + carried[layer], _WHOLE_SHARE
                     )
-                    uploads = self._to_upload(misses, for_cpu, number, start) if for_cpu else misses
+                    uploads = self._to_upload(misses, for_cpu, start, end) if for_cpu else misses
                     on_cpu += len(misses) - len(uploads)
                     misses = uploads
                 evictions = len(misses) - free
@@ -201,11 +159,11 @@ class Replayer:
                 for key in misses:
                     use = latest[key] = (key, layer, now)
                     queues[wanted_rank[key]].append(use)
-            clocks[layer] = now + (len(batches[number]) if number in batches else 1)
+            clocks[layer] = now + 1
             start = end
         return Tally(len(keys) - missed, missed, on_cpu)
 
 
 def run_jobs(lookups: Mapping[tuple[int, ...], Lookups], jobs: Sequence[Job]) -> dict[Job, Tally]:
     replayers = {layers: Replayer(lookups[layers]) for layers in {job.layers for job in jobs}}
-    return {job: replayers[job.layers].run(job.slots, job.cpu_share) for job in jobs}
+    return {job: replayers[job.layers].run(job.expert_slots, job.cpu_share) for job in jobs}

@@ -18,17 +18,17 @@ _MOST_ZERO_SLOTS = 64
 
 
 class Pool(NamedTuple):
-    """The layers of one device whose experts have the same types and shapes share their slots."""
+    """The layers of one device whose experts have the same types and shapes share one pool."""
 
     device: str
     layers: tuple[int, ...]
     experts: int  # in each layer
     expert_bytes: int  # of one, with all its projections
-    slots: int
+    expert_slots: int  # the experts that it holds at once
 
     @property
     def held_share(self) -> float:
-        return self.slots / (len(self.layers) * self.experts)
+        return self.expert_slots / (len(self.layers) * self.experts)
 
 
 @lru_cache(8)
@@ -76,7 +76,9 @@ def budget_shares(plan: Plan) -> dict[str, float]:
     return {name: share / sum(shares.values()) for name, share in shares.items()}
 
 
-def slots_in(budget: int, sizes: list[int], most: int, spare_slots: int, alignment: int) -> int:
+def _expert_slots_in(
+    budget: int, sizes: list[int], most: int, spare_slots: int, alignment: int
+) -> int:
     """`sizes` are the bytes of one expert in each projection."""
     slots = min(budget // max(sum(sizes), 1) - spare_slots, most)
     while slots > 0 and sum(round_up(n * (slots + spare_slots), alignment) for n in sizes) > budget:
@@ -102,7 +104,7 @@ def _pools(
         sizes = [tensor.nbytes // experts for tensor in tensors]
         most = len(layers) * experts
         budget = int(budgets[device] * most * sum(sizes) / max(on_device[device], 1))
-        slots = slots_in(budget, sizes, most, spare_slots, alignment)
+        slots = _expert_slots_in(budget, sizes, most, spare_slots, alignment)
         pools.append(
             Pool(device, tuple(layers), experts, sum(sizes), slots if slots >= used else 0)
         )
@@ -110,7 +112,7 @@ def _pools(
 
 
 def pools_of(plan: Plan, mib: int | None = None) -> list[Pool]:
-    """At the plan's own size or another. A pool that is too small for one token has no slots."""
+    """At the plan's own size or another. A pool that is too small for one token is empty."""
     size = (plan.settings.moe_cache_mib if mib is None else mib) * MIB
     budgets = {name: size * share for name, share in budget_shares(plan).items()}
     alignment = max((plan.machine[name].backend.alignment for name in budgets), default=1)

@@ -69,8 +69,8 @@ def _tallies(trace: Trace, jobs: list[Job], check: Check) -> dict[Job, Tally]:
 def _traced(pool: Pool, trace: Trace) -> tuple[tuple[int, ...], int]:
     """The pool's layers that the trace has, and their part of its slots."""
     layers = tuple(layer for layer in pool.layers if layer in trace.layers)
-    slots = pool.slots * len(layers) // len(pool.layers)
-    return (layers, max(slots, trace.used)) if layers and pool.slots else ((), 0)
+    slots = pool.expert_slots * len(layers) // len(pool.layers)
+    return (layers, max(slots, trace.used)) if layers and pool.expert_slots else ((), 0)
 
 
 def replay(

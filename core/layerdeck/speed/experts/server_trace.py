@@ -4,7 +4,7 @@ Mirrors llama-moe-cache.cpp: write_trace_header, write_trace
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,13 +13,13 @@ import numpy as np
 from layerdeck.base.errors import InputError, os_reason
 from layerdeck.base.units import MIB
 from layerdeck.model.model import Model
-from layerdeck.speed.experts.policy import Batch
 from layerdeck.speed.experts.pools import expert_weights
 from layerdeck.speed.experts.trace import MOST_TOKENS, Trace, length_before_loop
 
 _MAGIC = b"MCT1"
 _MOST_BYTES = 32 * MIB  # This holds several times the tokens that are kept of any model.
 _LAYER_LIMIT = 4096
+Batch = tuple[int, Sequence[Sequence[int]]]  # a layer, and the experts of each of a few tokens
 
 
 class ServerTrace(NamedTuple):

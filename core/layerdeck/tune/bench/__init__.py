@@ -1,1 +1,1 @@
-"""Benchmarks, and the results that they keep."""
+"""Benchmarks of a plan or a sweep, and their comparison."""

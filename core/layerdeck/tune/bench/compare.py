@@ -1,44 +1,43 @@
 """Sets kept results side by side: their speeds, and the settings in which they differ."""
 
+import shlex
 from collections.abc import Sequence
-from hashlib import sha256
 
 from layerdeck.base.errors import InputError
-from layerdeck.formats.llamacpp.secrets import without_secrets
+from layerdeck.base.units import format_ranges, plural
+from layerdeck.formats.llamacpp import flags
+from layerdeck.formats.llamacpp.arguments import plan_arguments
+from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
+from layerdeck.formats.llamacpp.secrets import masked
+from layerdeck.hardware.machine import CPU
 from layerdeck.model.model import Model
+from layerdeck.plan.cpu_experts import describe_cpu_experts
 from layerdeck.plan.plan import Plan
-from layerdeck.plan.settings import NAMES
-from layerdeck.tune.bench.records import Rate, Result
+from layerdeck.speed.records import Rate, Result
+
+ABSENT = "–"
 
 
-def _shown(value: object) -> str:
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    if isinstance(value, tuple):
-        return ", ".join(value) or "none"
-    return str(value) if value or isinstance(value, float) else "default"
-
-
-def _plan_facts(plan: Plan) -> dict[str, str]:
-    homes = [f"{name} {share}" for name, share in zip(plan.devices, plan.shares, strict=True)]
-    # The digest tells apart two sets of as many pins.
-    digest = sha256(repr(plan.pins).encode()).hexdigest()[:4]
-    return {
-        "CPU expert layers": str(plan.cpu_experts),
-        "Layers at home": ", ".join(homes) or "all on the CPU",
-        "Pins": f"{len(plan.pins)} (set {digest})" if plan.pins else "none",
-        "Split mode": plan.split_mode,
-        "Pipelining": _shown(plan.pipelining),
-        **{n.replace("_", " ").capitalize(): _shown(getattr(plan.settings, n)) for n in NAMES},
-        "Other flags": " ".join(plan.passthrough) or "none",
-        "Environment": " ".join(map("=".join, plan.env)) or "none",
-        "Devices": ", ".join(d.description or d.name for d in plan.machine.all),
+def plan_facts(plan: Plan, dialect: Dialect = CURRENT) -> dict[tuple[str, str], str]:
+    """All in which two plans can differ, by section and title."""
+    facts = {
+        ("Placement", "Model"): plan.model.name,
+        ("Placement", "Devices"): ", ".join(d.description or d.name for d in plan.machine.all),
+        ("Placement", "Experts on CPU"): describe_cpu_experts(plan),
+        ("Placement", "Pins"): plural(len(plan.pins), "tensor"),
     }
+    for name in (CPU, *plan.machine.names):
+        layers = format_ranges(n for n, home in enumerate(plan.homes[:-1]) if home == name)
+        facts["Placement", f"Layers on {name}"] = layers or "none"
+    for name, *values in masked(plan_arguments(plan, dialect).groups):
+        key = ("Flags", flags.long_name(name))
+        facts[key] = f"{facts.get(key, '')} {shlex.join(values) or 'on'}".strip()
+    return facts | {("Flags", name): value for name, value in plan.env}
 
 
 def _facts(result: Result, model: Model) -> dict[str, str]:
     try:
-        facts = _plan_facts(without_secrets(result.plan(model)))
+        facts = {title: text for (_, title), text in plan_facts(result.plan(model)).items()}
     except InputError as error:
         facts = {"Plan": str(error)}
     return facts | {
@@ -64,7 +63,7 @@ def side_by_side(results: Sequence[Result], model: Model) -> dict[str, list[str]
     """A title, and a cell for each result."""
     facts = [_facts(result, model) for result in results]
     titles = dict.fromkeys(title for known in facts for title in known)
-    rows = {title: [known.get(title, "") for known in facts] for title in titles}
+    rows = {title: [known.get(title, ABSENT) for known in facts] for title in titles}
     return {
         "Generation": _against_first([result.generation for result in results]),
         "Prompt": _against_first([result.prompt for result in results]),

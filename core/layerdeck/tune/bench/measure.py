@@ -1,90 +1,69 @@
 """Measures prompt and generation speed, for one plan or over a sweep of one setting."""
 
-import statistics
-import threading
 import uuid
-from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import psutil
 
-from layerdeck.base.errors import CancelledError, EngineError, InputError, LayerdeckError, os_reason
-from layerdeck.engine.messages import Reply
-from layerdeck.engine.runners.base import Runner, ignore
+from layerdeck.base.errors import CancelledError, InputError
+from layerdeck.engine.runners.base import ignore
 from layerdeck.fit.balance import slide
+from layerdeck.fit.limits import slider_for_devices
+from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.formats.llamacpp.secrets import without_secrets
 from layerdeck.memory.figures import Estimate
-from layerdeck.memory.instant import instant_estimate
+from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.file import plan_to_text
 from layerdeck.plan.plan import Plan
-from layerdeck.speed.estimate import TokenTime, breakdown
-from layerdeck.tune.bench.records import Rate, Result, setup_of
+from layerdeck.speed.estimate import breakdown
+from layerdeck.speed.records import Rate, Result, setup_of
+from layerdeck.speed.timing import FEWEST_TOKENS, Stopwatch, Workload, slot_context
 
 SWEEPS = {"slider": "CPU expert layers", "micro-batch": "Micro-batch", "threads": "Threads"}
 MAX_POINTS = 64
 _POINTS = 5
 _MICRO_BATCHES = (128, 256, 512, 1024, 2048)
-_PROMPT_TOKENS, _WARM_UP_TOKENS = 512, 8
-_LOADING_SHARE = 0.3  # of one point's progress
+_PROMPT_TOKENS = 512
 
 
-class Point(NamedTuple):
+class SweepPoint(NamedTuple):
     plan: Plan
     sweep: str = ""
     value: int = 0
 
 
-@dataclass(frozen=True)
-class Workload:
-    prompt_tokens: int = 0  # 0 for enough to fill the largest micro-batch
-    tokens: int = 64
-    repeats: int = 3
-
-    def sized_for(self, points: Sequence[Point]) -> "Workload":
-        """The same work for every point, so that their speeds compare."""
-        if self.tokens < 2 or self.repeats < 1 or self.prompt_tokens < 0:
-            raise InputError("A benchmark needs at least one repeat of two generated tokens.")
-        room = min(_sequence_context(point.plan) for point in points)
-        wanted = max(_PROMPT_TOKENS, *(point.plan.settings.micro_batch for point in points))
-        prompt = self.prompt_tokens or max(min(wanted, room - self.tokens - 1), 1)
-        if prompt + self.tokens >= room:
-            raise InputError(
-                f"A prompt of {prompt:,} tokens and {self.tokens:,} generated ones "
-                f"need more than the context of {room:,}."
-            )
-        return replace(self, prompt_tokens=prompt)
-
-
-def _sequence_context(plan: Plan) -> int:
-    return plan.context if plan.settings.unified else plan.context // plan.settings.sequences
+def shared_workload(work: Workload, points: Sequence[SweepPoint]) -> Workload:
+    """The same work for every point. By default the prompt fills the largest micro-batch."""
+    if work.tokens < FEWEST_TOKENS or work.repeats < 1 or work.prompt_tokens < 0:
+        raise InputError("A benchmark needs at least one repeat of two generated tokens.")
+    room = min(slot_context(point.plan) for point in points)
+    wanted = max(_PROMPT_TOKENS, *(point.plan.settings.micro_batch for point in points))
+    prompt = work.prompt_tokens or max(min(wanted, room - work.tokens - 1), 1)
+    if prompt + work.tokens >= room:
+        raise InputError(
+            f"A prompt of {prompt:,} tokens and {work.tokens:,} generated ones "
+            f"need more than the context of {room:,}."
+        )
+    return replace(work, prompt_tokens=prompt)
 
 
 def _evenly(first: int, last: int) -> list[int]:
     return sorted({first + round((last - first) * n / (_POINTS - 1)) for n in range(_POINTS)})
 
 
-def _first_fitting(plan: Plan, known: Estimate | None, balance: bool) -> int:
-    """Below it the devices overflow, and a sweep would only wait for loads that fail."""
+def default_values(plan: Plan, sweep: str, lowest: int = 0) -> list[int]:
+    """A few values over the useful range, the plan's own among them.
 
-    def fits(value: int) -> bool:
-        usage = instant_estimate(slide(plan, value, known, balance), known).usage
-        return all(used.has_room for name, used in usage.items() if name in plan.devices)
-
-    return bisect_left(range(plan.model.layer_count), True, key=fits)
-
-
-def default_values(
-    plan: Plan, sweep: str, known: Estimate | None = None, balance: bool = True
-) -> list[int]:
-    """A few values over the useful range, the plan's own among them."""
+    Below the slider value `lowest`, a sweep would only wait for loads that fail.
+    """
     if sweep == "slider":
-        values = _evenly(_first_fitting(plan, known, balance), plan.model.layer_count)
-        own = plan.cpu_experts
+        values, own = _evenly(lowest, plan.model.layer_count), plan.cpu_experts
     elif sweep == "micro-batch":
-        values = [size for size in _MICRO_BATCHES if size < _sequence_context(plan)]
+        values = [size for size in _MICRO_BATCHES if size < slot_context(plan)]
         own = plan.settings.micro_batch
     else:
         own = plan.settings.threads or psutil.cpu_count(logical=False) or 1
@@ -100,19 +79,22 @@ def parse_values(text: str) -> list[int]:
     return [int(word) for word in words]
 
 
+def at_value(plan: Plan, sweep: str, value: int, known: Estimate | None, balance: bool) -> Plan:
+    """The plan with the swept setting changed."""
+    if sweep != "slider":
+        return change_settings(plan, **{sweep.replace("-", "_"): value})
+    return plan if value == plan.cpu_experts else slide(plan, value, known, balance)
+
+
 def sweep_points(
-    plan: Plan,
-    sweep: str = "",
-    values: Iterable[int] = (),
-    known: Estimate | None = None,
-    balance: bool = True,
-) -> list[Point]:
-    """The plans to measure. Without a sweep that is the plan as it stands."""
+    sizer: Sizer, plan: Plan, sweep: str = "", values: Iterable[int] = (), balance: bool = True
+) -> list[SweepPoint]:
+    """The plans to measure. Without a sweep that is the plan as it stands. This takes dry runs."""
     chosen = sorted(set(values))
     if not sweep:
         if chosen:
             raise InputError(f"Values need a sweep: {', '.join(SWEEPS)}.")
-        return [Point(plan)]
+        return [SweepPoint(plan)]
     if sweep not in SWEEPS:
         raise InputError(f"A sweep is one of {', '.join(SWEEPS)}, not {sweep!r}.")
     if len(chosen) > MAX_POINTS:
@@ -121,14 +103,17 @@ def sweep_points(
         raise InputError(f"{plan.model.name} has no experts, so there is no slider to sweep.")
     if sweep == "slider" and not plan.devices:
         raise InputError("This plan uses the CPU alone, so the slider moves nothing.")
+    known = sizer.estimate(plan)
 
     def at(value: int) -> Plan:
-        if sweep != "slider":
-            return change_settings(plan, **{sweep.replace("-", "_"): value})
-        return plan if value == plan.cpu_experts else slide(plan, value, known, balance)
+        return at_value(plan, sweep, value, known, balance)
 
-    chosen = chosen or default_values(plan, sweep, known, balance)
-    return [Point(at(value), sweep, value) for value in chosen]
+    if not chosen:
+        start = (
+            slider_for_devices(sizer, at, plan.model.layer_count) if sweep == "slider" else known
+        )
+        chosen = default_values(plan, sweep, start.plan.cpu_experts)
+    return [SweepPoint(at(value), sweep, value) for value in chosen]
 
 
 def score(result: Result) -> float:
@@ -141,75 +126,49 @@ def best(results: Iterable[Result]) -> Result | None:
     return max((result for result in results if not result.error), key=score, default=None)
 
 
-def _rate(speeds: Sequence[float]) -> Rate:
-    return Rate(statistics.fmean(speeds), statistics.stdev(speeds) if len(speeds) > 1 else 0.0)
-
-
-def _complete(reply: Reply, tokens: int) -> Reply:
-    if reply.tokens < tokens:
-        raise EngineError(f"The reply ended after {reply.tokens:,} of {tokens:,} tokens.")
-    if not (reply.speed > 0 and reply.prompt_speed > 0):
-        raise EngineError("The reply came without usable timings.")
-    return reply
-
-
 class Benchmark:
-    """Loads each point in a runner of its own. `run` blocks; `cancel` works from any thread."""
+    """Loads each point in turn. `run` blocks; `stopwatch.cancel` works from any thread."""
 
     def __init__(
         self,
-        points: Sequence[Point],
+        sizer: Sizer,
+        points: Sequence[SweepPoint],
         workload: Workload,
-        make_runner: Callable[[Plan], Runner],
-        runner_name: str = "",
-        layer_context: Sequence[int] = (),
+        agreed: Collection[Group] = (),
     ) -> None:
-        self.points, self.workload = points, workload.sized_for(points)
+        self.points, self.workload = points, shared_workload(workload, points)
+        self.sizer, self._agreed = sizer, agreed
         self.series = uuid.uuid4().hex
-        self._make_runner, self._runner_name = make_runner, runner_name
-        self._layer_context = layer_context
-        self._runner: Runner | None = None
-        self._lock = threading.Lock()
-        self.cancelled = False
-        self.on_warning: Callable[[str], object] = ignore  # as a Runner's
+        self.stopwatch = Stopwatch()
 
     def run(self, on_progress: Callable[[float], None] = ignore) -> Iterator[Result]:
-        """Each point's result as it comes. After `cancel` it ends, without the point in hand."""
-        for position, point in enumerate(self.points):
+        """Each point's result as it comes. Once cancelled it ends, without the point in hand."""
+        with suppress(CancelledError):
+            for position, point in enumerate(self.points):
 
-            def advance(fraction: float, done: int = position) -> None:
-                on_progress((done + fraction) / len(self.points))
+                def advance(fraction: float, done: int = position) -> None:
+                    on_progress((done + fraction) / len(self.points))
 
-            result = self._attempt(point, advance)
-            if self.cancelled:
-                return
-            advance(1.0)
-            yield result
+                result = self._measure(point, advance)
+                advance(1.0)
+                yield result
 
-    def cancel(self) -> None:
-        with self._lock:
-            self.cancelled = True
-            runner = self._runner
-        if runner:
-            runner.close()
-
-    def _attempt(self, point: Point, advance: Callable[[float], None]) -> Result:
-        plan, work = point.plan, self.workload
-        prompt, generation, predicted, problem = None, None, None, ""
-        try:
-            replies = self._measure(plan, advance)
-            prompt = _rate([reply.prompt_speed for reply in replies])
-            generation = _rate([reply.speed for reply in replies])
-            predicted = self._predicted(plan)
-        except LayerdeckError as error:
-            problem = str(error) or "The run failed."
-        except OSError as error:
-            problem = f"The run failed: {os_reason(error)}."
+    def _measure(self, point: SweepPoint, advance: Callable[[float], None]) -> Result:
+        """The result holds the plan as it ran, so its speeds are never taken for another's."""
+        build, work = self.sizer.build, self.workload
+        plan = build.as_run(point.plan)
+        timing = self.stopwatch.time(build.runner(plan, agreed=self._agreed), work, advance)
+        generation, prompt, predicted = None, None, None
+        if timing.speeds:
+            generation, prompt = map(Rate, timing.speeds, timing.spreads)
+            # The cache is as full as it was here, not as in a typical chat.
+            depth = work.prompt_tokens + work.tokens // 2
+            predicted = breakdown(plan, self.sizer.estimate(plan).layer_context, depth=depth).time
         return Result(
             plan_to_text(without_secrets(plan)),
             plan.model.fingerprint,
             setup_of(plan),
-            runner=self._runner_name,
+            runner=build.path,
             sweep=point.sweep,
             value=point.value,
             prompt_tokens=work.prompt_tokens,
@@ -218,27 +177,6 @@ class Benchmark:
             prompt=prompt,
             generation=generation,
             predicted=predicted,
-            error=problem,
+            error=timing.error,
             series=self.series,
         )
-
-    def _predicted(self, plan: Plan) -> TokenTime:
-        """With the cache as full as it was here, not as in a typical chat."""
-        depth = self.workload.prompt_tokens + self.workload.tokens // 2
-        return breakdown(plan, self._layer_context, depth=depth).time
-
-    def _measure(self, plan: Plan, advance: Callable[[float], None]) -> list[Reply]:
-        work, replies = self.workload, []
-        with self._lock:
-            if self.cancelled:
-                raise CancelledError("Stopped.")
-            runner = self._runner = self._make_runner(plan)
-        runner.on_warning = self.on_warning
-        with runner:
-            runner.load(lambda fraction: advance(fraction * _LOADING_SHARE))
-            # The whole prompt, so that mapped experts are paged in before anything is timed.
-            runner.time(work.prompt_tokens, min(work.tokens, _WARM_UP_TOKENS))
-            for done in range(1, work.repeats + 1):
-                advance(_LOADING_SHARE + (1 - _LOADING_SHARE) * done / (work.repeats + 1))
-                replies.append(_complete(runner.time(work.prompt_tokens, work.tokens), work.tokens))
-        return replies

@@ -1,6 +1,6 @@
 """The tuner: the search for the fastest settings, by real runs.
 
-1. `space` lists the `choices` that the build supports, and dry runs discard what doesn't fit.
+1. `fit.space` combines the values of `fit.levers`, and dry runs discard what has no room.
 2. `forecasts` gives each candidate its predicted speeds, with the cache replayed from a trace.
 3. `search` loads the most promising one, has it measured by `trials`, and tells the `surrogate`,
    which learns how the real speeds differ from the predicted ones. This goes on while any

@@ -3,34 +3,49 @@
 import hashlib
 import logging
 from collections.abc import Mapping
+from typing import Annotated
 
-from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, BeforeValidator, PositiveFloat, PositiveInt, ValidationError
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.json_store import Store
 from layerdeck.engine.build import Build
+from layerdeck.fit.levers import Positions
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.plan.plan import Plan
-from layerdeck.tune.bench.records import setup_of
-from layerdeck.tune.tuner.choices import Choice, Speeds
-from layerdeck.tune.tuner.trials import Trial, Workload
+from layerdeck.speed.rates import Speeds
+from layerdeck.speed.records import setup_of
+from layerdeck.speed.timing import Timing, Workload
 
 logger = logging.getLogger(__name__)
 _store = Store("tunings")
 _KEPT = 10
+# The first journals list a trial's values in this order, with one name or none for the KV type.
+_LISTED_LEVERS = (
+    *("layout", "cpu_share", "micro_batch", "load_mode"),
+    *("threads", "batch_threads", "draft_length", "cache_type"),
+)
 
 
-class _Entry(BaseModel):
-    choice: Choice
+def _by_name(values: object) -> object:
+    if not isinstance(values, list):
+        return values
+    named = dict(zip(_LISTED_LEVERS, values, strict=True))
+    kind = named.pop("cache_type")
+    return named | ({"cache_type": (kind, kind)} if kind else {})
+
+
+class _StoredTrial(BaseModel):
+    choice: Annotated[dict[str, int | float | str | tuple[str, ...]], BeforeValidator(_by_name)]
     speeds: tuple[PositiveFloat, PositiveFloat] | None
     texts: tuple[str, ...]
     error: str
     seconds: float
 
 
-class _Search(BaseModel):
+class _StoredSearch(BaseModel):
     workload: tuple[PositiveInt, PositiveInt] | None
-    trials: list[_Entry]
+    trials: list[_StoredTrial]
 
 
 class Journal:
@@ -45,24 +60,28 @@ class Journal:
         )
         self._key = hashlib.sha256(ascii(subject).encode()).hexdigest()[:16]
 
-    def read(self) -> tuple[Workload | None, dict[Choice, Trial]]:
+    def read(self, own: Positions) -> tuple[Workload | None, dict[Positions, Timing]]:
+        """A lever that a trial doesn't name was as in the user's own plan."""
         try:
-            kept = _Search.model_validate(_store.get("searches", {}).get(self._key))
+            kept = _StoredSearch.model_validate(_store.get("searches", {}).get(self._key))
         except ValidationError:
             return None, {}
-        return Workload(*kept.workload) if kept.workload else None, {
-            e.choice: Trial(Speeds(*e.speeds) if e.speeds else None, e.texts, e.error, e.seconds)
-            for e in kept.trials
-        }
+        trials = {}
+        for one in kept.trials:
+            positions = frozenset((dict(own) | one.choice).items())
+            speeds = Speeds(*one.speeds) if one.speeds else None
+            trials[positions] = Timing(speeds, one.texts, one.error, one.seconds)
+        return Workload(*kept.workload) if kept.workload else None, trials
 
-    def write(self, workload: Workload | None, trials: Mapping[Choice, Trial]) -> None:
+    def write(self, workload: Workload | None, trials: Mapping[Positions, Timing]) -> None:
         """With no trials, the search is forgotten. Failing to write is no reason to stop it."""
+        entries = [{"choice": dict(at), **trial._asdict()} for at, trial in trials.items()]
+        lengths = (workload.prompt_tokens, workload.tokens) if workload else None
         try:
             with _store.changing() as content:
                 searches = {k: v for k, v in _store.get("searches", {}).items() if k != self._key}
                 if trials:
-                    entries = [{"choice": c, **trial._asdict()} for c, trial in trials.items()]
-                    searches[self._key] = {"workload": workload, "trials": entries}
+                    searches[self._key] = {"workload": lengths, "trials": entries}
                 content["searches"] = dict(list(searches.items())[-_KEPT:])
         except InputError as error:
             logger.info("The tuner's trials were not kept: %s", error)

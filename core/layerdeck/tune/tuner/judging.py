@@ -5,10 +5,11 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from layerdeck.tune.tuner.choices import Goal, Speeds
+from layerdeck.speed.rates import Goal, Speeds
 
 LEAST_GAIN = 0.03
-_STUDENTS_T = {2: 6.31, 3: 2.92}  # by the number of pairs, one-sided at 95%
+# One-sided at 95%, by the number of pairs. For more pairs the last value is on the safe side.
+_STUDENTS_T = {2: 6.31, 3: 2.92, 4: 2.35, 5: 2.13}
 
 
 class Judgement(NamedTuple):
@@ -27,5 +28,6 @@ def mean_speeds(measured: Sequence[Speeds]) -> Speeds:
 def judge(goal: Goal, pairs: Sequence[tuple[Speeds, Speeds]]) -> Judgement:
     """Each pair is the baseline and the winner, measured one right after the other."""
     ratios = [math.log(goal.seconds(before) / goal.seconds(after)) for before, after in pairs]
-    margin = _STUDENTS_T[len(ratios)] * statistics.stdev(ratios) / math.sqrt(len(ratios))
+    students_t = _STUDENTS_T[min(len(ratios), max(_STUDENTS_T))]
+    margin = students_t * statistics.stdev(ratios) / math.sqrt(len(ratios))
     return Judgement(math.expm1(statistics.fmean(ratios)), max(math.expm1(margin), LEAST_GAIN))

@@ -1,43 +1,33 @@
 """Learns from each trial how the real speeds differ from the predicted ones. It is slow to import.
 
 The logarithm of real over predicted time is taken for a sum of unknown effects: one for the whole
-machine, one for each part of a token's time, and one for each value of each setting. Candidates
+machine, one for each part of a token's time, and one for each value of each lever. Candidates
 that share effects are alike, so a trial of one tells about the others, and also how sure that is.
 This is a Gaussian process.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from layerdeck.tune.tuner.choices import Choice, Goal, Speeds
+from layerdeck.fit import levers
+from layerdeck.fit.space import Candidate
+from layerdeck.speed.rates import Goal, Speeds
 from layerdeck.tune.tuner.forecasts import Forecast
-from layerdeck.tune.tuner.space import Candidate
 
 Array = NDArray[np.float64]
 _NOISE = 0.03
 _MACHINE, _HOST, _UPLOADS = 1.0, 0.3, 0.5  # how far each may be from the model, as logarithms
-# What candidates may share, and how large its effect may be on generation and on prompts.
-_EFFECTS: tuple[tuple[Callable[[Choice], Hashable], float, float], ...] = (
-    (lambda c: c.layout, 0.2, 0.15),
-    (lambda c: (c.layout, c.cpu_share), 0.05, 0.0),
-    (lambda c: c.micro_batch, 0.02, 0.15),
-    (lambda c: c.load_mode, 0.04, 0.10),
-    (lambda c: c.threads, 0.10, 0.0),
-    (lambda c: c.batch_threads, 0.0, 0.10),
-    (lambda c: c.draft_length > 0, 0.15, 0.03),
-    (lambda c: c.draft_length, 0.05, 0.0),
-    (lambda c: c.cache_type, 0.05, 0.05),
-)
 
 
 class Belief(NamedTuple):
     """For each candidate, the logarithm of the goal's seconds."""
 
-    likely: Array
-    doubt: Array  # the standard deviation of its difference from the best one that was measured
+    mean: Array
+    deviation: Array  # the standard deviation of its difference from the best one measured
 
 
 class Surrogate:
@@ -46,13 +36,13 @@ class Surrogate:
         whole = np.full((len(candidates), 1), _MACHINE)
         parts = np.array([(f.host_share * _HOST, f.upload_share * _UPLOADS) for f in forecasts])
         columns: tuple[list[Array], list[Array]] = [whole, parts], [whole]
-        for key, *sizes in _EFFECTS:
-            keys = [key(candidate.choice) for candidate in candidates]
-            is_shared = np.array(
-                [[own == value for value in dict.fromkeys(keys)] for own in keys], float
-            )
-            for own_columns, size in zip(columns, sizes, strict=True):
-                own_columns.append(is_shared * size)
+        positions = [dict(candidate.positions) for candidate in candidates]
+        for lever in levers.LEVERS:
+            for prior in lever.priors:
+                keys = list(map(prior.key or itemgetter(lever.name), positions))
+                is_shared = np.array([[a == b for b in dict.fromkeys(keys)] for a in keys], float)
+                columns[0].append(is_shared * prior.generation)
+                columns[1].append(is_shared * prior.prompt)
         self._features = [np.hstack(own_columns) for own_columns in columns]
 
     def _posterior(self, which: int, measured: Mapping[int, Speeds]) -> tuple[Array, Array]:

@@ -40,7 +40,7 @@ class Result:
     plan_text: str
     model: str  # its fingerprint, which survives a move of the file
     setup: str
-    runner: str = ""  # the path of a llama-server, or empty for the embedded engine
+    runner: str = ""  # the path of a llama-server, or empty for the built-in engine
     sweep: str = ""
     value: int = 0  # of the swept setting
     prompt_tokens: int = 0
@@ -80,7 +80,7 @@ def to_record(result: Result) -> dict[str, Any]:
 
 
 def _from_record(record: dict[str, Any]) -> Result | None:
-    from layerdeck.tune.bench.schema import ResultEntry, read_entry  # slow to import
+    from layerdeck.speed.record_schema import ResultEntry, read_entry  # slow to import
 
     entry = read_entry(ResultEntry, record)
     if entry is None:
@@ -135,7 +135,7 @@ def record_reply(plan: Plan, time: TokenTime, tokens_per_second: float, runner: 
 
 
 def _run(record: dict[str, Any]) -> tuple[TokenTime, float] | None:
-    from layerdeck.tune.bench.schema import RunEntry, read_entry  # slow to import
+    from layerdeck.speed.record_schema import RunEntry, read_entry  # slow to import
 
     entry = read_entry(RunEntry, record)
     return (TokenTime(**dict(entry.predicted)), entry.generation.mean) if entry else None
