@@ -68,3 +68,13 @@ def test_an_imported_hub_model_is_not_contacted_and_a_token_is_not_kept(tmp_path
     assert "not contacted unasked" in capsys.readouterr().err
     planned(capsys, *SOURCE, *imported, "--save", str(tmp_path / "plan.toml"))
     assert "hf_secret" not in (tmp_path / "plan.toml").read_text()
+
+
+def test_exports_limit_the_growth_of_each_server(capsys, tmp_path):
+    other, small = str(tmp_path / "other.toml"), ["--device", "CPU=2G"]
+    assert execute(["plan", "sample:tiny", *small, "--save", other]) == 0
+    capsys.readouterr()
+    assert execute(["export", "sample:tiny", *small, "--to", "llama-swap", "--with", other]) == 0
+    assert capsys.readouterr().out.count("--cache-ram 1024") == 2
+    assert execute(["export", "sample:tiny", *small, "--to", "koboldcpp"]) == 0
+    assert "cache" not in capsys.readouterr().err

@@ -78,7 +78,7 @@ def test_llama_server_never_gets_a_runaway_template(
     write_tiny_model(tmp_path / "m.gguf", 1, own)
     settings = Settings(context=256, **given.get(source, {}))
     plan = new_plan(open_file(tmp_path / "m.gguf"), Machine(host()), settings)
-    with open_build(programs).server(plan) as runner:
+    with open_build(programs).runner(plan) as runner:
         with pytest.raises(EngineError, match=r"chat template failed.*--chat-template"):
             runner.load()
         assert not runner.pids
@@ -88,6 +88,6 @@ def test_another_template_rescues_such_a_model(programs, tmp_path):
     write_tiny_model(tmp_path / "m.gguf", 1, {"tokenizer.chat_template": ENDLESS})
     settings = Settings(context=256, chat_template="chatml")
     plan = new_plan(open_file(tmp_path / "m.gguf"), Machine(host()), settings)
-    with open_build(programs).server(plan) as runner:
+    with open_build(programs).runner(plan) as runner:
         runner.load()
         assert runner.chat(MESSAGES, 2).tokens == 2

@@ -9,7 +9,7 @@ import pytest
 
 from layerdeck.base.errors import CancelledError
 from layerdeck.base.units import GIB, MIB
-from layerdeck.engine import own_sizing
+from layerdeck.engine import server_sizing
 from layerdeck.engine.build import BUILT_IN
 from layerdeck.engine.builds.find import open_build
 from layerdeck.engine.process.children import free_port
@@ -186,7 +186,7 @@ def test_a_build_from_before_the_fitter_leaves_our_figures(sizer, programs, tiny
 
 
 def test_a_build_that_hangs_is_ended(sizer, programs, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(own_sizing, "PATIENCE_SECONDS", 2)
+    monkeypatch.setattr(server_sizing, "PATIENCE_SECONDS", 2)
     build = scripted_build(programs, tmp_path, f"sleep 600 & echo $! > {tmp_path}/pid; wait")
     _, theirs = both(sizer, build, planned(tiny, HOST_ONLY))
     assert theirs.verdict is Verdict.UNKNOWN

@@ -84,7 +84,7 @@ def test_what_our_own_run_holds_is_free_for_the_next(sizer, tiny, tmp_path, monk
     limit_host(monkeypatch, tmp_path, 64 * MIB)
     plan = on_this_computer(planned(tiny, flags="-c 131072 --load-mode none"))
     assert sizer.size(plan).verdict is Verdict.OVER
-    with BUILT_IN.server(plan) as runner:
+    with BUILT_IN.runner(plan) as runner:
         runner.load()
         held = sum(buffer.total for buffer in runner.buffers)
         regained = sizer.size(plan).usage["CPU"].device.capacity - 64 * MIB
@@ -185,7 +185,7 @@ def test_what_nobody_has_accounted_for_is_unknown_until_its_note_is_answered(siz
 def test_what_stops_the_real_server_is_refused(sizer, tiny, flags):
     plan = planned(tiny, "CPU=8G", flags)
     assert sizer.size(plan).verdict is Verdict.REFUSED
-    with BUILT_IN.server(plan) as runner, pytest.raises(EngineError):
+    with BUILT_IN.runner(plan) as runner, pytest.raises(EngineError):
         runner.load()
 
 

@@ -7,12 +7,13 @@ import click
 from layerdeck.cli.options import FILE_NAME, remarks, with_request
 from layerdeck.cli.output import print_notes
 from layerdeck.engine.builds.find import open_build
-from layerdeck.engine.dry_run import DryRunner
+from layerdeck.memory.sizer import Sizer
 from layerdeck.formats.targets.registry import FORMATS
 from layerdeck.library.sources import is_plan_file
 from layerdeck.memory.notes import Note
 from layerdeck.workflows.assemble import Request, assemble
 from layerdeck.workflows.exporting import (
+    as_exported,
     export_plan,
     export_to_file,
     memory_warning,
@@ -68,12 +69,14 @@ def export(
     assembled = assemble(request)
     file = Path(request.source) if is_plan_file(request.source) else None
     plan = with_entry_name(assembled.plan, name, file)
-    with DryRunner() as dry_runner:
-        memory = memory_warning(plan, target, build, dry_runner)
+    with Sizer(build=build) as sizer:
+        memory = memory_warning(plan, target, build, sizer.dry_runner)
+        plan = as_exported(sizer.size(plan), target)
+        others = open_others(map(Path, together), sizer)
     hints = []
     if needs_model_path(plan) and not model_path:
         hints.append(f"{plan.model.path} is not on this disk; say where it is with --model-path.")
-    plan, others = with_model_path(plan, model_path), open_others(map(Path, together))
+    plan = with_model_path(plan, model_path)
     text = outcome = ""
     if output:
         losses, outcome = export_to_file(plan, target, build, Path(output), others)

@@ -1,5 +1,6 @@
 """The serve command."""
 
+from layerdeck.memory.sizer import Sizer
 import signal
 import time
 from collections.abc import Iterator
@@ -53,7 +54,12 @@ def _report_requests(runner: Runner) -> None:
 @with_request
 def serve(request: Request) -> None:
     """Load a plan, and answer OpenAI-compatible requests until you press Ctrl+C."""
-    if not request.build.can_serve and (releases := installed()):
+    if not request.build.can_serve:
+        if not (releases := installed()):
+            raise EngineError(
+                "This engine came ready-made, without a llama-server. Get one with "
+                "`layerdeck builds install`."
+            )
         request.build = open_build(releases[0].server)
         print_notice(f"The built-in engine has no server, so {releases[0].name} is used.")
     request.runnable_only = True
@@ -66,7 +72,8 @@ def serve(request: Request) -> None:
         _ending_on_sigterm(),
         suppress(KeyboardInterrupt),
         explaining_shortage(plan, build, as_json=False) as log,
-        serving.serve(plan, build, log.add, assembled.agreed) as runner,
+        Sizer(build=build) as sizer,
+        serving.serve(plan, sizer, log.add, assembled.agreed) as runner,
     ):
         try:
             with progress_bar("Loading") as advance:

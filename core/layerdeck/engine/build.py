@@ -11,7 +11,7 @@ from layerdeck.base.version import PINNED_VERSION
 from layerdeck.engine.detect import engine_info, machine_of, nvidia_devices
 from layerdeck.engine.dry_run import DryRunner
 from layerdeck.engine.messages import DryRunReport, FoundDevice
-from layerdeck.engine.own_sizing import OwnSizes, size_on_server
+from layerdeck.engine.server_sizing import ServerSizes, size_on_server
 from layerdeck.engine.process.programs import list_devices
 from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.engine.runners.embedded import EmbeddedRunner, as_embedded
@@ -94,7 +94,7 @@ class Build:
         all_logits = as_fitter or self.reserves_all_logits
         return dry_runner.run(plan, all_logits, wants_logged_compute=not self.is_built_in)
 
-    def size(self, plan: Plan, check: Callable[[], None] = lambda: None) -> OwnSizes:
+    def size(self, plan: Plan, check: Callable[[], None] = lambda: None) -> ServerSizes:
         """What its llama-server says that it would allocate. `check` may raise to stop it.
 
         Raises RefusedError if it would not load the plan, and EngineError if it can't say.
@@ -131,17 +131,6 @@ class Build:
                 without = change_settings(plan, **{name: default})
                 plan = without if losses(without) < losses(plan) else plan
         return plan
-
-    def server(
-        self, plan: Plan, on_log: Callable[[str], None], agreed: Collection[Group], fixed_port: int
-    ) -> Runner:
-        """A run that answers other programs."""
-        if not self.can_serve:
-            raise EngineError(
-                "This engine came ready-made, without a llama-server. Get one with "
-                "`layerdeck builds install`, and name it with --server."
-            )
-        return self.runner(plan, on_log, agreed, fixed_port)
 
     def self_fitting_server(self, plan: Plan, agreed: Collection[Group] = ()) -> Runner:
         """A run with the weights where llama-server's own --fit puts them."""

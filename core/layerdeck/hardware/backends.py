@@ -75,7 +75,6 @@ class Backend:
     kernels: Kernels | None = None  # whose limits and scratch apply, beyond the fields above
     fused_gate_types: frozenset[str] = frozenset()  # of weights whose gate and up run as one
     splits_rows: bool = False
-    caveat: str = ""  # what the description leaves out
 
     def __reduce__(self) -> tuple[object, ...]:
         return _by_prefix, (self.prefix,)  # back ends compare by identity, in workers too
@@ -132,7 +131,6 @@ VULKAN = Backend(
     lookup_types=_COMMON | _NEWEST | _TERNARY | _INDICES,
     cache_types=_CACHES,
     attention_types=_CACHES,
-    caveat="Vulkan reorders the graph and grows scratch buffers on demand, outside these figures",
 )
 _METAL_TYPES = _COMMON | _types("Q2_0 TQ2_0")
 METAL = Backend(
@@ -154,7 +152,6 @@ METAL = Backend(
     ),
     attention_gathers_rows=True,
     kernels="metal",
-    caveat="Metal's compute buffer is read from its source, without its reordering of the graph",
 )
 SYCL = Backend(
     "SYCL",
@@ -185,7 +182,6 @@ OPENCL = Backend(
     lookup_types=_types("F32 F16 I32"),
     cache_types=_types("F32 F16 Q4_0 Q8_0"),
     attention_types=_types("F32 F16 Q4_0 Q8_0"),
-    caveat="OpenCL is described as on Adreno; other chips run fewer types",
 )
 RPC = Backend(
     "RPC",
@@ -213,7 +209,6 @@ HEXAGON = Backend(
     attention_types=_types("F16 Q8_0"),
     attention_gathers_rows=True,
     splits_rows=True,
-    caveat="Hexagon hands some ops back to the CPU, so compute is approximate",
 )
 CANN = Backend(
     "CANN",
@@ -227,7 +222,6 @@ CANN = Backend(
     lookup_types=_FLOATS | _types("Q8_0"),
     cache_types=_FLOATS,
     attention_types=_types("F16"),
-    caveat="CANN's own layout of F16 and F32 weights is left out",
 )
 _OPENVINO_TYPES = _FLOATS | _LEGACY | _types("I32 I64 Q4_K Q5_K Q6_K MXFP4")
 OPENVINO = Backend(
@@ -244,7 +238,6 @@ OPENVINO = Backend(
     lookup_types=_OPENVINO_TYPES,
     cache_types=_OPENVINO_TYPES,
     attention_types=_OPENVINO_TYPES,
-    caveat="OpenVINO converts weights to its own layout; sizes are those in the file",
 )
 WEBGPU = Backend(
     "WebGPU",
@@ -253,7 +246,6 @@ WEBGPU = Backend(
     alignment=256,
     offloads="never",
     pipelines=False,
-    caveat="WebGPU is sized as a plain device that runs every type",
 )
 BACKENDS = (
     *(CPU, CUDA, ROCM, MUSA, VULKAN, METAL, SYCL, OPENCL, WEBGPU),

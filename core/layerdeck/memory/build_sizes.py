@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from layerdeck.base.errors import EngineError, RefusedError
-from layerdeck.engine.own_sizing import OwnSizes, UnaskableError
+from layerdeck.engine.server_sizing import ServerSizes, UnaskableError
 from layerdeck.memory.figures import Certainty, Estimate, Sized
 from layerdeck.memory.mapped_span import with_mapped_span
-from layerdeck.memory.own_buffers import own_buffers
+from layerdeck.memory.server_buffers import server_buffers
 from layerdeck.plan.settings import Settings
 
 
@@ -24,7 +24,7 @@ def _companions_left_out(settings: Settings) -> Iterator[str]:
         yield "Control vectors are left out"
 
 
-def with_build_sizes(ours: Estimate, sizes: OwnSizes) -> Estimate:
+def with_build_sizes(ours: Estimate, sizes: ServerSizes) -> Estimate:
     if ours.certainty is Certainty.INSTANT:
         # Our engine failed on a model that the build loads, so its failure no longer counts.
         ours = Estimate(
@@ -35,7 +35,7 @@ def with_build_sizes(ours: Estimate, sizes: OwnSizes) -> Estimate:
             caveats=("The built-in engine can't load this plan, so the build alone sized it",),
             unsized=tuple(_companions_left_out(ours.plan.settings)),
         )
-    buffers = own_buffers(ours, sizes)
+    buffers = server_buffers(ours, sizes)
     return with_mapped_span(replace(ours, buffers=buffers, flash_attention=sizes.flash_attention))
 
 

@@ -10,7 +10,7 @@ from layerdeck.base.cancel import Check, never_cancelled
 from layerdeck.base.errors import EngineError, InputError, RefusedError
 from layerdeck.engine.build import BUILT_IN, Build
 from layerdeck.engine.dry_run import DryRunner
-from layerdeck.engine.own_sizing import OwnSizes
+from layerdeck.engine.server_sizing import ServerSizes
 from layerdeck.formats.llamacpp.sizing_arguments import missing_files, unsized_flags
 from layerdeck.memory.allowances import with_allowances
 from layerdeck.memory.build_sizes import with_build_sizes, without_build_sizes
@@ -71,7 +71,7 @@ class Sizer:
         self.runs = 0
         self._as_fitter = as_fitter
         self._dry_runs: _Recent[Estimate] = _Recent()
-        self._build_sizes: _Recent[OwnSizes] = _Recent()
+        self._build_sizes: _Recent[ServerSizes] = _Recent()
 
     def __enter__(self) -> Self:
         return self
@@ -140,7 +140,7 @@ class Sizer:
             refused = isinstance(error, RefusedError | InputError) or any(refusals(weights))
             return replace(weights, refused=refused)
 
-    def _ask_build(self, plan: Plan, check: Check) -> OwnSizes:
+    def _ask_build(self, plan: Plan, check: Check) -> ServerSizes:
         stamps = tuple(map(file_stamp, (self.build.path, *plan.model.files)))
         key = (_identity(plan), stamps)
         return self._build_sizes.get(key, lambda: self.build.size(plan, check))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.json_store import preferences
-from layerdeck.engine.build import Build
+from layerdeck.memory.sizer import Sizer
 from layerdeck.engine.runners.base import Runner
 from layerdeck.formats.llamacpp.applying import Applied, apply_flags
 from layerdeck.formats.llamacpp.arguments import is_loopback
@@ -34,9 +34,12 @@ def port_of(plan: Plan) -> int:
 
 
 def serve(
-    plan: Plan, build: Build, on_log: Callable[[str], None], agreed: Collection[Group]
+    plan: Plan, sizer: Sizer, on_log: Callable[[str], None], agreed: Collection[Group]
 ) -> Runner:
-    return build.server(plan, on_log, agreed, port_of(plan))
+    """A run that stays up, so its growth is limited to the memory that is free at its load."""
+    runner = sizer.build.runner(plan, on_log, agreed, port_of(plan))
+    runner.prepare = lambda runnable: sizer.size(runnable).plan_to_run
+    return runner
 
 
 def exposure(plan: Plan, dialect: Dialect = CURRENT) -> str:

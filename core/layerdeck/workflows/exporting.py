@@ -13,7 +13,7 @@ from layerdeck.formats.targets.entries import entry_name
 from layerdeck.formats.targets.registry import FORMATS, export_for_file, export_onto, save_export
 from layerdeck.formats.targets.results import Exported
 from layerdeck.library.sources import open_plan
-from layerdeck.memory.figures import Verdict
+from layerdeck.memory.figures import Estimate, Verdict
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.file import named_after
 from layerdeck.plan.plan import Plan
@@ -41,9 +41,14 @@ def with_model_path(plan: Plan, path: str) -> Plan:
     return replace(plan, model=plan.model.renamed(source=path, path=path)) if path else plan
 
 
-def open_others(paths: Iterable[Path]) -> list[Plan]:
-    """The plan files that go into the same config, each under its name."""
-    return [named_after(open_plan(path)[0], path) for path in paths]
+def as_exported(figures: Estimate, target: str) -> Plan:
+    """The plan with its limits on growth, for the runners that have llama-server's flags."""
+    return figures.plan if FORMATS[target].reserves_all_logits else figures.plan_to_run
+
+
+def open_others(paths: Iterable[Path], sizer: Sizer) -> list[Plan]:
+    """The plan files that go into the same config of llama-servers, each under its name."""
+    return [sizer.size(named_after(open_plan(path)[0], path)).plan_to_run for path in paths]
 
 
 def _told_apart(plan: Plan, others: Sequence[Plan]) -> list[Plan]:

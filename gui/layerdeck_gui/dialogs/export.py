@@ -1,5 +1,6 @@
 """The Export dialog: a live preview of each format, with Copy and Save."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from layerdeck.formats.targets.registry import FORMATS
 from layerdeck.formats.targets.results import Exported
 from layerdeck.plan.plan import Plan
 from layerdeck.workflows.exporting import (
+    as_exported,
     export_plan,
     export_to_file,
     memory_warning,
@@ -75,7 +77,7 @@ class ExportDialog(Dialog):
         self._path_row = holding(row(Label("Model"), (self.model_path, 1), browse))
         if not needs_model_path(document.plan):
             self._path_row.hide()
-        self.together = OtherPlans(document.path, tasks)
+        self.together = OtherPlans(document.path, setup.sizer, tasks)
         self.together.changed.connect(self._show_text)
         self.together.failed.connect(self._refuse)
         self.finished.connect(self.together.stop)
@@ -103,6 +105,7 @@ class ExportDialog(Dialog):
         self.formats.setCurrentRow(0)
         self.build.setCurrentIndex(self.build.findData(setup.build.path))
         self.build.currentIndexChanged.connect(self._read_build)
+        document.settled.connect(self._show_limits)
         self.resize(940, 540)
 
     @property
@@ -111,7 +114,9 @@ class ExportDialog(Dialog):
 
     @property
     def _plan(self) -> Plan:
-        plan = with_entry_name(self._document.plan, self.entry.text(), self._document.path)
+        document = self._document
+        plan = replace(as_exported(document.figures, self.target), name=document.plan.name)
+        plan = with_entry_name(plan, self.entry.text(), document.path)
         return with_model_path(plan, self.model_path.text())
 
     @property
@@ -168,6 +173,11 @@ class ExportDialog(Dialog):
         )
         self._sizing.submit(lambda _: size(), self._show_memory)
         self._show_text()
+
+    def _show_limits(self) -> None:
+        """The limits on growth come with the verdict, which may arrive after the dialog opens."""
+        if self._exported.text and not self._pending:
+            self._show_text()
 
     def _show_text(self) -> None:
         self._pending = None

@@ -1,5 +1,6 @@
 """The saved plans that may go into the same config as the open one."""
 
+from layerdeck.memory.sizer import Sizer
 from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
@@ -16,9 +17,9 @@ class OtherPlans(QWidget):
     changed = Signal()
     failed = Signal(str)
 
-    def __init__(self, own: Path | None, tasks: Tasks) -> None:
+    def __init__(self, own: Path | None, sizer: Sizer, tasks: Tasks) -> None:
         super().__init__()
-        self._opening = Latest(tasks)
+        self._sizer, self._opening = sizer, Latest(tasks)
         self._paths = [path for path in all_plans() if not own or path != own.resolve()]
         self.has_any = bool(self._paths)
         self.plans: list[Plan] = []
@@ -40,7 +41,9 @@ class OtherPlans(QWidget):
             for position, path in enumerate(self._paths)
             if self.list.item(position).checkState() == Qt.CheckState.Checked
         ]
-        self._opening.submit(lambda _: open_others(checked), self._take, self.failed.emit)
+        self._opening.submit(
+            lambda _: open_others(checked, self._sizer), self._take, self.failed.emit
+        )
 
     def _take(self, plans: list[Plan]) -> None:
         self.plans = plans

@@ -19,7 +19,7 @@ from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.hardware.buffers import Buffer
 from layerdeck.memory.live import Monitor, Sample, SampleHistory
 from layerdeck.plan.plan import Plan
-from layerdeck.serve.serving import port_of
+from layerdeck.serve.serving import serve
 from layerdeck_gui.common.tasks import Tasks
 from layerdeck_gui.state.messages import Messages
 from layerdeck_gui.state.setup import Setup
@@ -96,7 +96,7 @@ class Running(QObject):
             self._lines.append(line)
 
         agreed = frozenset(self.agreed)
-        runner = self.runner = self.build.runner(plan, note, agreed, port_of(plan))
+        runner = self.runner = serve(plan, self._setup.sizer, note, agreed)
         self.served_plan, self.traffic = for_a_run(plan, agreed).plan, runner.traffic
         self.plan, self.buffers, self.history = plan, (), SampleHistory()
         self._stopped = threading.Event()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from layerdeck.base.units import MIB
-from layerdeck.engine.own_sizing import OwnSizes
+from layerdeck.engine.server_sizing import ServerSizes
 from layerdeck.hardware.buffers import MAPPED, PARTS, Buffer, Owner, device_of
 from layerdeck.hardware.machine import CPU
 from layerdeck.memory.figures import Estimate, in_device_order, owned_by
@@ -80,7 +80,7 @@ def _model_buffers(total: Buffer, estimate: Estimate) -> Iterator[Buffer]:
     return (buffer for buffer in buffers if buffer.total)
 
 
-def own_buffers(estimate: Estimate, sizes: OwnSizes) -> tuple[Buffer, ...]:
+def server_buffers(estimate: Estimate, sizes: ServerSizes) -> tuple[Buffer, ...]:
     """The model and the expert cache as the build sizes them, with our other companions."""
     buffers = [buffer for buffer in estimate.companions if buffer.owner is not Owner.EXPERT_CACHE]
     buffers += owned_by(Owner.EXPERT_CACHE, sizes.expert_cache)

@@ -36,7 +36,7 @@ class UnaskableError(EngineError):
 
 
 @dataclass(frozen=True)
-class OwnSizes:
+class ServerSizes:
     """The model and its context, as the build sizes them."""
 
     # One for each device and the host, named as the device, and one for each buffer type that
@@ -115,7 +115,7 @@ def _dry_run(dialect: Dialect, plan: Plan, env: Mapping[str, str], check: Check)
     raise EngineError("its log is not in a form that Layerdeck knows")
 
 
-def _sizes(log: FitLog, plan: Plan) -> OwnSizes:
+def _sizes(log: FitLog, plan: Plan) -> ServerSizes:
     def holder(name: str) -> str:
         device = device_of(name, plan.machine)
         if device not in (CPU, *plan.devices):
@@ -134,10 +134,10 @@ def _sizes(log: FitLog, plan: Plan) -> OwnSizes:
         agrees = total.compute <= finer <= total.compute + MIB
         totals[device] = replace(total, compute=finer if agrees else total.compute + MIB)
     caches = (Buffer(name, holder(name), context=size) for name, size in log.expert_cache.items())
-    return OwnSizes(tuple(totals.values()), tuple(caches), log.flash_attention)
+    return ServerSizes(tuple(totals.values()), tuple(caches), log.flash_attention)
 
 
-def size_on_server(dialect: Dialect, plan: Plan, check: Check) -> OwnSizes:
+def size_on_server(dialect: Dialect, plan: Plan, check: Check) -> ServerSizes:
     env = without_config_files(children.child_environment(dict(compile_plan(plan).env)))
     _check_askable(dialect, plan, env)
     try:
