@@ -32,15 +32,13 @@ class Store:
         """None if the file is damaged. One that is large, or can't be read just now, is not."""
         if not self.path.exists():
             return {}
-        from layerdeck.base.store_schema import ENVELOPE  # slow to import
-
         data = read_bytes(self.path, whole=True)
         try:
-            content: dict[str, Any] = json.loads(decode_any_length(data, self.path.name))
-            ENVELOPE.validate_python(content)
+            content = json.loads(decode_any_length(data, self.path.name))
         except (ValueError, RecursionError):
             return None
-        return content
+        has_version = isinstance(content, dict) and type(content.get("version")) is int
+        return content if has_version else None
 
     def get(self, key: str, default: Any) -> Any:
         """The stored value, if it has the type of the default."""
