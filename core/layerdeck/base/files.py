@@ -8,8 +8,8 @@ import secrets
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +20,6 @@ from layerdeck.base.secrets import holds_secret
 from layerdeck.base.units import MIB
 
 MAX_TEXT_BYTES = 16 * MIB
-LOCK_SECONDS = 10
 _MARK = "\ufeff"  # of byte order
 # What editors and shells save. Offered every code page, a detector misreads short texts.
 _ENCODINGS = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "latin-1")
@@ -168,20 +167,3 @@ def make_folder(path: Path) -> Path:
     except OSError as error:
         raise InputError(f"Can't make the folder {path}: {os_reason(error)}.") from None
     return path
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Keep other Layerdeck processes off a file while it is read, changed and written."""
-    from filelock import FileLock  # slow to import, and most commands store nothing
-
-    make_folder(path.parent)
-    lock = FileLock(f"{path}.lock", timeout=LOCK_SECONDS)
-    try:
-        lock.acquire()
-    except OSError as error:
-        raise InputError(f"Can't lock {path}: {os_reason(error)}.") from None
-    try:
-        yield
-    finally:
-        lock.release()

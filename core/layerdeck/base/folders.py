@@ -8,7 +8,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from layerdeck.base.errors import InputError, os_reason
-from layerdeck.base.files import LOCK_SECONDS, data_dir, locked, make_folder
+from layerdeck.base.files import data_dir, make_folder
+
+_LOCK_SECONDS = 10
 
 
 def _lock(descriptor: int) -> None:
@@ -16,7 +18,7 @@ def _lock(descriptor: int) -> None:
     if sys.platform != "win32":
         import fcntl
 
-        deadline = time.monotonic() + LOCK_SECONDS
+        deadline = time.monotonic() + _LOCK_SECONDS
         while time.monotonic() < deadline:
             with suppress(BlockingIOError):
                 return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -34,7 +36,10 @@ def alone_with(path: Path) -> Iterator[None]:
     try:
         with ExitStack() as held:
             if sys.platform == "win32":  # there the lock file goes with the lock
-                held.enter_context(locked(target.parent / ".layerdeck"))
+                from filelock import FileLock  # slow to import, and most commands store nothing
+
+                lock_file = make_folder(target.parent) / ".layerdeck.lock"
+                held.enter_context(FileLock(lock_file, timeout=_LOCK_SECONDS))
             else:
                 folder = os.open(target.parent, os.O_RDONLY)
                 held.callback(os.close, folder)
