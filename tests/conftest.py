@@ -9,8 +9,8 @@ import pytest
 from layerdeck.engine.process.children import free_port
 from layerdeck.memory.sizer import Sizer
 from layerdeck.model.shards import open_file
-from layerdeck.model.tiny import write_tiny_model
 from support import releases
+from support.tiny import write_tiny_model
 
 os.environ["QT_QPA_PLATFORM"] = "offscreen"
 _BUILT_WITH_THE_ENGINE = Path(find_spec("llama_cpp").origin).parent / "lib"

@@ -8,9 +8,9 @@ from layerdeck.engine.process import chat_template
 from layerdeck.engine.runners.embedded import EmbeddedRunner
 from layerdeck.hardware.machine import Machine, host
 from layerdeck.model.shards import open_file
-from layerdeck.model.tiny import write_tiny_model
 from layerdeck.plan.edits import new_plan
 from layerdeck.plan.settings import Settings
+from support.tiny import write_tiny_model
 
 MESSAGES = [{"role": "user", "content": "Grüß <b>dich</b> {{ 7 * 7 }}"}]
 ENDLESS = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"

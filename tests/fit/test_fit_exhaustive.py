@@ -11,12 +11,12 @@ from layerdeck.base.units import GIB
 from layerdeck.fit.goals import fit
 from layerdeck.hardware.machine import CPU, Device, Machine
 from layerdeck.model.shards import open_file
-from layerdeck.model.tiny import write_tiny_model
 from layerdeck.plan.edits import new_plan
 from layerdeck.plan.plan import pairs
 from layerdeck.plan.settings import Settings
 from layerdeck.speed.bandwidth import bandwidths
 from layerdeck.speed.estimate import bytes_per_token, token_time
+from support.tiny import write_tiny_model
 
 PROJECTIONS = ("gate", "up", "down")
 SETTINGS = Settings(context=256, micro_batch=2, slots=1, flash_attention="on")

@@ -11,10 +11,10 @@ from layerdeck.formats.llamacpp.arguments import plan_arguments, server_argument
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect, dialect_from_help
 from layerdeck.formats.llamacpp.flags import flag_value
 from layerdeck.formats.llamacpp.parse import parse_flags
-from layerdeck.model.tiny import write_tiny_model
 from support.drafts import write_dflash, write_eagle3
 from support.planning import planned
 from support.round_trip import assert_round_trip
+from support.tiny import write_tiny_model
 
 BEFORE_TYPES = Dialect(flags=frozenset({"-md"}))
 WITH_TYPES = Dialect(flags=frozenset({"-md", "--spec-type", "--spec-draft-n-max"}))

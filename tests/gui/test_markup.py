@@ -17,9 +17,9 @@ from PySide6.QtWidgets import (
 
 from layerdeck.hardware.machine import described, parse_device
 from layerdeck.hardware.profiles import save_profile
-from layerdeck.model.tiny import write_tiny_model
 from layerdeck.model.writer import write_sparse
 from layerdeck.speed import records
+from support.tiny import write_tiny_model
 
 MARKUP = "<img src=zq.png><a href=zq>&amp;"
 

@@ -8,13 +8,13 @@ from PySide6.QtWidgets import QFileDialog
 from layerdeck.base.files import data_dir
 from layerdeck.library.local.saved_plans import save_and_record
 from layerdeck.library.sources import load_plan, open_model
-from layerdeck.model.tiny import write_tiny_model
 from layerdeck.plan.edits import change_settings
 from layerdeck.workflows.autosave import Autosave
 from layerdeck.workflows.conversation import Conversation
 from layerdeck.workflows.named_plans import all_plans, path_for
 from layerdeck_gui.flows.moved_models import missing_models
 from support.planning import planned
+from support.tiny import write_tiny_model
 
 CHAT = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
 

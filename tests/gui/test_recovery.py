@@ -8,10 +8,10 @@ from PySide6.QtWidgets import QPushButton
 
 from layerdeck.base.files import data_dir
 from layerdeck.library.sources import load_plan
-from layerdeck.model.tiny import write_tiny_model
 from layerdeck.workflows.autosave import Autosave
 from layerdeck_gui.state.running import State
 from support.driver import PATIENCE
+from support.tiny import write_tiny_model
 
 # The real command, with one edit made as soon as the model is open.
 EDITING_APP = """

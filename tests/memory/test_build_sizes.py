@@ -18,12 +18,12 @@ from layerdeck.formats.llamacpp.load_log import LoadLog
 from layerdeck.hardware.buffers import Owner
 from layerdeck.memory.figures import Certainty, Verdict
 from layerdeck.model.shards import open_file
-from layerdeck.model.tiny import write_tiny_model
 from layerdeck.model.writer import encode_value
 from support.builds import newer_build, scripted_build, with_unknown_architecture
 from support.cardless import load
 from support.companions import write_vision_projector
 from support.planning import planned
+from support.tiny import write_tiny_model
 
 HOST_ONLY = "CPU=64G"
 BEGINS = "I common_params_fit_impl: getting device memory data for initial parameters:"

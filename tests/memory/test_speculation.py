@@ -9,13 +9,13 @@ from layerdeck.memory.figures import Verdict
 from layerdeck.memory.instant import instant_estimate
 from layerdeck.memory.sizer import Sizer
 from layerdeck.model.samples import skeleton
-from layerdeck.model.tiny import write_tiny_model
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.placement import place
 from layerdeck.plan.speculation import MTP
 from support.drafts import write_dflash, write_eagle3
 from support.planning import by_name, planned, sample
 from support.skeletons import with_fewer_experts
+from support.tiny import write_tiny_model
 
 GLM_EXPERTS = "blk.46.ffn_up_exps.weight"
 GLM_HEAD = "blk.46.nextn.shared_head_head.weight"

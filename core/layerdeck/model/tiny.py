@@ -13,7 +13,7 @@ from layerdeck.model.gguf import TensorInfo
 from layerdeck.model.writer import encode_model, encode_value
 
 _WIDTH, _HEADS, _KV_HEADS, _EXPERTS, _EXPERT_WIDTH = 256, 4, 2, 8, 256
-_LAYERS = 8
+LAYERS = 8
 _UNKNOWN, _NORMAL, _CONTROL, _BYTE = 2, 1, 3, 6
 _TEMPLATE = (
     "{% for message in messages %}{{ message['role'] }}: {{ message['content'] }}\n{% endfor %}"
@@ -93,7 +93,8 @@ def _tensors(layers: int, vocabulary_size: int) -> list[TensorInfo]:
     return tensors
 
 
-def _encoded(layers: int = _LAYERS, texts: Mapping[str, str] | None = None) -> bytes:
+def encode_tiny_model(layers: int = LAYERS, texts: Mapping[str, str] | None = None) -> bytes:
+    """`texts` adds to its metadata, or replaces some."""
     random = np.random.default_rng(0)
     vocabulary = _vocabulary()
 
@@ -116,17 +117,10 @@ def _encoded(layers: int = _LAYERS, texts: Mapping[str, str] | None = None) -> b
     return encode_model(metadata, tensors, weights)
 
 
-def write_tiny_model(
-    path: Path, layers: int = _LAYERS, texts: Mapping[str, str] | None = None
-) -> None:
-    """`texts` adds to its metadata, or replaces some."""
-    write_atomically(path, _encoded(layers, texts))
-
-
 def cached_tiny_model() -> Path:
     """A copy that differs in any byte is made again, since damaged weights show nowhere else."""
     path = make_folder(cache_dir() / "samples") / "tiny-moe-random-Q8_0.gguf"
-    content = _encoded()
+    content = encode_tiny_model()
     with suppress(OSError):
         if path.stat().st_size == len(content) and path.read_bytes() == content:
             return path
