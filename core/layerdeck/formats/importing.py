@@ -132,7 +132,7 @@ def _code_of(text: str) -> list[str]:
 
 def read_import(text: str, origin: str = "The text") -> list[Candidate]:
     """One candidate per model or possible reading, and never none."""
-    text = text.removeprefix("\ufeff")
+    text = text.lstrip("\ufeff")
     if not text.strip():
         raise InputError(f"{origin} is empty.")
     if len(text) > _MOST_CHARACTERS or "\0" in text:

@@ -147,10 +147,6 @@ class Group:
     pin: Pin = Pin.NONE
     is_home: bool = False
 
-    @property
-    def pinned(self) -> bool:
-        return self.pin is not Pin.NONE
-
 
 @lru_cache(256)
 def _role_group(model: Model, indices: tuple[int, ...]) -> Group:

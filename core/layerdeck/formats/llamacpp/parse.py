@@ -92,10 +92,10 @@ class Flags:
         )
 
 
-def parse_rules(value: str, repairs: list[str], separator: str = ",") -> list[Override]:
+def parse_rules(value: str, repairs: list[str]) -> list[Override]:
     """Read one -ot value. Spaces and empty items, which break the real parser, are mended."""
     rules = []
-    for item in value.split(separator):
+    for item in value.split(","):
         if not item.strip():
             mended(repairs, "Dropped an empty rule from the override list.")
             continue

@@ -48,8 +48,8 @@ class Reader(ABC):
     """Cuts a script into commands, in one pass."""
 
     continuation: str
+    separator: str
     comment = r"#[^\n]*"
-    separator = r"&&|\|\||[;&|]"
     ignores_case = False
 
     def __init__(self, text: str) -> None:

@@ -122,7 +122,11 @@ def _decide(olds: Sequence[_OldGroup], groups: Sequence[Group], revision: Revisi
     return _Decision(gone, dropped, [group for new in wanted.values() for group in new])
 
 
-def edit_command(pieces: Sequence[Piece], groups: Sequence[Group], revision: Revision) -> Edited:
+def edit_after(
+    before: Sequence[Piece], own: Sequence[Piece], groups: Sequence[Group], revision: Revision
+) -> Edited:
+    """Edit the pieces that follow a part of the command which must stay as it is."""
+    pieces = [*before, *own]
     olds = _old_groups(pieces)
     owners = [number for number, piece in enumerate(pieces) for _ in piece.words]
     # A macro that loses a flag is spelled out, and then has no reason to keep overruled ones.
@@ -142,7 +146,10 @@ def edit_command(pieces: Sequence[Piece], groups: Sequence[Group], revision: Rev
                 f"{revision.name} now spells out {piece.written}, "
                 "less the flags that the plan decides."
             )
-    return Edited(kept, added)
+    for piece, words in zip(before, kept, strict=False):
+        if words is not None:
+            raise InputError(f"its {piece.written} holds flags that the plan decides.")
+    return Edited(kept[len(before) :], added)
 
 
 @dataclass(frozen=True)
@@ -175,14 +182,3 @@ class CommandText:
             return text
         added = (" ".join(map(self.quote, group)) for group in edited.added)
         return "\n".join((text.strip().removesuffix(" \\"), *added)).lstrip() + "\n"
-
-
-def edit_after(
-    before: Sequence[Piece], pieces: Sequence[Piece], groups: Sequence[Group], revision: Revision
-) -> Edited:
-    """Edit the pieces that follow a part of the command which must stay as it is."""
-    edited = edit_command([*before, *pieces], groups, revision)
-    for piece, words in zip(before, edited.kept, strict=False):
-        if words is not None:
-            raise InputError(f"its {piece.written} holds flags that the plan decides.")
-    return Edited(edited.kept[len(before) :], edited.added)

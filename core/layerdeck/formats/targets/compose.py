@@ -26,6 +26,7 @@ from layerdeck.formats.targets.entries import candidates, entry_name
 from layerdeck.formats.targets.results import Candidate, Exported
 from layerdeck.formats.targets.yaml_text import as_list, as_mapping, as_variables
 from layerdeck.hardware import backends
+from layerdeck.model.shards import shard_names
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import LOOPBACK
@@ -46,7 +47,6 @@ IMAGES = {_IMAGE, *(_IMAGE + suffix for suffix, _ in _ACCESS.values())}
 FOLDERS = {"-m": "/models", "--mmproj": "/projector", "-md": "/draft"}
 _READ_KEYS = "image entrypoint command environment volumes deploy gpus mem_limit".split()  # noqa: SIM905
 _UNREAD = ("env_file", "extends")
-_SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.gguf", re.S)
 _VARIABLE = re.compile(r"\$(?:\$|\{(\w+)(?:(:?[-?+])([^{}]*))?\}|(\w+))")
 
 
@@ -59,11 +59,8 @@ def literal(text: str) -> str:
 def mounts(path: str, folder: str) -> dict[str, str]:
     """Host files by container path. A folder would expose its neighbours, and break links."""
     kind = PureWindowsPath if PureWindowsPath(path).drive else PurePath
-    paths = [path if kind(path).root else str(Path(path).absolute())]
-    if shard := _SHARD.fullmatch(paths[0]):
-        numbers = range(1, max(int(shard[2]), 1) + 1)
-        paths = [f"{shard[1]}-{number:05}-of-{shard[2]}.gguf" for number in numbers]
-    return {f"{folder}/{kind(source).name}": source for source in paths}
+    absolute = path if kind(path).root else str(Path(path).absolute())
+    return {f"{folder}/{kind(source).name}": source for source in shard_names(absolute)}
 
 
 def _image_and_access(plan: Plan, losses: list[str]) -> dict[str, object]:
@@ -248,7 +245,6 @@ def runs_llama(service: object) -> bool:
 def read(text: str) -> list[Candidate] | None:
     if not yaml_text.has_key(text, "services", "image", "command", "entrypoint"):
         return None
-    text = text.removeprefix("\ufeff")
     if not re.match(r"""(?:[ \t]*(?:#.*|---)?\r?\n)*[ \t]*["']?[\w.-]+["']?:\s""", text):
         return None  # a script or a log that mentions one of the words
     config = as_mapping(yaml_text.load(text), "A Compose file")

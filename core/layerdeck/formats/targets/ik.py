@@ -182,7 +182,6 @@ def _count_the_output(found: Flags) -> None:
 
 def read(text: str) -> list[Candidate] | None:
     """Only a single plain command. Scripts and configs are left to their own readers."""
-    text = text.lstrip("\ufeff")
     command = _COMMENTS.sub("", text, count=1)
     comments = text.removesuffix(command)
     if "ik_llama" not in text or re.search(r"[$`;&|<>\n'\"]", _QUOTED.sub("", command).strip()):

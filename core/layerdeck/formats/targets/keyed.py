@@ -26,7 +26,7 @@ def json_object(text: str, keys: Collection[str], title: str) -> dict[str, Any] 
     """The JSON object, if the text is one with any of these keys."""
     if not any(re.search(rf'"{key}"\s*:', text) for key in keys):
         return None
-    text = plain_json(text.lstrip("\ufeff"))
+    text = plain_json(text)
     if not text.lstrip().startswith("{"):
         return None
     try:

@@ -182,7 +182,7 @@ def read(text: str) -> list[Candidate] | None:
     in_braces = yaml_text.has_key(text, "models") and re.search(r"[{,] *cmd: ", text)
     if not yaml_text.has_key(text, "cmd") and not in_braces:
         return None
-    config = as_mapping(yaml_text.load(text.removeprefix("\ufeff")), "A llama-swap config")
+    config = as_mapping(yaml_text.load(text), "A llama-swap config")
     made_up = ["model"] if "cmd" in config else []
     if "models" not in config:  # people post one entry, or the inside of one
         entries = {"model": config} if "cmd" in config else config

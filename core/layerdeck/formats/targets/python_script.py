@@ -173,7 +173,7 @@ def read(text: str) -> list[Candidate] | None:
         return None
     try:
         with warnings.catch_warnings(action="ignore"):  # of "\." in a pattern
-            tree = ast.parse(text.lstrip("\ufeff"))
+            tree = ast.parse(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         if not _IMPORT.search(text):
             return None

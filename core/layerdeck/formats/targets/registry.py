@@ -102,7 +102,7 @@ def save_export(
     exported = export_onto("", (plan, *others), target, dialect)
     # Windows PowerShell reads a file without a byte-order mark in the local code page.
     text = exported.text
-    if target == "powershell" and not text.isascii() and not text.startswith("\ufeff"):
+    if target == "powershell" and not text.isascii():
         text = f"\ufeff{text}"
     backup = save_output(path, text, target)
     if FORMATS[target].file_name.endswith(".sh") and path.is_file():
