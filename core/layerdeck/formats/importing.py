@@ -31,6 +31,14 @@ from layerdeck.formats.targets.results import Candidate
 _MOST_CHARACTERS = 4_000_000
 _CONFIG_TARGETS = (koboldcpp, llamasharp, python_script, llama_swap, compose, preset, ik)
 _FENCE = re.compile(r"(?m)^[ \t>]{0,20}(?:```|~~~)[\w+-]*[ \t\r]*$")
+_INDENT_AND_KEY = re.compile(r"(?m)^[ \t\xa0-]*+(?:[^\s:=]++:[ \xa0]++)?")
+
+
+def _with_plain_indents(text: str) -> str:
+    """A web page sets indentation, and the gap after a key, in no-break spaces."""
+    if "\xa0" not in text:
+        return text
+    return _INDENT_AND_KEY.sub(lambda found: found[0].replace("\xa0", " "), text)
 
 
 def _config(text: str) -> list[Candidate] | None:
@@ -139,7 +147,7 @@ def read_import(text: str, origin: str = "The text") -> list[Candidate]:
         raise InputError(f"{origin} is too large or not text, so it is no command or config.")
     if kind := foreign_kind(text):
         raise InputError(f"{origin} is {kind}, a kind of text that is not imported.")
-    for code in _code_of(text):
+    for code in _code_of(_with_plain_indents(text)):
         units = _titled([("", flags) for flags in _unit(code)])
         if found := units or _config(code) or _embedded_configs(code) or _commands(code):
             return found

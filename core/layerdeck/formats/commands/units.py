@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from layerdeck.base.errors import InputError
 from layerdeck.formats.commands.limits import SYSTEMD_KEYS
-from layerdeck.formats.llamacpp.repairs import unread_file
+from layerdeck.formats.llamacpp.repairs import mended, unread_file
 from layerdeck.formats.shells.command import Command
 from layerdeck.formats.shells.reader import MOST_CHARACTERS
 
@@ -88,6 +88,9 @@ def unit_commands(text: str) -> list[Command] | None:
     for line in entries.get("ExecStart", ()):
         command = _with_environment(entries)
         words = _words("ExecStart", line.lstrip("-@:+!"), command)
+        if len(words) == 1 and re.search(r" --?[A-Za-z]", words[0]):
+            mended(command.repairs, "Removed the quotes around ExecStart, which systemd can't run.")
+            words = _words("ExecStart", line.lstrip("-@:+!")[1:-1], command)
         command.words = [part for word in words for part in _expanded(word, command)]
         commands.append(command)
     if not commands:

@@ -108,6 +108,6 @@ class KeyedReader:
         match pair:
             case [str(pattern), str(buffer)] if pattern and buffer:
                 check_pattern(pattern)
-                self.flags.add_rules(Override(pattern, buffer))
+                self.flags.add_rules(Override(pattern, buffer.strip()))
             case _:
                 raise InputError(f"Each of {key} needs a pattern and a buffer name.")

@@ -22,6 +22,12 @@ def plain_json(text: str) -> str:
     return text
 
 
+def _number(text: str) -> int | float:
+    """JSON has one kind of number, and some writers spell 12 as 12.0."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
 def json_object(text: str, keys: Collection[str], title: str) -> dict[str, Any] | None:
     """The JSON object, if the text is one with any of these keys."""
     if not any(re.search(rf'"{key}"\s*:', text) for key in keys):
@@ -30,7 +36,7 @@ def json_object(text: str, keys: Collection[str], title: str) -> dict[str, Any] 
     if not text.lstrip().startswith("{"):
         return None
     try:
-        values: dict[str, Any] = json.loads(text)
+        values: dict[str, Any] = json.loads(text, parse_float=_number)
     except (ValueError, RecursionError) as error:
         raise InputError(f"The {title} file is not valid JSON: {error}.") from None
     return values if values.keys() & keys else None

@@ -60,6 +60,8 @@ def compose(text: str) -> Any:
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        if mark and text.startswith("\t", mark.index):
+            problem = "it has a tab where only spaces may stand"
         where = f" at line {mark.line + 1}" if mark else ""
         raise InputError(f"The YAML is broken{where}: {problem}.") from None
 
