@@ -1,5 +1,6 @@
 """What a log says by itself, and the logs that real servers write."""
 
+import io
 import json
 import shlex
 import subprocess
@@ -7,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from layerdeck.base.errors import InputError
 from layerdeck.base.units import MIB
 from layerdeck.cli import execute
 from layerdeck.engine.process.children import child_environment, free_port
 from layerdeck.explain.explanation import open_log, read_only
+from layerdeck.formats.llamacpp.server_log.text import read_log_stream
 from support import cardless
 from support.builds import TOO_LONG, cramped_build
 from support.skeletons import write_skeleton
@@ -32,6 +35,12 @@ def explain(tmp_path, capsys):
 
 def on(report, device, part):
     return [b[part] / MIB for b in report["buffers"] if b["device"] == device and b[part]]
+
+
+def test_a_log_may_hold_64_mib():
+    assert len(read_log_stream(io.BytesIO(b"x" * 64 * MIB), "It")) == 64 * MIB
+    with pytest.raises(InputError, match="over 64 MiB"):
+        read_log_stream(io.BytesIO(b"x" * (64 * MIB + 1)), "It")
 
 
 def test_each_context_has_its_compute_buffer(explain):

@@ -30,6 +30,13 @@ def slider(flags):
     return len(flags.overrides) if len(flags.overrides) > 1 else flags.overrides[0].cpu_experts
 
 
+def test_a_script_may_set_a_thousand_variables():
+    script = "".join(f"V{number}={number}\n" for number in range(1000)) + "llama-server -c $V999\n"
+    assert one(script).settings == {"context": 999}
+    with pytest.raises(InputError, match="more than 1000 variables"):
+        read_import(f"ANOTHER=1\n{script}")
+
+
 def test_flags_in_an_array_that_no_command_uses():
     flags = from_file("array-only.sh")
     assert flags.settings == {"context": 131072, "micro_batch": 4096, "batch": 4096}
