@@ -116,10 +116,10 @@ class Session:
         has_first = bool(first) and text.startswith(first)
         return llama.tokenize(text.encode(errors="replace"), add_bos=not has_first, special=True)
 
-    def _sampling(self, temperature: float | None) -> dict[str, Any]:
-        """The keywords of `generate`: the plan's own sampling, unless a temperature is given."""
-        if temperature is not None:
-            return {"temp": temperature, "repeat_penalty": 1.0}
+    def _sampling(self, is_greedy: bool) -> dict[str, Any]:
+        """The keywords of `generate`. Unless it is greedy, the sampling is the plan's own."""
+        if is_greedy:
+            return {"temp": 0.0, "repeat_penalty": 1.0}
         seed = self._settings.seed
         self._llama.set_seed(random.getrandbits(31) if seed is None or seed < 0 else seed)
         return {
@@ -127,21 +127,19 @@ class Session:
             for name, (keyword, default) in _SAMPLING.items()
         }
 
-    def _generate(
-        self, prompt: Sequence[int], limit: int, temperature: float | None
-    ) -> Iterator[int]:
+    def _generate(self, prompt: Sequence[int], limit: int, is_greedy: bool) -> Iterator[int]:
         if len(prompt) >= self._room:
             raise InputError(
                 f"The conversation has {len(prompt):,} tokens and the context holds {self._room:,}."
             )
-        tokens = self._llama.generate(prompt, **self._sampling(temperature))
+        tokens = self._llama.generate(prompt, **self._sampling(is_greedy))
         try:
             with self._log.listening():
                 yield from itertools.islice(tokens, min(limit, self._room - len(prompt)))
         except RuntimeError as error:
             raise EngineError(f"Generation failed: {self._log.cause(str(error))}.") from None
 
-    def chat(self, messages: list[Message], max_tokens: int, temperature: float | None) -> Reply:
+    def chat(self, messages: list[Message], max_tokens: int, is_greedy: bool) -> Reply:
         llama = self._llama
         try:
             prompt = self._prompt(messages)
@@ -153,7 +151,7 @@ class Session:
         pieces: list[str] = []
         times = [time.perf_counter()]
         ended: Literal["stop", "length", "cancelled"] = "length"
-        for token in self._generate(prompt, max_tokens, temperature):
+        for token in self._generate(prompt, max_tokens, is_greedy):
             times.append(time.perf_counter())
             if llama_cpp.llama_vocab_is_eog(llama._model.vocab, token):
                 ended = "stop"
@@ -165,11 +163,11 @@ class Session:
                 break
         return replace(_reply("".join(pieces), len(prompt) - cached, times), ended=ended)
 
-    def routes(self, prompt: str, max_tokens: int, temperature: float | None) -> list[Routed]:
+    def routes(self, prompt: str, max_tokens: int, is_greedy: bool) -> list[Routed]:
         """Each generated token that the model has read back, with the experts that it chose."""
         routed, previous = [], None
         tokens = self._prompt([{"role": "user", "content": prompt}])
-        for token in self._generate(tokens, max_tokens + 1, temperature):
+        for token in self._generate(tokens, max_tokens + 1, is_greedy):
             if previous is not None:
                 routed.append(Routed(previous, dict(self._routing.chosen)))
                 self._emit("progress", len(routed) / max_tokens)
@@ -183,5 +181,5 @@ class Session:
         prompt = random.choices(range(self._llama.n_vocab()), k=prompt_tokens)
         self._llama.reset()  # type: ignore[no-untyped-call]
         times = [time.perf_counter()]
-        times += [time.perf_counter() for _ in self._generate(prompt, new_tokens, 0.0)]
+        times += [time.perf_counter() for _ in self._generate(prompt, new_tokens, is_greedy=True)]
         return _reply("", prompt_tokens, times)

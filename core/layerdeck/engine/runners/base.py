@@ -151,12 +151,9 @@ class Runner(ABC):
 
     @abstractmethod
     def chat(
-        self,
-        messages: list[Message],
-        max_tokens: int,
-        temperature: float = 0.0,
-        on_text: Callable[[str], None] = ignore,
-    ) -> Reply: ...
+        self, messages: list[Message], max_tokens: int, on_text: Callable[[str], None] = ignore
+    ) -> Reply:
+        """Answer greedily."""
 
     def converse(
         self, messages: list[Message], max_tokens: int, on_text: Callable[[str], None] = ignore

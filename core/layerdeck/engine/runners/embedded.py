@@ -56,19 +56,15 @@ class EmbeddedRunner(Runner):
         self._status = self._call("load", plan, on_news=on_progress)
 
     def chat(
-        self,
-        messages: list[Message],
-        max_tokens: int,
-        temperature: float = 0.0,
-        on_text: Callable[[str], None] = ignore,
+        self, messages: list[Message], max_tokens: int, on_text: Callable[[str], None] = ignore
     ) -> Reply:
-        reply: Reply = self._call("chat", messages, max_tokens, temperature, on_news=on_text)
+        reply: Reply = self._call("chat", messages, max_tokens, True, on_news=on_text)
         return reply
 
     def converse(
         self, messages: list[Message], max_tokens: int, on_text: Callable[[str], None] = ignore
     ) -> Reply:
-        reply: Reply = self._call("chat", messages, max_tokens, None, on_news=on_text)
+        reply: Reply = self._call("chat", messages, max_tokens, False, on_news=on_text)
         self.traffic.add_own(reply.prompt_tokens, reply.prompt_speed, reply.tokens, reply.speed)
         return reply
 
@@ -99,8 +95,7 @@ class RoutingRunner(EmbeddedRunner):
     def routes(
         self, prompt: str, max_tokens: int, is_greedy: bool, on_progress: Callable[[float], None]
     ) -> list[Routed]:
-        temperature = 0.0 if is_greedy else None
         found: list[Routed] = self._call(
-            "routes", prompt, max_tokens, temperature, on_news=on_progress
+            "routes", prompt, max_tokens, is_greedy, on_news=on_progress
         )
         return found

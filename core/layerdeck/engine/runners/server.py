@@ -223,13 +223,9 @@ class ServerRunner(Runner):
         )
 
     def chat(
-        self,
-        messages: list[Message],
-        max_tokens: int,
-        temperature: float = 0.0,
-        on_text: Callable[[str], None] = ignore,
+        self, messages: list[Message], max_tokens: int, on_text: Callable[[str], None] = ignore
     ) -> Reply:
-        body = {"messages": messages, "max_tokens": max_tokens, "temperature": temperature}
+        body = {"messages": messages, "max_tokens": max_tokens, "temperature": 0}
         return self._chat(body, on_text)
 
     def converse(
