@@ -145,8 +145,7 @@ class Session:
             prompt = self._prompt(messages)
         except CancelledError:
             return Reply("", 0, 0.0, 0, 0.0, "cancelled")
-        same = map(int.__eq__, llama.input_ids[: llama.n_tokens].tolist(), prompt[:-1])
-        cached = sum(itertools.takewhile(bool, same))
+        cached = llama.longest_token_prefix(llama.input_ids[: llama.n_tokens].tolist(), prompt[:-1])
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         pieces: list[str] = []
         times = [time.perf_counter()]
