@@ -22,6 +22,18 @@ class Ending:
     last_words: tuple[str, ...]
 
 
+def start_guarded(command: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    """The guard of a program. It ends the program once its standard input is closed."""
+    return subprocess.Popen(
+        children.helper_command("layerdeck.engine.process.guard_main", *command),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=env,
+        **children.no_console(),
+    )
+
+
 def status_from_guard(code: int) -> int:
     """The guard reports a signal as 128 plus its number, and Popen as a negative status."""
     return 128 - code if 128 < code < 256 else code
@@ -44,14 +56,7 @@ def watch(
     """`is_enough` gets each line, on another thread. `check` may raise, which ends the program."""
     last_words: deque[str] = deque(maxlen=40)
     enough = threading.Event()
-    guard = subprocess.Popen(
-        children.helper_command("layerdeck.engine.process.guard_main", *command),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        env=env,
-        **children.no_console(),
-    )
+    guard = start_guarded(command, env)
     assert guard.stdin
 
     def read(stream: IO[bytes]) -> None:

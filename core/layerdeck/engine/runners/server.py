@@ -10,14 +10,15 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import IO, TYPE_CHECKING, Any, Literal
+from io import BufferedReader
+from typing import TYPE_CHECKING, Any, Literal
 
 from layerdeck.base.errors import CancelledError, EngineError
 from layerdeck.engine.messages import Message, Reply, Status
 from layerdeck.engine.process import children
 from layerdeck.engine.process.chat_template import refuse_runaway_template
 from layerdeck.engine.process.programs import list_devices
-from layerdeck.engine.process.watching import status_from_guard
+from layerdeck.engine.process.watching import start_guarded, status_from_guard
 from layerdeck.engine.runners.address import check_address
 from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.engine.runners.server_api import ServerApi
@@ -117,10 +118,10 @@ class ServerRunner(Runner):
         logger.info("Starting %s with %s", dialect.path, masked(groups))
         return [dialect.path, *flags.join_groups(groups), *verbosity], env
 
-    def _read_log(self, stream: IO[bytes], on_progress: Callable[[float], None]) -> None:
+    def _read_log(self, stream: BufferedReader, on_progress: Callable[[float], None]) -> None:
         pending = b""
         with stream:
-            while chunk := stream.read(1 << 16):
+            while chunk := stream.read1():
                 *lines, pending = (pending + chunk).split(b"\n")
                 for line in (raw.decode(errors="replace").rstrip() for raw in lines):
                     self._last_words.append(self._censor(line))
@@ -136,15 +137,7 @@ class ServerRunner(Runner):
         with self._lock:
             if self._closed.is_set():
                 raise CancelledError("Stopped.")
-            self._guard = subprocess.Popen(
-                children.helper_command("layerdeck.engine.process.guard_main", *command),
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                env=env,
-                **children.no_console(),
-            )
+            self._guard = start_guarded(command, env)
             arguments = (self._guard.stdout, on_progress)
             self._reader = threading.Thread(target=self._read_log, args=arguments, daemon=True)
             self._reader.start()
