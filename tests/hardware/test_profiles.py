@@ -1,7 +1,9 @@
 """Profiles, the catalogue and NVML."""
 
 import shutil
+import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -98,3 +100,27 @@ def test_a_bad_device_is_refused(text):
 @pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="an NVIDIA driver is installed")
 def test_no_driver_means_no_cards():
     assert nvml.cards() == []
+    assert nvml.cuda_support() is None
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_the_driver_is_shut_down_after_each_question(monkeypatch, count):
+    """Simulated: the driver's answers are given here."""
+    calls = []
+    driver = SimpleNamespace(
+        NVMLError=OSError,
+        nvmlInit=lambda: calls.append("init"),
+        nvmlShutdown=lambda: calls.append("shutdown"),
+        nvmlDeviceGetCount=lambda: count,
+        nvmlDeviceGetHandleByIndex=int,
+        nvmlDeviceGetName=str,
+        nvmlDeviceGetMemoryInfo=lambda _: SimpleNamespace(free=1, total=2),
+        nvmlDeviceGetCudaComputeCapability=lambda card: (8, card),
+        nvmlSystemGetCudaDriverVersion=lambda: 12040,
+    )
+    monkeypatch.setitem(sys.modules, "pynvml", driver)
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert nvml.cards() == [("0", 1, 2), ("1", 1, 2)][:count]
+    assert nvml.cuda_support() == (((12, 4), (8, 0), (8, 1)) if count else None)
+    assert calls == ["init", "shutdown"] * 2

@@ -1,6 +1,8 @@
 """NVIDIA cards as their driver reports them, whatever the engine was built for."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import psutil
@@ -54,42 +56,34 @@ def _visible(handles: list[Any], nvml: Any) -> list[Any]:
     return [handles[position] for position in visible_positions(",".join(words), len(handles))]
 
 
+@contextmanager
+def _card_handles(nvml: Any) -> Iterator[list[Any]]:
+    nvml.nvmlInit()
+    try:
+        yield [nvml.nvmlDeviceGetHandleByIndex(n) for n in range(nvml.nvmlDeviceGetCount())]
+    finally:
+        nvml.nvmlShutdown()
+
+
 def cards() -> list[Card]:
     """Card N is CUDA<N>. Empty where there is no NVIDIA driver."""
     import pynvml as nvml
 
-    try:
-        nvml.nvmlInit()
-    except nvml.NVMLError:
-        return []
-    try:
-        handles = [nvml.nvmlDeviceGetHandleByIndex(n) for n in range(nvml.nvmlDeviceGetCount())]
+    with suppress(nvml.NVMLError), _card_handles(nvml) as handles:
         return [
             Card(nvml.nvmlDeviceGetName(handle), *_memory(handle, nvml))
             for handle in _visible(handles, nvml)
         ]
-    except nvml.NVMLError:
-        return []
-    finally:
-        nvml.nvmlShutdown()
+    return []
 
 
 def cuda_support() -> CudaSupport | None:
     """None where there is no NVIDIA driver, or it has no card."""
     import pynvml as nvml
 
-    try:
-        nvml.nvmlInit()
-    except nvml.NVMLError:
-        return None
-    try:
-        handles = [nvml.nvmlDeviceGetHandleByIndex(n) for n in range(nvml.nvmlDeviceGetCount())]
+    with suppress(nvml.NVMLError), _card_handles(nvml) as handles:
         capabilities = [tuple(nvml.nvmlDeviceGetCudaComputeCapability(h)) for h in handles]
         major, rest = divmod(nvml.nvmlSystemGetCudaDriverVersion(), 1000)
-    except nvml.NVMLError:
-        return None
-    finally:
-        nvml.nvmlShutdown()
-    return (
-        CudaSupport((major, rest // 10), min(capabilities), max(capabilities)) if handles else None
-    )
+        if capabilities:
+            return CudaSupport((major, rest // 10), min(capabilities), max(capabilities))
+    return None
