@@ -8,9 +8,9 @@ from huggingface_hub import constants, try_to_load_from_cache
 from layerdeck.base.errors import CancelledError, InputError
 from layerdeck.base.web import Patience
 from layerdeck.cli import execute
+from layerdeck.library.hub import download as downloading
 from layerdeck.library.hub.cache import bytes_present, cache_folder
 from layerdeck.library.hub.client import use_token
-from layerdeck.library.hub.download import download
 from layerdeck.library.hub.names import Address, choose, parse_address
 from layerdeck.library.hub.quants import find_quant, list_quants
 from layerdeck.library.sources import open_model
@@ -29,6 +29,10 @@ def hub(monkeypatch, tmp_path, tiny_path):
         hub.add("o/tiny", {names[0]: tiny_path, names[2]: tiny_path})
         hub.add("o/twins", dict.fromkeys(names, tiny_path))
         yield hub
+
+
+def download(wanted, progress=lambda _: None, patience=None):
+    return downloading.download(wanted, progress, patience or Patience())
 
 
 def quant(source=SOURCE):

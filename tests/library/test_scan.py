@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -27,6 +28,13 @@ def folder(tmp_path):
     (tmp_path / "mine").mkdir()
     places.add_folder(tmp_path / "mine")
     return tmp_path / "mine"
+
+
+@pytest.fixture
+def header_reads(monkeypatch):
+    reader = Mock(wraps=header_cache.open_file)
+    monkeypatch.setattr(header_cache, "open_file", reader)
+    return reader
 
 
 def by_name():
@@ -92,17 +100,17 @@ def test_unfinished_downloads_are_marked(folder):
     assert states == {"begun": "incomplete", "cut": "incomplete", "page": "can't be loaded"}
 
 
-def test_a_cut_is_told_by_the_file_and_not_by_the_words_of_its_error(folder):
+def test_a_cut_is_told_by_the_file_and_not_by_the_words_of_its_error(folder, header_reads):
     (folder / "nothing.gguf").touch()
     os.truncate(write_small(folder / "header.gguf"), 30)
     (folder / "this is empty.gguf").write_text("<html></html>" * 9)
-    for headers_read in (3, 0):
+    for _ in range(2):
         library = scan()
-        assert library.headers_read == headers_read
+        assert header_reads.call_count == 3
         assert [e.name for e in library.entries if e.incomplete] == ["header", "nothing"]
 
 
-def test_a_cached_record_without_the_newest_field_is_read_again(folder):
+def test_a_cached_record_without_the_newest_field_is_read_again(folder, header_reads):
     os.truncate(write_small(folder / "cut.gguf"), 30)
     scan()
     path = cache_dir() / "library.json"
@@ -112,7 +120,7 @@ def test_a_cached_record_without_the_newest_field_is_read_again(folder):
             facts.pop()
     path.write_text(json.dumps(content))
     library = scan()
-    assert library.headers_read == 1
+    assert header_reads.call_count == 2
     assert library.entries[0].incomplete
 
 
@@ -137,20 +145,20 @@ def test_projectors_go_with_their_own_model(folder):
     assert paired == {"see-Q4_K_M": named, "blind-Q4_K_M": None, "only-Q8_0": nameless}
 
 
-def test_500_models_list_from_the_cache_even_after_their_drive_was_away(folder, monkeypatch):
+def test_500_models_list_from_the_cache_even_after_their_drive_was_away(folder, header_reads):
     for number in range(499):
         write_small(folder / f"m{number}.gguf")
     (folder / "bad.gguf").write_text("not a model at all, really not")
     first = scan()
-    assert first.headers_read == len(first.entries) == 500
+    assert header_reads.call_count == len(first.entries) == 500
     away = folder.rename(folder.with_name("away"))
-    assert scan() == ([], [folder], 0)
+    assert scan() == ([], [folder])
     away.rename(folder)
-    with monkeypatch.context() as patch:
-        patch.setattr(header_cache, "open_file", lambda *_: pytest.fail("a header was read"))
-        assert scan().entries == first.entries
+    assert scan().entries == first.entries
+    assert header_reads.call_count == 500
     write_small(folder / "bad.gguf")
-    assert scan().headers_read == 1
+    scan()
+    assert header_reads.call_count == 501
     (cache_dir() / "library.json").write_text("{")
     assert len(scan().entries) == 500
 

@@ -19,7 +19,6 @@ from layerdeck.library.hub import cache
 from layerdeck.library.hub.client import HubFile, request
 from layerdeck.library.hub.quants import Quant
 
-_UNWATCHED = Patience()
 _SHA256_DIGITS = 64
 
 
@@ -57,9 +56,7 @@ def _fetch(file: HubFile, progress: Progress, patience: Patience) -> None:
         cache.publish(file)
 
 
-def download(
-    quant: Quant, progress: Progress = lambda _: None, patience: Patience = _UNWATCHED
-) -> Path:
+def download(quant: Quant, progress: Progress, patience: Patience) -> Path:
     """Fetch every shard, check it against the hub's hash, and return the first."""
     finished = 0
 

@@ -26,7 +26,6 @@ class HeaderCache:
         self._records = records if isinstance(records, dict) else {}
         self._changed = False
         self._asked: set[str] = set()
-        self.reads = 0
 
     def facts(self, found: Found, statuses: Sequence[os.stat_result]) -> Facts:
         key = str(found.files[0])
@@ -36,7 +35,6 @@ class HeaderCache:
         match self._records.get(key):
             case [known, list(values)] if known == stamp and list(map(type, values)) == _TYPES:
                 return Facts(*values)
-        self.reads += 1
         try:
             facts = facts_of(open_file(key, found.name))
         except UnreadableError as error:

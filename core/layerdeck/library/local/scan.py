@@ -22,7 +22,6 @@ _REPORT_SECONDS = 1.0
 class Library(NamedTuple):
     entries: list[Entry]
     absent_folders: list[Path]  # the user's, which can't be reached now
-    headers_read: int
 
 
 def _entry(found: Found, cache: HeaderCache) -> Entry | None:
@@ -104,7 +103,7 @@ def scan(
         cache.drop_unseen(absent)
     finally:
         cache.save()
-    return Library(_paired(list(entries.values())), absent, cache.reads)
+    return Library(_paired(list(entries.values())), absent)
 
 
 def projector_beside(model: Path) -> Path | None:
