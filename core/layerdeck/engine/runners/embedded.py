@@ -17,6 +17,7 @@ from layerdeck.plan.settings import BASIC, SAMPLING, Settings
 # The address has no bearing on memory or speed, so it stays although nothing is served.
 _KEPT_SETTINGS = {*BASIC, *SAMPLING, "moe_cache_cpu_share", "host", "port", "alias", "api_key"}
 _KEPT_SETTINGS -= {"projector", "projector_offload", "draft_model"}
+_GREEDY, _SAMPLED = True, False
 
 
 def as_embedded(plan: Plan) -> Plan:
@@ -58,13 +59,13 @@ class EmbeddedRunner(Runner):
     def chat(
         self, messages: list[Message], max_tokens: int, on_text: Callable[[str], None] = ignore
     ) -> Reply:
-        reply: Reply = self._call("chat", messages, max_tokens, True, on_news=on_text)
+        reply: Reply = self._call("chat", messages, max_tokens, _GREEDY, on_news=on_text)
         return reply
 
     def converse(
         self, messages: list[Message], max_tokens: int, on_text: Callable[[str], None] = ignore
     ) -> Reply:
-        reply: Reply = self._call("chat", messages, max_tokens, False, on_news=on_text)
+        reply: Reply = self._call("chat", messages, max_tokens, _SAMPLED, on_news=on_text)
         self.traffic.add_own(reply.prompt_tokens, reply.prompt_speed, reply.tokens, reply.speed)
         return reply
 
