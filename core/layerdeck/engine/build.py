@@ -6,7 +6,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from layerdeck.base.errors import EngineError
+from layerdeck.base.cancel import Check
 from layerdeck.base.version import PINNED_VERSION
 from layerdeck.engine.detect import engine_info, machine_of, nvidia_devices
 from layerdeck.engine.dry_run import DryRunner
@@ -94,13 +94,11 @@ class Build:
         all_logits = as_fitter or self.reserves_all_logits
         return dry_runner.run(plan, all_logits, wants_logged_compute=not self.is_built_in)
 
-    def size(self, plan: Plan, check: Callable[[], None] = lambda: None) -> ServerSizes:
+    def size(self, plan: Plan, check: Check) -> ServerSizes:
         """What its llama-server says that it would allocate. `check` may raise to stop it.
 
         Raises RefusedError if it would not load the plan, and EngineError if it can't say.
         """
-        if self.is_built_in:
-            raise EngineError("it has no llama-server")
         return size_on_server(self.dialect, plan, check)
 
     def runner(
@@ -132,7 +130,7 @@ class Build:
                 plan = without if losses(without) < losses(plan) else plan
         return plan
 
-    def self_fitting_server(self, plan: Plan, agreed: Collection[Group] = ()) -> Runner:
+    def self_fitting_server(self, plan: Plan, agreed: Collection[Group]) -> Runner:
         """A run with the weights where llama-server's own --fit puts them."""
         return SelfFittingRunner(plan, self._server_dialect, agreed=agreed)
 

@@ -33,9 +33,7 @@ class Explanation:
     notes: tuple[Note, ...]  # the first says how the load ended
     guessed: tuple[str, ...] = ()  # what the plans below rest on, beyond the log
     rebuilt: Figures | None = None  # of the plan that the log was written by
-    nearest: Fitted[Figures] | None = (
-        None  # only if one was found that is within the machine's memory
-    )
+    nearest: Fitted[Figures] | None = None  # only if one is within the machine's memory
 
     @property
     def remedy(self) -> Note | None:

@@ -75,8 +75,6 @@ class Operations:
 
     def has_kernel(self, address: int) -> bool:
         code = operation_of(address)
-        if code not in CHECKED:
-            return True
         node = tensor_at(address)
         if code in self._limits and not self._limits[code](node):
             return False

@@ -38,14 +38,10 @@ _KNOWN_ENDS = {  # a signal, then Windows's status codes
 }
 
 
-def is_tuning_variable(name: str) -> bool:
-    return bool(_TUNING_VARIABLE.fullmatch(name))
-
-
 def child_environment(plan_env: Mapping[str, str] | None = None) -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if not stands_for_a_flag(name)}
     env["GGML_NO_BACKTRACE"] = "1"  # an abort would otherwise start a debugger
-    return env | {n: v for n, v in (plan_env or {}).items() if is_tuning_variable(n)}
+    return env | {n: v for n, v in (plan_env or {}).items() if _TUNING_VARIABLE.fullmatch(n)}
 
 
 def helper_command(module: str, *arguments: str) -> list[str]:

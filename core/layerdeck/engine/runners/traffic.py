@@ -9,6 +9,7 @@ from typing import NamedTuple
 _TIMING = re.compile(r"(prompt )?eval time = +([0-9]+\.[0-9]+) ms / +([0-9]{1,9}) tokens")
 _RELEASE = re.compile(r"stop processing: n_(?:tokens|past) = ([0-9]{1,9})")
 _KEPT = 2000
+_CLAIMABLE = 8  # of the latest requests
 
 
 class Served(NamedTuple):
@@ -53,13 +54,10 @@ class Traffic:
     def claim(self, prompt_tokens: int, tokens: int) -> None:
         """Mark a request as ours. Its lines in the log may come before its reply or after."""
         with self._lock:
-            for position in range(len(self._served) - 1, max(len(self._served) - 9, -1), -1):
+            for position in reversed(range(len(self._served))[-_CLAIMABLE:]):
                 served = self._served[position]
-                if (served.prompt_tokens, served.tokens, served.is_own) == (
-                    prompt_tokens,
-                    tokens,
-                    False,
-                ):
+                is_alike = (served.prompt_tokens, served.tokens) == (prompt_tokens, tokens)
+                if is_alike and not served.is_own:
                     self._served[position] = served._replace(is_own=True)
                     self.from_others -= 1
                     return
