@@ -148,3 +148,13 @@ def test_our_own_failed_run_is_explained(programs, tiny_path, tmp_path, capfd):
     words = ["run", str(tiny_path), "--server", server, "--prompt", "Hi", "--", "-c", str(TOO_LONG)]
     assert execute(words) == 1
     assert "ran out of memory" in capfd.readouterr().err
+
+
+def test_weights_that_fail_get_no_advice_on_the_context(programs, tmp_path, capfd):
+    model = write_skeleton("gpt-oss-20b", tmp_path, experts=8)
+    words = ["run", str(model), "--server", cramped_build(programs, tmp_path).path]
+    words += ["--device", "CPU=16G", "--headroom", "0", "--prompt", "Hi"]
+    assert execute([*words, "--", "-c", "65536", "--load-mode", "none"]) == 1
+    explanation, error = capfd.readouterr()
+    assert "The host ran out of memory" in error and "for the model's weights" in error
+    assert "Nothing fits" in explanation and "Context:" not in explanation

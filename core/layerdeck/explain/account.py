@@ -40,6 +40,11 @@ class Shortage:
     free: int | None  # before the load
 
     @property
+    def is_of_weights(self) -> bool:
+        """The model's own, and not those of a draft or a projector."""
+        return (self.owner, self.purpose) == (Owner.MODEL, Purpose.WEIGHTS)
+
+    @property
     def needed(self) -> int:
         """The least that the device would have had to hold."""
         return self.held + (self.asked or 0)

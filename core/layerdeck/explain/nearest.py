@@ -68,7 +68,9 @@ def corrections(
         return found
     name = shortage.device
     usage = figures.usage[name]
-    needed = usage.used + sum(c.nbytes for c in found if c.device == name)
+    # The weights are allocated first, so where they failed, a smaller cache would not have helped.
+    allocated = usage.weights if shortage.is_of_weights else usage.used
+    needed = allocated + sum(c.nbytes for c in found if c.device == name)
     unexplained = usage.device.capacity - max(needed, shortage.needed)
     if unexplained >= 0 and name not in rebuilt.described:
         reason = f"it ran out although {format_size(unexplained)} should have been left"

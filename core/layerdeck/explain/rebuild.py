@@ -15,7 +15,6 @@ from layerdeck.explain.placement import matching_placement
 from layerdeck.formats.importing import read_import
 from layerdeck.formats.llamacpp.parse import Flags
 from layerdeck.formats.llamacpp.server_log.command import command_texts
-from layerdeck.formats.llamacpp.server_log.failures import Purpose
 from layerdeck.formats.llamacpp.server_log.starts import ServerLog, Start
 from layerdeck.hardware.buffers import Owner
 from layerdeck.hardware.machine import Machine
@@ -91,8 +90,7 @@ def _with_logged_weights(plan: Plan, start: Start, guessed: list[str]) -> Plan:
             weights[buffer.device] += buffer.weights
     complete = bool(weights)
     shortage = shortage_of(start, plan.machine)
-    for_weights = shortage and (shortage.owner, shortage.purpose) == (Owner.MODEL, Purpose.WEIGHTS)
-    if not complete and shortage and shortage.asked and for_weights:
+    if not complete and shortage and shortage.asked and shortage.is_of_weights:
         weights[shortage.device] = shortage.asked
     if not plan.devices:
         return plan
