@@ -92,6 +92,18 @@ def test_a_spoilt_reply_is_an_error(relay, relayed, fault):
     assert relayed.chat(HELLO, 4).tokens == 4
 
 
+def test_reasoning_is_marked_once_however_it_is_cut_into_events(relay, relayed):
+    deltas = [
+        {"reasoning_content": "a"},
+        {"reasoning_content": "b", "content": "c"},
+        {"content": "d"},
+    ]
+    events = "".join(f"data: {json.dumps({'choices': [{'delta': d}]})}\n\n" for d in deltas)
+    relay.spoil = lambda body: (STREAM, events.encode() + body)
+    assert relayed.converse(HELLO, 2).text.startswith("<think>ab</think>cd")
+    assert relayed.chat(HELLO, 2).text.startswith("abcd")
+
+
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [

@@ -43,6 +43,12 @@ def test_an_interrupt_or_a_long_prompt_ends_one_reply_only(runner):
     assert runner.status().cache_used > 4
 
 
+def test_a_reply_counts_and_times_only_the_tokens_that_were_computed(runner):
+    first, again = runner.chat(HELLO, 4), runner.chat(HELLO, 1)
+    assert first.prompt_tokens > 1 and first.prompt_seconds > 0 and first.seconds > 0
+    assert (again.prompt_tokens, again.tokens, again.seconds) == (1, 1, 0)
+
+
 @posix
 def test_a_killed_worker_is_an_error_that_names_memory(runner):
     os.kill(runner.pids[0], signal.SIGKILL)
