@@ -1,7 +1,7 @@
-import psutil
 import socket
 
 import openai
+import psutil
 import pytest
 
 from layerdeck.cli import execute

@@ -7,10 +7,10 @@ import click
 from layerdeck.cli.options import FILE_NAME, remarks, with_request
 from layerdeck.cli.output import print_notes
 from layerdeck.engine.builds.find import open_build
-from layerdeck.memory.sizer import Sizer
 from layerdeck.formats.targets.registry import FORMATS
 from layerdeck.library.sources import is_plan_file
 from layerdeck.memory.notes import Note
+from layerdeck.memory.sizer import Sizer
 from layerdeck.workflows.assemble import Request, assemble
 from layerdeck.workflows.exporting import (
     as_exported,

@@ -1,6 +1,5 @@
 """The serve command."""
 
-from layerdeck.memory.sizer import Sizer
 import signal
 import time
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from layerdeck.engine.runners.address import PortInUseError
 from layerdeck.engine.runners.base import Runner
 from layerdeck.formats.llamacpp.consent import for_a_run
 from layerdeck.memory.notes import Note
+from layerdeck.memory.sizer import Sizer
 from layerdeck.serve import serving
 from layerdeck.workflows.assemble import Request, assemble
 

@@ -11,11 +11,11 @@ from layerdeck.base.version import PINNED_VERSION
 from layerdeck.engine.detect import engine_info, machine_of, nvidia_devices
 from layerdeck.engine.dry_run import DryRunner
 from layerdeck.engine.messages import DryRunReport, FoundDevice
-from layerdeck.engine.server_sizing import ServerSizes, size_on_server
 from layerdeck.engine.process.programs import list_devices
 from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.engine.runners.embedded import EmbeddedRunner, as_embedded
 from layerdeck.engine.runners.server import SelfFittingRunner, ServerRunner
+from layerdeck.engine.server_sizing import ServerSizes, size_on_server
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.llamacpp.flags import Group

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.json_store import preferences
-from layerdeck.memory.sizer import Sizer
 from layerdeck.engine.runners.base import Runner
 from layerdeck.formats.llamacpp.applying import Applied, apply_flags
 from layerdeck.formats.llamacpp.arguments import is_loopback
@@ -13,6 +12,7 @@ from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.llamacpp.flags import Group, flag_value
 from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.formats.llamacpp.secrets import accepted_keys
+from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan
 
 DEFAULT_PORT = 9931  # llama-server's own

@@ -1,11 +1,11 @@
 """The saved plans that may go into the same config as the open one."""
 
-from layerdeck.memory.sizer import Sizer
 from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QWidget
 
+from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan
 from layerdeck.workflows.exporting import open_others
 from layerdeck.workflows.named_plans import all_plans

@@ -52,7 +52,7 @@ class LibraryPanel(Card):
         self._messages = messages
         self._scanning, self._detecting = Latest(self._tasks), Latest(self._tasks)
         self._order, self._busy = "name", False
-        self.library = Library([], [], 0)
+        self.library = Library([], [])
         self.rows = Rows()
         self.list = named(QListView(), "Models")
         self.list.setModel(self.rows)

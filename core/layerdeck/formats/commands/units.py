@@ -59,7 +59,7 @@ def _expanded(word: str, command: Command) -> list[str]:
 
 def _with_environment(entries: Entries) -> Command:
     command = Command()
-    for line in entries.get("Environment", ()):
+    for line in filter(None, entries.get("Environment", ())):
         assignments = (word.partition("=") for word in _words("Environment", line, command))
         command.env |= {name: value for name, equals, value in assignments if equals}
     command.repairs += (unread_file(p.lstrip("-")) for p in entries.get("EnvironmentFile", ()))
