@@ -7,7 +7,7 @@ import pytest
 
 from layerdeck.hardware.buffers import device_of
 from layerdeck.hardware.machine import described, parse_device, with_loopback_devices
-from layerdeck.memory.sizer import estimate_from
+from layerdeck.memory.dry_run import estimate_from
 from layerdeck.model.samples import open_sample, skeleton_names
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.placement import place
