@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from layerdeck.base.files import write_atomically
-from layerdeck.model.tiny import LAYERS, encode_tiny_model
+from layerdeck.model.generated import generate
+from layerdeck.model.tiny import TINY
 
 
 def write_tiny_model(
-    path: Path, layers: int = LAYERS, texts: Mapping[str, str] | None = None
+    path: Path, layers: int = TINY.layers, texts: Mapping[str, str] | None = None
 ) -> None:
-    write_atomically(path, encode_tiny_model(layers, texts))
+    write_atomically(path, b"".join(generate(TINY._replace(layers=layers), texts)))

@@ -52,7 +52,19 @@ def machine_of(found: Iterable[FoundDevice]) -> Machine:
             devices.append(_device(entry))
         except InputError:
             continue  # BLAS and the like hold no layers, and an unknown back end can't be sized
-    return Machine(host(), tuple(devices), THIS_COMPUTER)
+    return _with_links(Machine(host(), tuple(devices), THIS_COMPUTER))
+
+
+def _with_links(machine: Machine) -> Machine:
+    """Where cards of one name can't be told apart, each is taken for the slowest of them."""
+    cards = [device for device in machine.devices if device.backend is backends.CUDA]
+    links = nvml.card_links() if cards else []
+    is_same_list = [card.description for card in cards] == [name for name, _ in links]
+    for position, card in enumerate(cards):
+        alike = [link for name, link in links if name == card.description]
+        link = links[position][1] if is_same_list else min(alike, default=0.0)
+        machine = machine.with_device(replace(card, link=link))
+    return machine
 
 
 def nvidia_devices() -> list[FoundDevice]:

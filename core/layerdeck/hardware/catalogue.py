@@ -9,6 +9,7 @@ from typing import NamedTuple
 from layerdeck.base.units import GIB
 from layerdeck.hardware.backends import identify
 from layerdeck.hardware.machine import Device, Machine
+from layerdeck.hardware.pcie import USUAL_SLOT, Pcie
 
 # These words tell apart cards of the same number, so a match must have them too.
 _VARIANTS = {"laptop", "mobile", "ti", "super", "xt", "xtx", "gre", "max", "ultra"}
@@ -26,6 +27,7 @@ class Entry(NamedTuple):
     backend: str  # the name of any device of that back end
     gib: float
     bandwidth: float  # GB/s
+    interface: Pcie | None = None  # None where it has none, or it is not known
     integrated: bool = False
 
     @property
@@ -33,7 +35,10 @@ class Entry(NamedTuple):
         """Whether it has memory of its own, unlike the GPU or NPU of a one-piece computer."""
         return not self.integrated and not identify(self.backend)[1].shares_host_memory
 
-    def device(self, machine: Machine) -> Device:
+    def link_in(self, slot: Pcie) -> float:
+        return self.interface.in_slot(slot).link if self.interface else 0.0
+
+    def device(self, machine: Machine, slot: Pcie = USUAL_SLOT) -> Device:
         """This card as the machine's next device. Its driver's share is taken off."""
         backend = identify(self.backend)[1]
         return Device(
@@ -43,13 +48,17 @@ class Entry(NamedTuple):
             overhead=backend.overhead,
             bandwidth=self.bandwidth,
             integrated=self.integrated,
+            link=self.link_in(slot),
         )
 
 
 @cache
 def entries() -> tuple[Entry, ...]:
     text = (resources.files("layerdeck_resources") / "gpus.toml").read_text(encoding="utf-8")
-    return tuple(Entry(*row) for row in tomllib.loads(text)["cards"])
+    return tuple(
+        Entry(title, backend, gib, bandwidth, Pcie(*pcie) if pcie else None, *integrated)
+        for title, backend, gib, bandwidth, pcie, *integrated in tomllib.loads(text)["cards"]
+    )
 
 
 def _words(text: str) -> set[str]:

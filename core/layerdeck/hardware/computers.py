@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from layerdeck.base.units import GIB
 from layerdeck.hardware import backends, catalogue
 from layerdeck.hardware.machine import CPU, Device, Machine
+from layerdeck.hardware.pcie import USUAL_SLOT, Pcie
 
 MY_COMPUTER = "My computer"
 RAM_SIZES = (8, 16, 24, 32, 36, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
@@ -18,6 +19,11 @@ _LARGEST_SMALL_MAC = 32  # in GiB; up to here, macOS gives the GPU two thirds an
 class RamType(NamedTuple):
     title: str
     bandwidth: float  # GB/s
+    pcie_generation: int  # of the usual board for such RAM
+    further_lanes: int  # of that board's slots after the first
+
+    def slot(self, position: int) -> Pcie:
+        return Pcie(self.pcie_generation, self.further_lanes if position else USUAL_SLOT.lanes)
 
 
 class Whole(NamedTuple):
@@ -67,7 +73,8 @@ class Description:
             machine = machine.with_device(
                 replace(device, integrated=device.backend is not backends.METAL)
             )
-        for card in self.cards:
+        for position, card in enumerate(self.cards):
             if isinstance(card, catalogue.Entry):
-                machine = machine.with_device(_as_installed(card).device(machine))
+                slot = USUAL_SLOT if isinstance(ram, Whole) else ram.slot(position)
+                machine = machine.with_device(_as_installed(card).device(machine, slot))
         return machine

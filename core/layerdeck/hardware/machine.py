@@ -38,6 +38,11 @@ class Device:
     integrated: bool = False
     endpoint: str = ""  # of an RPC device
     remote_index: int = 0
+    # These are for the speed estimate too, and 0 when unknown. The probe measures them.
+    link: float = 0.0  # GB/s of uploads from pinned memory
+    mapped_link: float = 0.0  # the same from a mapped file
+    layer_microseconds: float = 0.0  # what a layer costs a token, beside reading its weights
+    threads: int = 0  # on the CPU: the count that beats llama.cpp's own choice
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", identify(self.name)[0])
@@ -161,6 +166,10 @@ class Machine:
             return backend.prefix
         names = (f"{backend.prefix}{index}" for index in range(MAX_DEVICES + 2))
         return next(name for name in names if name not in self.names)
+
+
+def without_speeds(device: Device) -> Device:
+    return replace(device, bandwidth=0, link=0, mapped_link=0, layer_microseconds=0, threads=0)
 
 
 def process_reserve(capacity: int) -> int:

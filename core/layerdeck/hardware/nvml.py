@@ -3,10 +3,12 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 import psutil
 
+from layerdeck.hardware.pcie import Pcie
 from layerdeck.hardware.visibility import visible_positions
 
 
@@ -74,6 +76,24 @@ def cards() -> list[Card]:
             Card(nvml.nvmlDeviceGetName(handle), *_memory(handle, nvml))
             for handle in _visible(handles, nvml)
         ]
+    return []
+
+
+def _link(handle: Any, nvml: Any) -> float:
+    """An idle card drops to a slower generation, so this takes the best that its slot allows."""
+    with suppress(nvml.NVMLError):
+        generation = nvml.nvmlDeviceGetMaxPcieLinkGeneration(handle)
+        return Pcie(generation, nvml.nvmlDeviceGetCurrPcieLinkWidth(handle)).link
+    return 0.0
+
+
+@cache
+def card_links() -> list[tuple[str, float]]:
+    """Each card's name, and the GB/s that its slot should give, or 0."""
+    import pynvml as nvml
+
+    with suppress(nvml.NVMLError), _card_handles(nvml) as handles:
+        return [(nvml.nvmlDeviceGetName(h), _link(h, nvml)) for h in _visible(handles, nvml)]
     return []
 
 

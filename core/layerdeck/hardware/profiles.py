@@ -11,7 +11,7 @@ from layerdeck.hardware.machine import Machine
 from layerdeck.hardware.records import machine_record
 from layerdeck.hardware.visibility import as_seen
 
-VERSION = 1
+VERSION = 2  # It only added what the probe measures, so version 1 is read as it stands.
 
 
 def _saved() -> dict[str, Path]:
@@ -31,6 +31,10 @@ def _path(name: str) -> Path:
 
 def profile_names() -> list[str]:
     return sorted(_saved())
+
+
+def has_profile(name: str) -> bool:
+    return _find(name) is not None
 
 
 def load_profile(name: str) -> Machine:

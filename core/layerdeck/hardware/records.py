@@ -17,6 +17,10 @@ def _device_record(device: Device) -> dict[str, Any]:
         "integrated": device.integrated,
         "endpoint": device.endpoint,
         "remote_index": device.remote_index,
+        "link": device.link,
+        "mapped_link": device.mapped_link,
+        "layer_microseconds": device.layer_microseconds,
+        "threads": device.threads,
     }
     return record | {key: value for key, value in optional.items() if value}
 

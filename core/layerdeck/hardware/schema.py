@@ -33,6 +33,10 @@ class DeviceTable(Table):
     integrated: Switch = False
     endpoint: Annotated[str, AfterValidator(check_endpoint)] = ""
     remote_index: Count = 0
+    link: Number = 0.0
+    mapped_link: Number = 0.0
+    layer_microseconds: Number = 0.0
+    threads: Count = 0
 
     def device(self) -> Device:
         values = dict(self)

@@ -12,6 +12,7 @@ from layerdeck.engine.build import BUILT_IN, Build
 from layerdeck.engine.dry_run import DryRunner
 from layerdeck.engine.server_sizing import ServerSizes
 from layerdeck.formats.llamacpp.sizing_arguments import missing_files, unsized_flags
+from layerdeck.hardware.machine import without_speeds
 from layerdeck.memory.allowances import with_allowances
 from layerdeck.memory.build_sizes import with_build_sizes, without_build_sizes
 from layerdeck.memory.companions.adapters import adapter_paths
@@ -52,7 +53,9 @@ def _identity(plan: Plan) -> Hashable:
     paths = [settings.draft_model, settings.projector, settings.chat_template_file]
     with suppress(InputError):
         paths += (str(path) for group in adapter_paths(settings) for path in group)
-    machine = replace(plan.machine, cpu=replace(plan.machine.cpu, capacity=0, headroom=None))
+    cpu, *devices = map(without_speeds, plan.machine.all)
+    cpu = replace(cpu, capacity=0, headroom=None)
+    machine = replace(plan.machine, cpu=cpu, devices=tuple(devices))
     return replace(plan, machine=machine), tuple(map(shard_stamps, filter(None, paths)))
 
 

@@ -1,4 +1,7 @@
-"""A model as Layerdeck knows it: the joined headers of its files."""
+"""A model as Layerdeck knows it: the joined headers of its files.
+
+Mirrors inkling2-loop.cpp: *::load_arch_hparams; nanbeige.cpp: *::load_arch_hparams
+"""
 
 import copy
 import hashlib
@@ -8,6 +11,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import NamedTuple
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.ggml_types import GgmlType
@@ -41,6 +45,11 @@ class Tensor:
         return TensorInfo(self.name, self.shape, self.type, self.nbytes)
 
 
+class Loop(NamedTuple):
+    blocks: range
+    passes: int
+
+
 def _count_blocks(header: Header) -> int:
     blocks = (split_name(info.name).layer for info in header.tensors)
     return max((block + 1 for block in blocks if block is not None), default=0)
@@ -63,7 +72,8 @@ class Model:
     metadata: Mapping[str, Value]
     encoded: Mapping[str, bytes]
     architecture: str
-    layer_count: int
+    block_count: int  # the layers that have weights
+    layer_count: int  # as llama.cpp counts them, with one more for each repeat of a looped block
     tensors: tuple[Tensor, ...]
     by_name: Mapping[str, Tensor]
     fingerprint: str
@@ -83,7 +93,9 @@ class Model:
             encoded=header.encoded,
             architecture=str(header.metadata.get("general.architecture", "unknown")),
         )
-        layer_count = self.number("block_count") or _count_blocks(header)
+        vars(self).update(block_count=self.number("block_count") or _count_blocks(header))
+        looped, passes = self.loop
+        layer_count = self.block_count + max(looped.stop - looped.start, 0) * (passes - 1)
         if layer_count > MAX_LAYERS:
             raise InputError(
                 f"{name} claims {layer_count:,} layers, over the limit of {MAX_LAYERS:,}."
@@ -148,6 +160,18 @@ class Model:
         value = self.metadata.get(f"{self.architecture}.{key}")
         values = value if isinstance(value, list) else [value]
         return max((item for item in values if type(item) is int and item > 0), default=0)
+
+    @cached_property
+    def loop(self) -> Loop:
+        """The blocks that a token passes several times. Each pass has a KV cache of its own."""
+        if passes := self.number("loop.count"):
+            end = min(self.number("loop.end"), self.block_count)
+            return Loop(range(self.number("loop.start"), end), passes)
+        return Loop(range(self.block_count), self.number("num_loops") or 1)
+
+    def passes(self, layer: int | None) -> int:
+        """How often a token uses this layer's weights."""
+        return self.loop.passes if layer is not None and layer in self.loop.blocks else 1
 
     @cached_property
     def trunk_layer_count(self) -> int:

@@ -3,7 +3,7 @@
 import os
 import struct
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -45,16 +45,17 @@ def encode_header(encoded: Mapping[str, bytes], tensors: Sequence[TensorInfo]) -
     return header + bytes(-len(header) % DEFAULT_ALIGNMENT)
 
 
-def encode_model(
+def model_parts(
     encoded: Mapping[str, bytes],
     tensors: Sequence[TensorInfo],
     weights: Callable[[TensorInfo], bytes],
-) -> bytes:
-    padded = (weights(tensor) + bytes(-tensor.nbytes % DEFAULT_ALIGNMENT) for tensor in tensors)
-    return encode_header(encoded, tensors) + b"".join(padded)
+) -> Iterator[bytes]:
+    yield encode_header(encoded, tensors)
+    for tensor in tensors:
+        yield weights(tensor) + bytes(-tensor.nbytes % DEFAULT_ALIGNMENT)
 
 
-def _make_sparse(file: BinaryIO) -> bool:
+def make_sparse(file: BinaryIO) -> bool:
     """False on a file system that would really write hundreds of GiB of zeros."""
     if sys.platform == "win32":
         import ctypes
@@ -75,7 +76,7 @@ def write_sparse(path: Path, encoded: Mapping[str, bytes], tensors: Sequence[Ten
     hole = sum(round_up(tensor.nbytes, DEFAULT_ALIGNMENT) for tensor in tensors)
     try:
         with path.open("wb") as file:
-            if not _make_sparse(file):
+            if not make_sparse(file):
                 raise InputError(
                     f"{path.parent} can't hold sparse files; point TMPDIR at another disk."
                 )

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from pathlib import Path
 from typing import Self
 from weakref import WeakSet
 
@@ -74,6 +75,9 @@ class Runner(ABC):
         self.on_warning: Callable[[str], object] = ignore
         # It gives the plan its last touches at the load, when earlier runs have freed their memory.
         self.prepare: Callable[[Plan], Plan] = lambda plan: plan
+        # A llama-server writes its expert cache's lookups here. A plan can't ask for that, since a
+        # stranger's plan could then overwrite any file.
+        self.trace_path: Path | None = None
         self.traffic = Traffic()
         self._running = plan  # the same, with the ports that its loopback servers got
         self._on_log = on_log

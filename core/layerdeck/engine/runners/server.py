@@ -106,6 +106,8 @@ class ServerRunner(Runner):
         if warning := system_config_warning(arguments.groups):
             self._warn(warning)
         env = without_config_files(children.child_environment(dict(spec.env)))
+        if self.trace_path:
+            env.setdefault("LLAMA_MOE_CACHE_TRACE", str(self.trace_path))
         groups = []
         for group in arguments.groups:
             flag = flags.find(group[0])
