@@ -1,5 +1,6 @@
 import json
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from layerdeck.plan.edits import change_settings, move, new_plan, set_cpu_expert
 from layerdeck.plan.groups import of_tensors
 from layerdeck.plan.settings import Settings
 from layerdeck.speed.experts import replay as replaying
-from layerdeck.speed.experts.policy import Lookups, Replayer, Tally
+from layerdeck.speed.experts.policy import Lookups, Replayer, Tally, _use_counts
 from layerdeck.speed.experts.pools import cacheable_bytes, expert_weights, pools_of
 from layerdeck.speed.experts.server_trace import read_server_trace, trace_from_server
 from layerdeck.speed.experts.trace import Trace, length_before_loop, load_trace, save_trace
@@ -47,6 +48,17 @@ def run_with_trace(plan, path, tokens, monkeypatch):
     return {size: Tally(*map(int, counts)) for size, *counts in _LOGGED.findall(log)}
 
 
+def lookups_in(read):
+    """Each batch is one token. The last layer sees fewer of them, so each has its own clock."""
+    keys, clocks, seen = [], [], Counter()
+    for layer, (experts,) in read.batches:
+        keys.append([layer * read.experts + expert for expert in experts])
+        clocks += [seen[layer]] * len(experts)
+        seen[layer] += 1
+    flat, ends = np.ravel(keys), np.cumsum([len(row) for row in keys])
+    return Lookups(read.experts, flat, ends, _use_counts(flat, np.array(clocks)))
+
+
 @pytest.mark.parametrize("cpu_share", [0.0, 0.6])
 @pytest.mark.parametrize("held", [0.2, 0.35, 0.6])
 @pytest.mark.parametrize("which", ["tiny_path", "trained_path"])
@@ -54,9 +66,10 @@ def test_a_replay_gives_the_engines_own_counts(
     request, which, held, cpu_share, tmp_path, monkeypatch
 ):
     plan = cached_plan(open_file(request.getfixturevalue(which)), held, cpu_share)
+    plan = change_settings(plan, micro_batch=1)
     logged = run_with_trace(plan, tmp_path / "trace", 64, monkeypatch)
     read = read_server_trace(tmp_path / "trace")
-    replayer = Replayer(Lookups.of_batches(read.batches, read.experts))
+    replayer = Replayer(lookups_in(read))
     assert replayer.run(pools_of(plan)[0].expert_slots, cpu_share) == tuple(
         map(sum, zip(*logged.values(), strict=True))
     )

@@ -1,9 +1,10 @@
-"""How fast each device reads its memory."""
+"""How fast each device reads its memory, and how fast it gets weights from the host's."""
 
 import threading
 import time
 from contextlib import suppress
 from functools import cache
+from typing import NamedTuple
 
 import psutil
 
@@ -11,12 +12,16 @@ from layerdeck.base.errors import InputError
 from layerdeck.base.json_store import preferences
 from layerdeck.base.units import MIB
 from layerdeck.hardware.machine import CPU, Device, Machine, Origin
+from layerdeck.hardware.pcie import USUAL_SLOT
 from layerdeck.plan.plan import Plan
 from layerdeck.speed.costs import FITTED, Costs
+from layerdeck.speed.probed import as_probed
 
 GIGA = 1e9
-# Uploads over PCIe 4.0 x16. Mapped memory is not pinned, so the driver has to copy it first.
-_PINNED_LINK, _MAPPED_LINK = 25 * GIGA, 11 * GIGA
+# The driver copies mapped memory into a pinned buffer first. That passes over the RAM three times,
+# and one core does it, so a faster link doesn't help.
+_FASTEST_MAPPED_LINK, _PASSES_OF_A_MAPPED_UPLOAD = 10 * GIGA, 3
+_MAPPED_SHARE_OF_A_SLOW_LINK = 0.8
 _RPC_LINK = 1 * GIGA
 # A device with no stated figure is taken for a mid-range card, and well ahead of the host.
 _UNKNOWN_GPU_BANDWIDTH = 500 * GIGA
@@ -87,6 +92,7 @@ def _device_bandwidth(device: Device, host: float, costs: Costs) -> float:
 
 def bandwidths(machine: Machine, costs: Costs = FITTED) -> dict[str, float]:
     """Bytes a second, by device. Only this computer's own CPU is measured."""
+    machine = as_probed(machine)
     if machine.cpu.bandwidth != 0 or machine.cpu.virtual:
         nominal = machine.cpu.bandwidth * GIGA or _UNKNOWN_HOST_BANDWIDTH
         host = nominal / costs.host_slowdown
@@ -101,11 +107,34 @@ def is_pinned(plan: Plan, device: Device) -> bool:
     return bool(device.pinned_buffer) and plan.settings.pinned_host and not plan.maps_weights
 
 
-def link_bandwidth(plan: Plan, device: Device) -> float:
-    """Bytes a second that the CPU's weights reach this device at."""
+def takes_uploads(device: Device) -> bool:
+    """Whether the engine would copy the CPU's weights to this card, to read a prompt there."""
+    return device.backend.offloads != "never" and not device.shares_host_memory
+
+
+class Links(NamedTuple):
+    """Bytes a second that the CPU's weights reach a device at."""
+
+    pinned: float
+    mapped: float
+
+
+def links(machine: Machine, name: str) -> Links:
+    device, host = as_probed(machine)[name], bandwidths(machine)[CPU]
     if device.endpoint:
-        return _RPC_LINK
-    host = bandwidths(plan.machine)[CPU]
+        link = device.link * GIGA or _RPC_LINK
+        return Links(link, link)
     if device.shares_host_memory:
-        return host / 2  # The same RAM is read and written.
-    return min(_PINNED_LINK, host) if is_pinned(plan, device) else min(_MAPPED_LINK, host / 2)
+        return Links(host / 2, host / 2)  # The same RAM is read and written.
+    pinned = device.link * GIGA or min(USUAL_SLOT.link * GIGA, host)
+    mapped = min(
+        _FASTEST_MAPPED_LINK,
+        host / _PASSES_OF_A_MAPPED_UPLOAD,
+        pinned * _MAPPED_SHARE_OF_A_SLOW_LINK,
+    )
+    return Links(pinned, device.mapped_link * GIGA or mapped)
+
+
+def link_bandwidth(plan: Plan, device: Device) -> float:
+    both = links(plan.machine, device.name)
+    return both.pinned if is_pinned(plan, device) else both.mapped

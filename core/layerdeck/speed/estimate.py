@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from statistics import fmean
 from typing import NamedTuple
 
 from layerdeck.hardware import backends
@@ -17,10 +18,12 @@ from layerdeck.speed.costs import FITTED, Costs
 from layerdeck.speed.drafts import drafting
 from layerdeck.speed.experts.guess import CacheUse, guess_use
 from layerdeck.speed.experts.pools import experts_per_token, pools_of
+from layerdeck.speed.probed import as_probed
 
 TYPICAL_TOKENS = 2048  # in the cache, while a reply is written
+_DEEPEST_TYPICAL = 32768
 _NETWORK_CROSSING_SECONDS = 400e-6
-_DISK_BANDWIDTH = 2 * GIGA  # a guess at an NVMe drive that serves page faults
+DISK_BANDWIDTH = 2 * GIGA  # a guess at an NVMe drive that serves page faults
 # Attention unpacks a quantized cache as it reads it, which takes longer than the bytes saved.
 _QUANTIZED_CACHE_SLOWDOWN = 5.0
 _PLAIN_CACHE_TYPES = ("f16", "bf16", "f32")
@@ -39,15 +42,19 @@ def _bytes_read(model: Model, tensor: Tensor) -> float:
         return 0.0  # A token reads one row of an embedding table, which is too little to count.
     if (tensor.layer or 0) >= model.trunk_layer_count:
         return 0.0  # Only drafts pass the next-token blocks.
-    if tensor.is_expert:
-        return tensor.nbytes * model.active_share
-    return tensor.nbytes
+    share = model.active_share if tensor.is_expert else 1.0
+    return tensor.nbytes * share * model.passes(tensor.layer)
 
 
 @lru_cache(8)
 def bytes_per_token(model: Model) -> tuple[float, ...]:
     """What one token reads of each tensor."""
     return tuple(_bytes_read(model, tensor) for tensor in model.tensors)
+
+
+def typical_depth(plan: Plan) -> int:
+    """The tokens before a typical request. Whoever asks for a long context means to use it."""
+    return min(max(plan.slot_context // 4, TYPICAL_TOKENS), _DEEPEST_TYPICAL)
 
 
 def cache_share(plan: Plan, depth: int = TYPICAL_TOKENS) -> float:
@@ -111,7 +118,7 @@ def _all_crossings_seconds(plan: Plan, costs: Costs) -> float:
             holders = {placement.output}
         for holder in holders:
             if holder is not None and holder != home:
-                seconds += 2 * max(cost[home], cost[holder])
+                seconds += 2 * max(cost[home], cost[holder]) * plan.model.passes(stage)
         if home != previous:
             seconds += max(cost[home], cost[previous])
         previous = home
@@ -120,6 +127,9 @@ def _all_crossings_seconds(plan: Plan, costs: Costs) -> float:
 
 def layer_seconds(machine: Machine, costs: Costs = FITTED) -> float:
     """What a layer costs a token beside reading its weights, whatever the placement."""
+    machine = as_probed(machine)
+    if measured := [d.layer_microseconds for d in machine.devices if d.layer_microseconds]:
+        return fmean(measured) / 1e6
     local = {device.backend for device in machine.devices if not device.endpoint}
     is_off_cuda = bool(local) and backends.CUDA not in local
     return costs.layer_seconds + (costs.layer_seconds_off_cuda if is_off_cuda else 0.0)
@@ -187,8 +197,12 @@ def breakdown(
     if plan.settings.moe_cache_mib and (use := use or guess_use(plan)):
         for pool in (pool for pool in pools_of(plan) if pool.expert_slots):
             device = plan.machine[pool.device]
-            lookups = len(pool.layers) * experts_per_token(plan.model) * draft.expert_reads
+            passes = sum(map(plan.model.passes, pool.layers))
+            lookups = passes * experts_per_token(plan.model) * draft.expert_reads
             needed = lookups * pool.expert_bytes
+            # A cached layer makes no trip to the CPU and back. It only waits for the CPU's share.
+            spared_crossings = 1 if plan.settings.moe_cache_cpu_share else 2
+            overhead -= passes * spared_crossings * crossing_seconds(device, costs)
             read[CPU] -= needed * (1 - use.on_cpu)
             read[pool.device] += needed * (1 - use.on_cpu)
             uploads += needed * use.uploaded / link_bandwidth(plan, device)
@@ -197,7 +211,7 @@ def breakdown(
         {name: max(size, 0.0) / speeds[name] / draft.tokens for name, size in read.items()},
         uploads / draft.tokens,
         overhead / draft.tokens,
-        paged * paged_share_read(plan.model) / _DISK_BANDWIDTH,
+        paged * paged_share_read(plan.model) / DISK_BANDWIDTH,
     )
 
 
@@ -228,6 +242,8 @@ class Calibration:
     host: float = 1.0
     rest: float = 1.0
     runs: int = 0
+    prompt: float = 1.0  # the same for a prompt's time
+    with_cache: bool = False  # The runs had an expert cache.
 
     def speed(self, time: TokenTime) -> Speed:
         seconds = self.host * time.host + self.rest * time.rest

@@ -10,17 +10,26 @@ from layerdeck.hardware.machine import CPU
 from layerdeck.memory.figures import Estimate
 from layerdeck.model.model import Model
 from layerdeck.plan.plan import Plan
-from layerdeck.speed.estimate import TYPICAL_TOKENS, Breakdown, Speed, breakdown
+from layerdeck.speed.estimate import (
+    TYPICAL_TOKENS,
+    Breakdown,
+    Calibration,
+    Speed,
+    TokenTime,
+    breakdown,
+)
 from layerdeck.speed.experts.guess import CacheUse, guess_use
 from layerdeck.speed.experts.pools import pools_of
 from layerdeck.speed.prompt import prompt_seconds
 from layerdeck.speed.rates import Speeds
-from layerdeck.speed.records import calibration_for, record_reply
+from layerdeck.speed.records import Timed, calibration_for, record_reply
 
 if TYPE_CHECKING:  # slow to import
     from layerdeck.speed.experts.trace import Trace
 
 _TOKENS_FOR_RANKING = 400
+# Less than this is too short to time, or for a prompt, is read in another way than a long one.
+_SHORTEST_REPLY, _SHORTEST_PROMPT = 16, 256
 
 
 class Prediction(NamedTuple):
@@ -32,6 +41,12 @@ class Prediction(NamedTuple):
     @property
     def speeds(self) -> Speeds:
         return Speeds(self.speed.likely, self.prompt_speed)
+
+
+def _paged(figures: Estimate) -> int:
+    """The bytes of weights that come from disk."""
+    host = figures.usage[CPU]
+    return min(max(-host.spare, 0), host.mapped)
 
 
 def _kept_trace(model: Model) -> "Trace | None":
@@ -56,21 +71,25 @@ def cache_uses(plans: Sequence[Plan], trace: "Trace | None", check: Check) -> li
 
 def uses_for_ranking(plans: Sequence[Plan], check: Check) -> list[CacheUse | None]:
     """For dozens of plans of one model. The start of its trace is enough to rank their caches."""
-    trace = _kept_trace(plans[0].model)
+    has_cache = any(plan.settings.moe_cache_mib for plan in plans)
+    trace = _kept_trace(plans[0].model) if has_cache else None
     return cache_uses(plans, trace.first(_TOKENS_FOR_RANKING) if trace else None, check)
 
 
 def predict_with(
-    figures: Estimate, use: CacheUse | None, depth: int = TYPICAL_TOKENS, paged: int = 0
+    figures: Estimate,
+    use: CacheUse | None,
+    depth: int = TYPICAL_TOKENS,
+    calibration: Calibration | None = None,
 ) -> Prediction:
-    plan, context = figures.plan, figures.layer_context
-    calibration = calibration_for(plan, figures.build.path)
+    """With its calibration given, this is quick enough for a frame."""
+    plan, context, paged = figures.plan, figures.layer_context, _paged(figures)
+    calibration = calibration or calibration_for(plan, figures.build.path)
     parts = breakdown(plan, context, paged, depth, use)
     speed = calibration.speed(parts.time)
     if use and not use.is_replayed:
         # The range of the hit rate widens that of the speed.
-        share = plan.settings.moe_cache_cpu_share
-        ends = (use._replace(hits=hits, on_cpu=(1 - hits) * share) for hits in (use.low, use.high))
+        ends = (use.at(hits) for hits in (use.low, use.high))
         worst, best = (
             calibration.speed(breakdown(plan, context, paged, depth, end).time) for end in ends
         )
@@ -85,22 +104,49 @@ def predict_with(
         parts.overhead * calibration.rest,
         parts.disk * calibration.host,
     )
-    return Prediction(scaled, speed, 1 / max(prompt_seconds(plan, context, depth), 1e-9), use)
+    prompt = prompt_seconds(plan, context, depth, paged) * calibration.prompt
+    return Prediction(scaled, speed, 1 / max(prompt, 1e-9), use)
+
+
+def cache_use(plan: Plan, check: Check = never_cancelled) -> CacheUse | None:
+    """This is slow for a plan with an expert cache, if its model has a trace to replay."""
+    trace = _kept_trace(plan.model) if plan.settings.moe_cache_mib else None
+    return cache_uses([plan], trace, check)[0]
 
 
 def predict(
-    figures: Estimate, depth: int = TYPICAL_TOKENS, paged: int = 0, check: Check = never_cancelled
+    figures: Estimate, depth: int = TYPICAL_TOKENS, check: Check = never_cancelled
 ) -> Prediction:
-    """This is slow for a plan with an expert cache, if its model has a trace to replay."""
-    plan = figures.plan
-    trace = _kept_trace(plan.model) if plan.settings.moe_cache_mib else None
-    return predict_with(figures, cache_uses([plan], trace, check)[0], depth, paged)
+    return predict_with(figures, cache_use(figures.plan, check), depth)
 
 
-def learn(figures: Estimate, speed: float, depth: int, use: CacheUse | None) -> None:
-    """Let a measured speed correct later predictions, if the run had all of the plan's settings."""
-    plan, build = figures.plan, figures.build
-    if build.as_run(plan) == plan:
-        time = breakdown(plan, figures.layer_context, depth=depth, use=use).time
-        with suppress(InputError):  # It is no loss to the user if this can't be stored.
-            record_reply(plan, time, speed, build.path)
+class Measured(NamedTuple):
+    """One request, as it ran."""
+
+    speeds: Speeds
+    prompt_tokens: int  # those that were read, and not reused
+    tokens: int
+    depth: int  # the tokens in the context when the reply began
+
+
+def learn(figures: Estimate, measured: Measured, use: CacheUse | None) -> bool:
+    """Let a request correct later predictions, and say whether it did.
+
+    It teaches nothing if the run lacked some of the plan's settings. Its generation teaches
+    nothing if the cache's hits are only guessed, since a trace would later correct those again.
+    """
+    plan, context, paged = figures.plan, figures.layer_context, _paged(figures)
+    speeds, prompt_tokens, tokens, depth = measured
+    generation = prompt = None
+    if tokens >= _SHORTEST_REPLY and (use is None or use.is_replayed):
+        time = breakdown(plan, context, paged, depth + tokens // 2, use).time
+        generation = Timed(time, speeds.generation)
+    if prompt_tokens >= _SHORTEST_PROMPT:
+        halfway = max(depth - prompt_tokens // 2, 0)
+        seconds = prompt_seconds(plan, context, halfway, paged, prompt_tokens)
+        prompt = Timed(TokenTime(0.0, seconds), speeds.prompt)
+    if not (generation or prompt) or figures.build.as_run(plan) != plan:
+        return False
+    with suppress(InputError):  # It is no loss to the user if this can't be stored.
+        record_reply(plan, figures.build.path, generation, prompt)
+    return True

@@ -27,3 +27,15 @@ FOR_CHECKING = (
         "Show step by step that there are infinitely many prime numbers.",
     ),
 )
+
+
+def with_background(question: str, lines: int) -> str:
+    """The question after so many lines of dull text, as it would come deep in a chat."""
+    if not lines:
+        return question
+    places = ("harbour", "orchard", "quarry", "station", "village", "bridge", "market")
+    notes = (
+        f"On day {day} the {places[day % len(places)]} had {day * 37 % 100} visitors."
+        for day in range(1, lines + 1)
+    )
+    return "\n".join(("Some notes, which you can ignore:", *notes, "", question))

@@ -3,8 +3,10 @@
 import math
 import uuid
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import lru_cache
+from statistics import median
 from typing import Any, NamedTuple
 
 import psutil
@@ -12,9 +14,11 @@ import psutil
 from layerdeck.base.json_store import Store
 from layerdeck.formats.llamacpp.stored_flags import check_flags
 from layerdeck.model.model import Model
+from layerdeck.model.shards import file_stamp
 from layerdeck.plan.file import plan_from_text
 from layerdeck.plan.plan import Plan
 from layerdeck.speed.estimate import Calibration, TokenTime, calibrate
+from layerdeck.speed.probed import probe_date
 
 # Every later release must read this file: add keys, but never rename or reinterpret one.
 store = Store("benchmarks", version=1)
@@ -53,6 +57,7 @@ class Result:
     date: datetime = field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
     series: str = ""  # shared by the points of one sweep
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    conditions: dict[str, Any] = field(default_factory=dict, compare=False)  # for calibration
 
     def plan(self, model: Model) -> Plan:
         return plan_from_text(self.plan_text, "The kept benchmark", lambda _: model, check_flags)[0]
@@ -107,7 +112,7 @@ def results_for(model: Model) -> list[Result]:
 
 def keep(result: Result) -> None:
     with store.changing() as content:
-        content["results"] = [*store.get("results", []), to_record(result)]
+        content["results"] = [*store.get("results", []), to_record(result) | result.conditions]
 
 
 def delete(ids: Collection[str]) -> None:
@@ -119,35 +124,80 @@ def delete(ids: Collection[str]) -> None:
         ]
 
 
-def record_reply(plan: Plan, time: TokenTime, tokens_per_second: float, runner: str = "") -> None:
-    """Let a chat reply calibrate the estimate. Only the newest are kept."""
-    if not 0 < tokens_per_second < math.inf:
-        return
-    record = {
+class Timed(NamedTuple):
+    """A measured speed in tokens a second, beside the seconds that were predicted for a token."""
+
+    predicted: TokenTime
+    speed: float
+
+
+def record_reply(
+    plan: Plan, runner: str, generation: Timed | None, prompt: Timed | None = None
+) -> None:
+    """Let a reply calibrate the estimate. Only the newest are kept."""
+    common = {
         "model": plan.model.fingerprint,
         "setup": setup_of(plan),
         "runner": runner,
-        "predicted": time._asdict(),
-        "generation": Rate(tokens_per_second, 0.0)._asdict(),
+        **conditions_of(plan),
     }
     with store.changing() as content:
-        content["replies"] = [*store.get("replies", []), record][-KEPT_REPLIES:]
+        for key, timed in {"replies": generation, "prompts": prompt}.items():
+            if timed and 0 < timed.speed < math.inf:
+                rate = Rate(timed.speed, 0.0)
+                times = {"predicted": timed.predicted._asdict(), "generation": rate._asdict()}
+                content[key] = [*store.get(key, []), common | times][-KEPT_REPLIES:]
 
 
-def _run(record: dict[str, Any]) -> tuple[TokenTime, float] | None:
+def conditions_of(plan: Plan) -> dict[str, Any]:
+    """A probe changes the predictions, and the other two change which error they have."""
+    return {
+        "probe": probe_date(plan.machine),
+        "cache": bool(plan.settings.moe_cache_mib),
+        "mapped": plan.maps_weights,
+    }
+
+
+def _run(record: dict[str, Any]) -> Timed | None:
     from layerdeck.speed.record_schema import RunEntry, read_entry  # slow to import
 
     entry = read_entry(RunEntry, record)
-    return (TokenTime(**dict(entry.predicted)), entry.generation.mean) if entry else None
+    return Timed(TokenTime(**dict(entry.predicted)), entry.generation.mean) if entry else None
+
+
+def _newest_runs(records: list[dict[str, Any]]) -> list[Timed]:
+    return [run for record in records if (run := _run(record))][-_CALIBRATING_RUNS:]
+
+
+@lru_cache(32)
+def _calibration(
+    _stamp: object, model: Model, setup: str, runner: str, probe: str, cache: bool, mapped: bool
+) -> Calibration:
+    def alike(key: str) -> list[dict[str, Any]]:
+        return [
+            record
+            for record in _records(key, model)
+            if (record.get("setup"), record.get("runner")) == (setup, runner)
+            and record.get("probe", "") == probe
+        ]
+
+    replies, prompts = alike("results") + alike("replies"), alike("prompts")
+    # Runs under the same conditions count alone, where there are any.
+    same_cache = _newest_runs([r for r in replies if r.get("cache", False) == cache])
+    same_load = _newest_runs([r for r in prompts if r.get("mapped") == mapped])
+    slowdowns = [
+        1 / (speed * predicted.total)
+        for predicted, speed in same_load or _newest_runs(prompts)
+        if speed * predicted.total > 0
+    ]
+    return replace(
+        calibrate(same_cache or _newest_runs(replies)),
+        prompt=median(slowdowns or [1.0]),
+        with_cache=cache and bool(same_cache),
+    )
 
 
 def calibration_for(plan: Plan, runner: str = "") -> Calibration:
     """From the runs of this model with the same devices, threads and runner."""
-    wanted = (setup_of(plan), runner)
-    runs = []
-    for key in ("results", "replies"):
-        alike = (
-            r for r in _records(key, plan.model) if (r.get("setup"), r.get("runner")) == wanted
-        )
-        runs += [run for record in alike if (run := _run(record))][-_CALIBRATING_RUNS:]
-    return calibrate(runs)
+    stamp = file_stamp(store.path)
+    return _calibration(stamp, plan.model, setup_of(plan), runner, **conditions_of(plan))

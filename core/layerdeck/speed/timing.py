@@ -10,7 +10,7 @@ from typing import NamedTuple
 from layerdeck.base.errors import CancelledError, EngineError, LayerdeckError, os_reason
 from layerdeck.engine.messages import Reply
 from layerdeck.engine.runners.base import Runner, ignore
-from layerdeck.plan.plan import Plan
+from layerdeck.speed.prompts import with_background
 from layerdeck.speed.rates import Speeds
 
 FEWEST_TOKENS = 2  # The first comes with the prompt, so it takes two to show a speed.
@@ -31,6 +31,8 @@ class Workload:
     tokens: int = 64  # of each reply
     repeats: int = 3
     questions: tuple[str, ...] = ()
+    depth: int = 0  # about the tokens that stand before each question
+    background_lines: int = 0  # the lines of text that make those tokens
 
 
 class Timing(NamedTuple):
@@ -43,25 +45,21 @@ class Timing(NamedTuple):
     spreads: Speeds = Speeds(0.0, 0.0)  # the standard deviations
 
 
-def slot_context(plan: Plan) -> int:
-    """The tokens that one request has room for."""
-    return plan.context if plan.settings.unified else plan.context // plan.settings.sequences
-
-
-def _ask(runner: Runner, question: str, tokens: int) -> Reply:
+def ask(runner: Runner, question: str, tokens: int) -> Reply:
     return runner.chat([{"role": "user", "content": question}], tokens)
 
 
 def _warm_up(runner: Runner, work: Workload) -> Reply:
     """This pages mapped weights in, and begins to fill an expert cache."""
     if work.questions:
-        return _ask(runner, _WARM_UP_QUESTION, work.tokens // 2)
+        return ask(runner, _WARM_UP_QUESTION, work.tokens // 2)
     return runner.time(work.prompt_tokens, min(work.tokens, _WARM_UP_TOKENS))
 
 
 def _one_repeat(runner: Runner, work: Workload) -> tuple[float, float, tuple[str, ...]]:
     """The speeds of generation and of the prompt, and the replies."""
-    replies = [_ask(runner, question, work.tokens) for question in work.questions]
+    questions = (with_background(question, work.background_lines) for question in work.questions)
+    replies = [ask(runner, question, work.tokens) for question in questions]
     written = [reply for reply in replies if reply.speed]  # A model may end its reply at once.
     wanted = FEWEST_TOKENS if written else work.tokens
     read = runner.time(work.prompt_tokens, wanted)

@@ -111,6 +111,7 @@ def _pools(
     return pools
 
 
+@lru_cache(16)
 def pools_of(plan: Plan, mib: int | None = None) -> list[Pool]:
     """At the plan's own size or another. A pool that is too small for one token is empty."""
     size = (plan.settings.moe_cache_mib if mib is None else mib) * MIB

@@ -70,6 +70,10 @@ def _path(model: Model) -> Path:
     return data_dir() / "traces" / f"{model.fingerprint}.npz"
 
 
+def has_trace(model: Model) -> bool:
+    return _path(model).exists()
+
+
 def save_trace(model: Model, trace: Trace) -> None:
     data = io.BytesIO()
     facts = [VERSION, trace.experts, trace.left_out]
