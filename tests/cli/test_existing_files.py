@@ -93,7 +93,8 @@ def test_an_imported_entry_is_fitted_and_updated_in_place(copy_of, tmp_path):
     assert models["oss"]["cmd"].startswith("/opt/llama/llama-server --port ${PORT} ")
     updated = entries("llama-swap", file)["oss"]
     assert updated.model == "/srv/gguf/gpt-oss-20b-MXFP4.gguf"
-    assert updated.settings == {"context": 8192, "api_key": "SECRET"}
+    assert updated.settings.items() >= {"context": 8192, "api_key": "SECRET"}.items()
+    assert updated.settings["load_mode"] == "none"
 
     fresh_file = tmp_path / "fresh.yaml"
     assert export("llama-swap", fresh_file, source=[plan]) == 0

@@ -7,11 +7,17 @@ import pytest
 
 from layerdeck.cli import execute
 from layerdeck.engine.build import BUILT_IN
+from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.machine import Machine, host
 from layerdeck.plan.edits import change_settings, new_plan
 from layerdeck.speed import records
-from layerdeck.speed.prediction import learn
+from layerdeck.speed.prediction import Measured, learn
+from layerdeck.speed.rates import Speeds
+from layerdeck.workflows.assemble import Request
+from layerdeck.workflows.running import assemble_for_a_run
+from support import cardless
 from support.builds import scripted_build
+from support.tiny import write_tiny_model
 
 ASKING = ["--prompt", "Hi", "--max-tokens", "2"]
 SMALL = ["--prompt-tokens", "16", "--tokens", "4", "--repeats", "1"]
@@ -34,7 +40,7 @@ def test_run_gives_the_verdict_of_plan(report, tiny_path, memory, flags, verdict
     words = ["--device", f"CPU={memory}", "--headroom", 0, "--", "-c", 512, "-md", tiny_path]
     planned, ran = report("plan", *words, *flags), report("run", *ASKING, *words, *flags)
     assert (planned["verdict"], ran["verdict"], ran["figures"]) == (verdict, verdict, "live")
-    assert any("draft" in buffer["owner"] for buffer in ran["buffers"])
+    assert sum(buffer["weights"] for buffer in ran["buffers"]) > 1.9 * tiny_path.stat().st_size
     assert ran["devices"][-1]["used"] == pytest.approx(planned["devices"][-1]["used"], rel=0.02)
 
 
@@ -61,9 +67,10 @@ def test_a_speed_is_stored_for_the_plan_that_ran(report, sizer, tiny, tiny_path,
     ran = kept.plan(tiny)
     assert kept.generation and (ran.context, ran.settings.draft_model) == (256, "")
 
-    learn(sizer.estimate(change_settings(ran, draft_model=str(tiny_path))), 10.0, 0, None)
+    measured = Measured(Speeds(10.0, 100.0), 0, 64, 0)
+    learn(sizer.estimate(change_settings(ran, draft_model=str(tiny_path))), measured, None)
     assert records.calibration_for(ran).runs == 1
-    learn(sizer.estimate(ran), 10.0, 0, None)
+    learn(sizer.estimate(ran), measured, None)
     assert records.calibration_for(ran).runs == 2
 
 
@@ -73,3 +80,20 @@ def test_an_older_server_goes_without_only_what_it_has_no_flag_for(tiny, program
     cached = replace(change_settings(plan, moe_cache_mib=4), passthrough=("--metrics",))
     assert older.as_run(cached) == change_settings(cached, moe_cache_mib=0)
     assert BUILT_IN.as_run(cached) == cached
+
+
+def test_a_model_that_is_larger_than_the_cards_is_fitted_first(programs, cardless_cuda, tmp_path):
+    write_tiny_model(tmp_path / "deep.gguf", layers=48)
+    card = f"GGML_BACKEND_PATH={cardless_cuda} CARDLESS_MIB=80"
+    build = scripted_build(programs, tmp_path, f'{card} exec "$real" -dev CUDA0 "$@"')
+
+    def assembled(*flags):
+        typed = parse_flags(["-c", "512", *flags])
+        request = Request(str(tmp_path / "deep.gguf"), build=build, headroom=0, typed=typed)
+        return assemble_for_a_run(request)
+
+    fitted = assembled()
+    assert "so it was fitted" in str(fitted.remarks)
+    assert cardless.load(fitted.plan, programs, cardless_cuda, roomy=False).loaded
+    for flags in (["-ngl", "99"], ["--fit", "off"]):
+        assert not assembled(*flags).plan.cpu_experts

@@ -52,5 +52,5 @@ def test_an_engine_without_a_server_names_the_remedy(tiny_path, capfd, monkeypat
 def test_a_server_may_grow_only_into_the_memory_that_is_there(tiny_path):
     with served(tiny_path, "--device", "CPU=2G") as (app, _):
         commands = [child.cmdline() for child in psutil.Process(app.pid).children(recursive=True)]
-    (command,) = [words for words in commands if "--cache-ram" in words]
+    command = next(words for words in commands if "--cache-ram" in words)
     assert command[command.index("--cache-ram") + 1] == "1024"

@@ -59,6 +59,7 @@ def _install(backend: str | None, tag: str = "", unchecked: bool = False) -> Non
     with transfer_bar() as report:
         outcome = install_release(backend, report, print_notice, tag, unchecked)
     click.echo(f"{outcome.text} Use it with --server {outcome.release.name}")
+    click.echo(f"To measure this computer with it: layerdeck probe --server {outcome.release.name}")
 
 
 @builds.command()

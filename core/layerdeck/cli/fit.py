@@ -1,7 +1,5 @@
 """The fit command."""
 
-import shlex
-
 import click
 
 from layerdeck.cli.options import json_option, remarks, with_request
@@ -9,8 +7,8 @@ from layerdeck.cli.plan import fitter_option, show
 from layerdeck.cli.report import speed_record
 from layerdeck.cli.saving import save_option, save_with_notes
 from layerdeck.fit import goals
-from layerdeck.fit.advice import recommend
-from layerdeck.fit.for_build import fit_for_build
+from layerdeck.fit.against import against_llama_cpp, speeds_left_to_itself
+from layerdeck.fit.for_build import exact_plan_in_doubt, fit_for_build
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.memory.figures import Figures
 from layerdeck.memory.notes import Note
@@ -42,9 +40,9 @@ def _outcome(fitted: goals.Fitted[Figures], speed: str) -> Note:
 @click.option(
     "--goal",
     type=click.Choice(list(goals.GOALS)),
-    default="generation",
+    default=goals.DEFAULT_GOAL,
     show_default=True,
-    help="prompt may change the micro-batch, and context the context.",
+    help="context also changes the context, and placement changes no setting.",
 )
 @click.option("--unpin", is_flag=True, help="Let Fit move pinned tensors too.")
 @click.option(
@@ -64,7 +62,7 @@ def fit(
     as_json: bool,
     save: str | None,
 ) -> int:
-    """Find the fastest placement that fits, around your pins."""
+    """Find the fastest plan that fits, around your own pins and settings."""
     with Sizer(as_fitter, request.build) as sizer:
         sizer.dry_runner.worker()  # starts while the model is read
         assembled = assemble(request)
@@ -73,17 +71,17 @@ def fit(
             plan = pin_typed_rules(plan, assembled.spec.overrides)
         fitted = fit_for_build(sizer, plan, goal, unpin, allow_paging=allow_paging)
         figures = fitted.figures
-        suggestion = (
-            recommend(sizer, figures.plan) if figures.has_room and goal != "context" else None
-        )
-    prediction = predict(figures, paged=fitted.paged)
-    speed = prediction.speed
-    notes = [*remarks(assembled), _outcome(fitted, f"About {speed}.")]
+        alone = speeds_left_to_itself(sizer, figures.plan) if fitted.accepted else None
+        cached = exact_plan_in_doubt(sizer, fitted)
+    prediction = predict(figures)
+    speed = f"About {prediction.speed}, and {prediction.prompt_speed:,.0f} in prompts."
+    against = f"That is {against_llama_cpp(prediction.speeds, alone)}." if alone else ""
+    notes = [*remarks(assembled), _outcome(fitted, f"{speed} {against}".strip())]
     recommended = None
-    if suggestion and suggestion.plan:
-        words = plan_arguments(suggestion.plan, request.build.dialect).words
-        recommended = {"label": suggestion.text, "args": words}
-        notes.append(Note("info", f"{suggestion.text} Its flags: {shlex.join(words)}"))
+    if cached:
+        words = plan_arguments(cached, request.build.dialect).words
+        recommended = {"label": fitted.doubt, "args": words}
+        notes.append(Note("info", f"{fitted.doubt} `layerdeck tune` settles it by measuring."))
     if save and fitted.accepted:
         notes += save_with_notes(figures.plan, save)
     ways_out = [

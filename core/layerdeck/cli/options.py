@@ -25,6 +25,12 @@ from layerdeck.workflows.importing import pick
 Command = Callable[..., Any]
 FILE_NAME = click.Path(readable=False)  # unchecked, but shells complete it
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON alone.")
+server_option = click.option(
+    "--server",
+    type=FILE_NAME,
+    metavar="PATH",
+    help="Use this llama.cpp build, or an installed one by its name.",
+)
 _MACHINE_OPTIONS = (
     click.option(
         "--device",
@@ -35,12 +41,7 @@ _MACHINE_OPTIONS = (
         "Vulkan0=96GiB,shared for an integrated GPU.",
     ),
     click.option("--machine", "profile", metavar="PROFILE", help="Use a saved machine profile."),
-    click.option(
-        "--server",
-        type=FILE_NAME,
-        metavar="PATH",
-        help="Use this llama.cpp build, or an installed one by its name.",
-    ),
+    server_option,
 )
 _PLAN_OPTIONS = (
     click.argument("source", default="", type=FILE_NAME, metavar="SOURCE [-- LLAMA_SERVER_FLAGS]"),

@@ -16,8 +16,8 @@ from layerdeck.engine.runners.base import ignore
 from layerdeck.explain.own_run import RunLog, explain_run
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan
-from layerdeck.workflows.assemble import Request, assemble
-from layerdeck.workflows.running import unapplied
+from layerdeck.workflows.assemble import Request
+from layerdeck.workflows.running import assemble_for_a_run, unapplied
 
 
 def _stream(piece: str) -> None:
@@ -46,8 +46,7 @@ def explaining_shortage(plan: Plan, build: Build, as_json: bool) -> Iterator[Run
 @json_option
 def run(request: Request, prompt: str, max_tokens: int, as_json: bool) -> None:
     """Load a plan, answer one message greedily, and show the measured buffers."""
-    request.runnable_only = True
-    assembled = assemble(request)
+    assembled = assemble_for_a_run(request)
     plan, build = assembled.plan, request.build
     with Sizer(build=build) as sizer:
         figures = sizer.size(plan)  # before the load takes the memory that is free

@@ -14,6 +14,8 @@ From the top down:
 
 1. `for_build` searches in the memory that is free now, and has the door check the result.
    For that, `goals.fit` chooses the settings to try and asks for the best placement at each.
+   For a goal of speed, `choice` picks the `levers` from a `rough` version of their `space`,
+   within the limits of `pinning`, and `speed_goal` makes the winner exact.
    `changes` describes the result and, if nothing fits, `ways_out` looks for settings that do.
 2. `placement` takes the best result, by `ranking`, over the subsets of the devices. It skips those
    that their `bound` rules out, and tries the `plain` slider where a search finds nothing. If
@@ -30,4 +32,5 @@ From the top down:
 
 `balance` is no part of the search. It cuts the layer split anew when the user moves the slider.
 `limits` finds the slider's mark and, by `context`, the longest context of a placement as it is.
+`refitting` says when Fit has to run again, and `against` compares a plan with llama.cpp's own.
 """

@@ -1,24 +1,21 @@
-"""What the speed model recommends without a run."""
+"""The one change that would speed generation up most, by the speed estimate."""
 
 from typing import NamedTuple
 
-from layerdeck.base.cancel import Check, never_cancelled
-from layerdeck.fit.levers import Scope, cores_here
-from layerdeck.fit.paging import host_excess
+from layerdeck.base.cancel import Check
+from layerdeck.fit.levers import Scope
 from layerdeck.fit.space import Candidate, Space
+from layerdeck.hardware.cores import cores_here
 from layerdeck.hardware.machine import CPU
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan
 from layerdeck.speed.bandwidth import nominal_host_bandwidth
-from layerdeck.speed.estimate import TYPICAL_TOKENS
 from layerdeck.speed.prediction import Prediction, predict_with, uses_for_ranking
-from layerdeck.speed.rates import GOALS
 
 _FAST_RAM, _FAST_RAM_TITLE = 96, "two channels of DDR5-6000"  # in GB/s
 _WORTH_SAYING = 0.05
 _WORTH_NEW_RAM = 1.2
 _MOST_FROM_RAM = 3  # Beyond this, it is the cores that were measured and not the RAM.
-_MICRO_BATCHES = (2048, 4096)
 
 
 class Suggestion(NamedTuple):
@@ -31,34 +28,9 @@ def _predictions(space: Space, depth: int, check: Check) -> list[tuple[Candidate
     candidates = space.candidates()
     uses = uses_for_ranking([candidate.plan for candidate in candidates], check)
     return [
-        (candidate, predict_with(candidate.sized, use, depth, host_excess(candidate.sized)))
+        (candidate, predict_with(candidate.sized, use, depth))
         for candidate, use in zip(candidates, uses, strict=True)
     ]
-
-
-def _change(before: float, after: float) -> str:
-    return f"{after / before - 1:+.0%}"
-
-
-def recommend(sizer: Sizer, plan: Plan, check: Check = never_cancelled) -> Suggestion | None:
-    """The micro-batch, load mode and expert cache that should make a typical request shortest."""
-    if not plan.devices or not plan.model.is_moe:
-        return None
-    scope = Scope(sizer.build, cores_here(), _MICRO_BATCHES, has_runs=False)
-    space, seconds = Space(sizer, plan, scope, check), GOALS["request"].seconds
-    predictions = _predictions(space, TYPICAL_TOKENS, check)
-    _, now = predictions[0]
-    best, then = min(predictions, key=lambda pair: seconds(pair[1].speeds))
-    gain = seconds(now.speeds) / seconds(then.speeds)
-    if gain < 1 + _WORTH_SAYING or space.refusal(best):
-        return None
-    cache = f" The cache would have {then.use}." if then.use else ""
-    return Suggestion(
-        f"Predicted, not measured: with {space.title(best)}, generation changes by "
-        f"{_change(now.speed.likely, then.speed.likely)} and prompts by "
-        f"{_change(now.prompt_speed, then.prompt_speed)}.{cache}",
-        best.plan,
-    )
 
 
 def _with_fast_ram(plan: Plan, now: Prediction) -> float:

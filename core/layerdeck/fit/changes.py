@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from layerdeck.base.units import format_ranges
+from layerdeck.fit import levers
+from layerdeck.hardware.cores import cores_here
 from layerdeck.hardware.machine import CPU
 from layerdeck.plan.groups import describe, of_tensors
 from layerdeck.plan.plan import Plan
@@ -33,15 +35,28 @@ def _fitted_pins(plan: Plan) -> Iterator[str]:
             yield f"{describe(plan.model, of_tensors(tensors))} on {name}."
 
 
+def describe_choice(start: Plan, after: Plan) -> Iterator[str]:
+    """One sentence on the levers that Fit has moved from where `start` has them, if any."""
+    cores = cores_here()
+    own, chosen = (levers.positions_in(plan, cores) for plan in (start, after))
+    moved = [lever for lever, _, _ in levers.changed_levers(own, chosen)]
+    if after.settings.moe_cache_mib != start.settings.moe_cache_mib:
+        moved.insert(0, levers.LAYOUT)
+    if purposes := [text for lever in moved if (text := lever.purpose(after))]:
+        *others, last = purposes
+        yield f"Fit chose {', '.join(others)}, and {last}." if others else f"Fit chose {last}."
+
+
 def describe_changes(before: Plan, after: Plan) -> Iterator[str]:
     for label, old, new in (
         ("Context", before.context, after.context),
-        ("Micro-batch", before.settings.micro_batch, after.settings.micro_batch),
         ("Split mode", before.split_mode, after.split_mode),
         ("Experts on CPU", before.cpu_experts, after.cpu_experts),
     ):
         if old != new:
             yield f"{label}: {old} → {new}."
+    if before.settings.moe_cache_mib and not after.settings.moe_cache_mib:
+        yield "Dropped the expert cache."
     if before.settings.repack and not after.settings.repack:
         yield "Switched repacking off, since repacked weights can't come from disk."
     yield from _device_changes(before, after)

@@ -1,6 +1,7 @@
 """Fit with a verdict: the search runs on estimates, and the door checks what it finds."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -9,16 +10,19 @@ from layerdeck.base.errors import EngineError, InputError
 from layerdeck.base.units import MIB
 from layerdeck.fit.balance import slide
 from layerdeck.fit.changes import describe_changes
+from layerdeck.fit.choice import seconds_for
 from layerdeck.fit.goals import GOALS, Fitted, fit
 from layerdeck.fit.limits import slider_for_devices
 from layerdeck.fit.paging import fits_with_paging, host_excess, load_mode_pages
+from layerdeck.fit.ranking import rank
+from layerdeck.fit.speed_goal import with_exact_cache
 from layerdeck.fit.ways_out import WayOut
 from layerdeck.hardware.machine import CPU, Machine
 from layerdeck.memory.figures import Certainty, Estimate, Figures
 from layerdeck.memory.sizer import Sizer
+from layerdeck.plan.ownership import with_mark
 from layerdeck.plan.plan import Plan
-from layerdeck.speed.estimate import token_time
-from layerdeck.speed.prompt import prompt_seconds
+from layerdeck.speed import rates
 
 _MOST_ROUNDS = 6
 # In these first rounds a correction may also fall. After them it only rises, so that the search
@@ -54,11 +58,11 @@ def _rank(figures: Figures, goal: str, allow_paging: bool) -> tuple[bool, int, f
     for_goal = 0.0
     if goal == "context":
         for_goal = -plan.context
-    elif goal == "prompt":
-        for_goal = prompt_seconds(plan)
+    elif goal in rates.GOALS:
+        for_goal = seconds_for(rates.GOALS[goal], figures, never_cancelled)
     lacking = sum(_shortfalls(figures, allow_paging).values())
     is_doubtful = figures.refused or figures.sized_by != figures.build
-    return is_doubtful, lacking, for_goal, token_time(plan, figures.layer_context).total
+    return is_doubtful, lacking, for_goal, rank(figures, paging=False).seconds
 
 
 def _with_figures(
@@ -67,7 +71,7 @@ def _with_figures(
     """Fit's result under the door's figures, which decide whether it holds."""
     holds = not figures.refused and not _shortfalls(figures, allow_paging)
     if holds:
-        return Fitted(figures, fitted.changes, paged=host_excess(figures))
+        return Fitted(figures, fitted.changes, paged=host_excess(figures), in_doubt=fitted.in_doubt)
     would_page = not figures.refused and fits_with_paging(figures)
     would_page = would_page or (fitted.paging_would_fit and figures.sized_by.is_built_in)
     return Fitted(figures, fitted.changes, fitted.ways_out, paging_would_fit=would_page)
@@ -121,7 +125,7 @@ def _corrected_rounds(
 def fit_for_build(
     sizer: Sizer,
     plan: Plan,
-    goal: str = "generation",
+    goal: str = "placement",
     unpin: bool = False,
     check: Check = never_cancelled,
     allow_paging: bool = False,
@@ -133,7 +137,8 @@ def fit_for_build(
 
     def size(candidate: Plan) -> Figures:
         check()
-        return sizer.size(replace(candidate, machine=plan.machine), check)
+        marked = with_mark(replace(candidate, machine=plan.machine), plan, goal)
+        return sizer.size(marked, check)
 
     try:
         first = search(sizer.on_machine_now(plan).machine)
@@ -150,3 +155,18 @@ def fit_for_build(
     rounds = _corrected_rounds(first, search, size, allow_paging)
     best = min(rounds, key=lambda fitted: _rank(fitted.figures, goal, allow_paging))
     return replace(best, ways_out=tuple(_checked_ways_out(best.ways_out, size, allow_paging)))
+
+
+def exact_plan_in_doubt(
+    sizer: Sizer, fitted: Fitted[Figures], check: Check = never_cancelled
+) -> Plan | None:
+    """The plan with the cache that Fit left out, if the door finds room for it."""
+    if not fitted.in_doubt:
+        return None
+    plan = fitted.figures.plan
+    with suppress(EngineError, InputError):
+        if cached := with_exact_cache(sizer, fitted.in_doubt, check):
+            marked = with_mark(replace(cached.plan, machine=plan.machine), plan, plan.fit.goal)
+            figures = sizer.size(marked, check)
+            return marked if figures.has_room and not figures.refused else None
+    return None

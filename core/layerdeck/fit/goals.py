@@ -1,6 +1,5 @@
 """Fit towards a goal. The goal decides which settings may change beside the placement."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic, TypeVar
@@ -8,30 +7,28 @@ from typing import Generic, TypeVar
 from layerdeck.base.cancel import Check, never_cancelled
 from layerdeck.base.errors import InputError
 from layerdeck.base.units import format_size
-from layerdeck.fit.changes import describe_changes
+from layerdeck.fit.changes import describe_changes, describe_choice
 from layerdeck.fit.context import CONTEXT_STEP, at_longest_context
 from layerdeck.fit.paging import fits_with_paging, host_excess, load_mode_pages
-from layerdeck.fit.placement import fitting_placement, paging_placement, quick_placement
+from layerdeck.fit.placement import Place, fitting_placement, paging_placement, quick_placement
+from layerdeck.fit.speed_goal import Fastest, fastest
 from layerdeck.fit.ways_out import WayOut, find_ways_out
 from layerdeck.hardware.machine import CPU
 from layerdeck.memory.figures import Estimate
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.edits import change_settings
+from layerdeck.plan.ownership import without_fits_settings
 from layerdeck.plan.plan import Plan
-from layerdeck.speed.prompt import prompt_seconds
+from layerdeck.speed import rates
 
 GOALS = {
+    "request": "A whole request",
     "generation": "Fastest generation",
     "prompt": "Fastest prompt processing",
     "context": "Longest context",
+    "placement": "The placement alone",
 }
-_MICRO_BATCHES = (512, 1024, 2048, 4096, 8192)
-# A larger micro-batch takes room from the weights and so slows generation. It must make prompts
-# this many times as fast to be worth that.
-_WORTHWHILE_SPEEDUP = 1.05
-
-# Like an Attempt, with a limit on the stages whose home is the CPU.
-_Place = Callable[[Plan, int | None], Estimate | None]
+DEFAULT_GOAL = "request"
 
 
 # A search gives an Estimate, and `for_build` turns that into Figures at the door.
@@ -45,6 +42,7 @@ class Fitted(Generic[_Sized]):
     ways_out: tuple[WayOut, ...] = ()  # Each has a plan that is fitted and confirmed.
     paged: int = 0  # the bytes of weights that will come from disk, where that was allowed
     paging_would_fit: bool = False  # It was not accepted, but would be if paging were allowed.
+    in_doubt: Plan | None = None  # a rough plan with a cache, which only a run can judge
 
     @property
     def accepted(self) -> bool:
@@ -62,6 +60,16 @@ class Fitted(Generic[_Sized]):
         )
 
     @property
+    def doubt(self) -> str:
+        """A sentence on the plan in doubt, or an empty string."""
+        if not self.in_doubt:
+            return ""
+        return (
+            "An expert cache would probably be much faster, but with a slow link or even routing "
+            "it would be slower, so it was left out."
+        )
+
+    @property
     def shortfall(self) -> str:
         """A sentence that says what overflows, or an empty string if the plan is accepted."""
         if self.accepted:
@@ -76,24 +84,7 @@ class Fitted(Generic[_Sized]):
         return f"Nothing fits: at best, {' and '.join(parts)}."
 
 
-def _fit_for_prompts(plan: Plan, place: _Place) -> Estimate | None:
-    """Double the micro-batch for as long as it fits and prompts gain enough."""
-    own = plan.settings.micro_batch
-    sizes = [size for size in _MICRO_BATCHES if size <= plan.context] or [own]
-    best = place(change_settings(plan, micro_batch=sizes[0]), None)
-    if best is None:
-        return place(plan, None) if own < sizes[0] else None
-    for size in sizes[1:]:
-        larger = place(change_settings(plan, micro_batch=size), None)
-        if larger is None:
-            break
-        if prompt_seconds(larger.plan) * _WORTHWHILE_SPEEDUP >= prompt_seconds(best.plan):
-            break
-        best = larger
-    return best
-
-
-def _fit_for_context(plan: Plan, place: _Place) -> Estimate | None:
+def _fit_for_context(plan: Plan, place: Place) -> Estimate | None:
     """Experts make room for the cache, but the CPU gets no more stages than at a tiny context."""
     shortest = place(change_settings(plan, context=CONTEXT_STEP), None)
     if shortest is None:
@@ -109,21 +100,17 @@ def _fit_for_context(plan: Plan, place: _Place) -> Estimate | None:
     return at_longest_context(plan, max(useful_context, plan.context), attempt) or shortest
 
 
-def _fit_for(goal: str, plan: Plan, place: _Place) -> Estimate | None:
+def _fit_for(goal: str, sizer: Sizer, plan: Plan, place: Place, check: Check) -> Fastest:
     if goal == "context":
-        return _fit_for_context(plan, place)
-    if goal == "prompt":
-        return _fit_for_prompts(plan, place)
-    return place(plan, None)
+        return Fastest(_fit_for_context(plan, place))
+    if goal == "placement":
+        return Fastest(place(plan, None))
+    return fastest(sizer, plan, rates.GOALS[goal], place, check)
 
 
 def _least_demanding(goal: str, plan: Plan) -> Plan:
     """The settings with the least need for memory among those that the goal tries."""
-    if goal == "context":
-        return change_settings(plan, context=CONTEXT_STEP)
-    if goal == "prompt":
-        return change_settings(plan, micro_batch=min(plan.settings.micro_batch, _MICRO_BATCHES[0]))
-    return plan
+    return change_settings(plan, context=CONTEXT_STEP) if goal == "context" else plan
 
 
 def _pageable(sizer: Sizer, miss: Estimate, check: Check) -> Estimate | None:
@@ -140,12 +127,12 @@ def _pageable(sizer: Sizer, miss: Estimate, check: Check) -> Estimate | None:
 def fit(
     sizer: Sizer,
     plan: Plan,
-    goal: str = "generation",
+    goal: str = "placement",
     unpin: bool = False,
     check: Check = never_cancelled,
     allow_paging: bool = False,
 ) -> Fitted[Estimate]:
-    """Only the `context` goal changes the context, and only `prompt` the micro-batch.
+    """Only the `context` goal changes the context. The goals of speed also move the levers.
 
     With `allow_paging`, mapped weights may exceed host memory if nothing fits otherwise.
     Raises RefusedError if the engine would not load the plan or what goes with it.
@@ -153,6 +140,8 @@ def fit(
     if goal not in GOALS:
         raise InputError(f"The goal is one of {', '.join(GOALS)}, not {goal!r}.")
     start = replace(plan, pins=()) if unpin else plan
+    if goal != "placement":
+        start = without_fits_settings(start)
 
     def in_memory(candidate: Plan, most_cpu_stages: int | None) -> Estimate | None:
         return fitting_placement(sizer, candidate, check, most_cpu_stages)
@@ -161,21 +150,22 @@ def fit(
         estimate = paging_placement(sizer, candidate, check, most_cpu_stages)
         return estimate if fits_with_paging(estimate) else None
 
-    def accept(estimate: Estimate) -> Fitted[Estimate]:
-        changes = tuple(describe_changes(plan, estimate.plan))
-        return Fitted(estimate, changes, paged=host_excess(estimate))
+    def accept(estimate: Estimate, in_doubt: Plan | None = None) -> Fitted[Estimate]:
+        changes = (*describe_choice(start, estimate.plan), *describe_changes(plan, estimate.plan))
+        return Fitted(estimate, changes, paged=host_excess(estimate), in_doubt=in_doubt)
 
-    if estimate := _fit_for(goal, start, in_memory):
-        return accept(estimate)
+    estimate, in_doubt = _fit_for(goal, sizer, start, in_memory, check)
+    if estimate:
+        return accept(estimate, in_doubt)
     miss = paging_placement(sizer, _least_demanding(goal, start), check)
     if miss.has_room:
         return accept(miss)
     pageable = _pageable(sizer, miss, check)
     if pageable and allow_paging:
-        if goal == "generation":
+        if goal == "placement":
             return accept(pageable)
         unpacked = change_settings(start, repack=pageable.plan.settings.repack)
-        return accept(_fit_for(goal, unpacked, with_paging) or pageable)
+        return accept(_fit_for(goal, sizer, unpacked, with_paging, check).estimate or pageable)
     ways_out = list(find_ways_out(start, miss, partial(quick_placement, sizer, check=check)))
     if allow_paging and not load_mode_pages(miss.plan):
         mapped = paging_placement(sizer, change_settings(miss.plan, load_mode="mmap"), check)

@@ -1,7 +1,7 @@
 """The levers: what may be changed about a plan to make it faster. Each is one row of `LEVERS`.
 
-`space` combines their values into candidates. Fit's advice ranks those by the speed estimate, and
-the tuner by real runs.
+`space` combines their values into candidates. Fit ranks those by the speed estimate, and the tuner
+by real runs.
 """
 
 from collections.abc import Callable, Collection, Hashable, Mapping
@@ -9,18 +9,22 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-import psutil
-
 from layerdeck.base.units import MIB, format_size, plural
 from layerdeck.engine.build import Build
 from layerdeck.formats.llamacpp import flags
+from layerdeck.hardware.cores import Cores, thread_counts
+from layerdeck.hardware.machine import CPU, Origin
 from layerdeck.plan import speculation
 from layerdeck.plan.cpu_experts import cpu_experts
-from layerdeck.plan.edits import change_settings
+from layerdeck.plan.edits import change_settings, set_variable
+from layerdeck.plan.ownership import is_users
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import DEFAULTS
+from layerdeck.speed.bandwidth import takes_uploads
+from layerdeck.speed.estimate import traffic
+from layerdeck.speed.prompt import OFFLOAD_VARIABLE, offload_threshold, prompt_device
 
-MICRO_BATCHES = (512, 1024, 2048, 4096)
+MICRO_BATCHES: tuple[int, ...] = (512, 1024, 2048, 4096, 8192)
 _CPU_SHARES = (0.0, 0.5, 0.8)
 _DRAFT_LENGTHS = (0, 2, 3, 5)
 _BATCH_THREADS = "--threads-batch"
@@ -30,16 +34,6 @@ _THREADS_THAT_FILL_RAM, _THREAD_EXPONENT = 8, 0.7
 Positions = frozenset[tuple[str, Any]]
 
 
-class Cores(NamedTuple):
-    physical: int
-    logical: int
-
-
-def cores_here() -> Cores:
-    physical = psutil.cpu_count(logical=False) or 1
-    return Cores(physical, psutil.cpu_count() or physical)
-
-
 class Scope(NamedTuple):
     """What a search may try."""
 
@@ -47,7 +41,12 @@ class Scope(NamedTuple):
     cores: Cores
     micro_batches: tuple[int, ...] = MICRO_BATCHES
     cache_types: tuple[str, ...] = ()  # of the KV cache
-    has_runs: bool = True  # Only runs can judge threads, drafts and the CPU's share of misses.
+    # Only runs can judge threads, drafts and a mix of layers and cache. A search without them is
+    # Fit's, which also leaves alone what the user has set.
+    has_runs: bool = True
+
+    def may_change(self, plan: Plan, setting: str) -> bool:
+        return self.has_runs or not is_users(plan, setting)
 
 
 class Prior(NamedTuple):
@@ -57,6 +56,7 @@ class Prior(NamedTuple):
     prompt: float
     # Candidates with the same key share the effect. By default the key is the lever's value.
     key: Callable[[Mapping[str, Any]], Hashable] | None = None
+    on_cpu_only: bool = False  # It acts only on the part of the time that the CPU takes.
 
 
 class Slowdown(NamedTuple):
@@ -75,6 +75,8 @@ class Lever:
     title: Callable[[Any], str]  # a value in a few words
     reason: Callable[["Change"], str]  # a sentence on why the change can make a model faster
     priors: tuple[Prior, ...]
+    # What Fit has chosen in a plan and what for, as a part of one sentence.
+    purpose: Callable[[Plan], str] = lambda _plan: ""
     takes_memory: bool = True
     # The speed estimate doesn't see a lever that takes no memory, so forecasts add this.
     slowdown: Callable[[Any, Cores], Slowdown] = lambda _value, _cores: Slowdown()
@@ -117,6 +119,39 @@ def _layout_reason(change: Change) -> str:
     return f"It uses {where}, with {new} of experts on the CPU (it was {old}).{dropped}"
 
 
+def _layouts(plan: Plan, scope: Scope) -> tuple[Layout, ...]:
+    if not plan.machine.devices:
+        return ()
+    if scope.has_runs:
+        return tuple(Layout)
+    return (Layout.FITTED, Layout.CACHED)
+
+
+def _layout_purpose(plan: Plan) -> str:
+    size = plan.settings.moe_cache_mib * MIB
+    return f"an expert cache of {format_size(size)} to keep the busy experts on the GPU"
+
+
+def _micro_batches(plan: Plan, scope: Scope) -> list[int]:
+    has_gpu = any(device.kind == "gpu" for device in plan.machine.devices)
+    if not scope.may_change(plan, "micro_batch") or not (has_gpu or scope.has_runs):
+        return []
+    longest = plan.context if scope.may_change(plan, "batch") else plan.settings.batch
+    return [size for size in scope.micro_batches if size <= min(longest, plan.context)]
+
+
+def _load_modes(plan: Plan, scope: Scope) -> list[str]:
+    can_pin = any(takes_uploads(device) and device.pinned_buffer for device in plan.listed)
+    if not scope.may_change(plan, "load_mode") or not (can_pin or scope.has_runs):
+        return []
+    return ["none" if plan.maps_weights else DEFAULTS.load_mode]
+
+
+def _cpu_shares(plan: Plan, scope: Scope) -> tuple[float, ...]:
+    is_free = scope.may_change(plan, "moe_cache_cpu_share")
+    return _CPU_SHARES if plan.settings.moe_cache_mib and is_free else ()
+
+
 def _draft_length(plan: Plan) -> int:
     """It is 0 for no draft."""
     settings = plan.resolved
@@ -154,9 +189,13 @@ def _threads(plan: Plan, cores: Cores) -> int:
     return plan.settings.threads or cores.physical
 
 
-def _thread_counts(_plan: Plan, scope: Scope) -> list[int]:
-    counts = [max(scope.cores.physical * quarters // 4, 1) for quarters in (2, 3, 4)]
-    return counts if scope.has_runs else []
+def _thread_counts(plan: Plan, scope: Scope) -> list[int]:
+    """They matter only where this computer's cores compute with some of the weights."""
+    if not scope.has_runs:
+        return []
+    read = traffic(plan)
+    on_cores = read[CPU] + sum(read[d.name] for d in plan.listed if d.origin is Origin.LOOPBACK)
+    return thread_counts(scope.cores) if on_cores else []
 
 
 def _batch_threads(plan: Plan, cores: Cores) -> int:
@@ -164,9 +203,9 @@ def _batch_threads(plan: Plan, cores: Cores) -> int:
     return (int(given) if given.isdecimal() else 0) or _threads(plan, cores)
 
 
-def _batch_thread_counts(_plan: Plan, scope: Scope) -> tuple[int, ...]:
+def _batch_thread_counts(plan: Plan, scope: Scope) -> tuple[int, ...]:
     has_flag = scope.build.can_serve and scope.build.dialect.has(_BATCH_THREADS)
-    return scope.cores if scope.has_runs and has_flag else ()
+    return scope.cores if scope.has_runs and has_flag and not prompt_device(plan) else ()
 
 
 def _with_batch_threads(plan: Plan, count: int) -> Plan:
@@ -185,11 +224,27 @@ def _thread_slowdown(threads: int, enough: int, cores: Cores) -> float:
 LAYOUT = Lever(
     name="layout",
     read=lambda _plan, _cores: Layout.OWN,
-    values=lambda plan, _: tuple(Layout) if plan.machine.devices else (),
+    values=_layouts,
     apply=lambda plan, _: plan,  # A layout takes dry runs to find, so `space` makes it.
     title=_LAYOUT_TITLES.__getitem__,
     reason=_layout_reason,
     priors=(Prior(0.2, 0.15),),
+    purpose=_layout_purpose,
+)
+
+# Trials read only long prompts, so the tuner measures this one apart, on its winner.
+OFFLOAD_THRESHOLD = Lever(
+    name="offload_threshold",
+    read=lambda plan, _: offload_threshold(plan),
+    values=lambda _plan, _scope: (),
+    apply=lambda plan, tokens: set_variable(plan, OFFLOAD_VARIABLE, str(tokens)),
+    title="prompts under {} tokens on the CPU".format,
+    reason=lambda change: (
+        f"Offloading from {change.old} → {change.new} tokens: the CPU reads a shorter prompt "
+        "faster than its weights can be uploaded."
+    ),
+    priors=(),
+    takes_memory=False,
 )
 
 # They are applied in this order. So the layout has room for those above it, and an expert cache
@@ -198,7 +253,7 @@ LEVERS = (
     Lever(
         name="micro_batch",
         read=lambda plan, _: plan.settings.micro_batch,
-        values=lambda plan, scope: [size for size in scope.micro_batches if size <= plan.context],
+        values=_micro_batches,
         apply=lambda plan, size: change_settings(plan, micro_batch=size),
         title="micro-batch {}".format,
         reason=lambda change: (
@@ -206,6 +261,9 @@ LEVERS = (
             "upload of the weights."
         ),
         priors=(Prior(0.02, 0.15),),
+        purpose=lambda plan: (
+            f"a micro-batch of {plan.settings.micro_batch} to read prompts in fewer passes"
+        ),
     ),
     Lever(
         name="draft_length",
@@ -235,18 +293,17 @@ LEVERS = (
     Lever(
         name="load_mode",
         read=lambda plan, _: plan.settings.load_mode,
-        values=lambda plan, _: ["none" if plan.maps_weights else DEFAULTS.load_mode],
+        values=_load_modes,
         apply=lambda plan, mode: change_settings(plan, load_mode=mode),
         title="load mode {}".format,
         reason=_load_mode_reason,
         priors=(Prior(0.04, 0.10),),
+        purpose=lambda _: "pinned memory (load mode none) to upload weights faster",
     ),
     Lever(
         name="cpu_share",
         read=lambda plan, _: plan.settings.moe_cache_cpu_share,
-        values=lambda plan, scope: (
-            _CPU_SHARES if plan.settings.moe_cache_mib and scope.has_runs else ()
-        ),
+        values=_cpu_shares,
         apply=lambda plan, share: change_settings(plan, moe_cache_cpu_share=share),
         title="{:.0%} of misses on the CPU".format,
         reason=lambda change: (
@@ -254,6 +311,10 @@ LEVERS = (
             "experts where they are, and the others are uploaded."
         ),
         priors=(Prior(0.05, 0.0, lambda at: (at["layout"], at["cpu_share"])),),
+        purpose=lambda plan: (
+            f"the CPU for {plan.settings.moe_cache_cpu_share:.0%} of the cache's misses to spare "
+            "their uploads"
+        ),
     ),
     Lever(
         name="threads",
@@ -265,7 +326,8 @@ LEVERS = (
             f"Threads {change.old} → {change.new}: too few leave the RAM idle, and too many wait "
             "for each other."
         ),
-        priors=(Prior(0.10, 0.0),),
+        priors=(Prior(0.15, 0.0, on_cpu_only=True),),
+        purpose=lambda plan: f"{plural(plan.settings.threads, 'thread')} as the probe found best",
         takes_memory=False,
         slowdown=lambda count, cores: Slowdown(
             generation=_thread_slowdown(count, _THREADS_THAT_FILL_RAM, cores)
@@ -280,12 +342,13 @@ LEVERS = (
         reason=lambda change: (
             f"Prompt threads {change.old} → {change.new}: prompts are bound by arithmetic."
         ),
-        priors=(Prior(0.0, 0.10),),
+        priors=(Prior(0.0, 0.10, on_cpu_only=True),),
         takes_memory=False,
         slowdown=lambda count, cores: Slowdown(
             prompt=_thread_slowdown(count, cores.physical, cores)
         ),
     ),
+    OFFLOAD_THRESHOLD,
 )
 
 

@@ -6,6 +6,7 @@ device is added, and it fits whenever that of any subset does.
 """
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
@@ -26,6 +27,8 @@ from layerdeck.plan.plan import Plan
 _MOST_DEVICES_FOR_ALL_SUBSETS = 4
 
 Subset = frozenset[int]
+# It finds the best placement at a plan's settings, with at most so many stages at home on the CPU.
+Place = Callable[[Plan, int | None], Estimate | None]
 
 
 def _bare(plan: Plan) -> Plan:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -10,15 +11,21 @@ from layerdeck.fit.homes import CPU_NUMBER
 from layerdeck.fit.paging import seconds_per_paged_byte
 from layerdeck.hardware.machine import CPU, MAX_DEVICES
 from layerdeck.memory.instant import stored_sizes
-from layerdeck.model.model import Tensor
+from layerdeck.model.model import Model, Tensor
 from layerdeck.model.roles import EXPERT_ROLES, Anchor, Role
 from layerdeck.plan.placement import can_run, lazy_tensor, refused
 from layerdeck.plan.plan import Plan
-from layerdeck.speed.bandwidth import bandwidths
-from layerdeck.speed.estimate import bytes_per_token, context_shares, crossing_seconds
+from layerdeck.speed.bandwidth import bandwidths, links, takes_uploads
+from layerdeck.speed.estimate import (
+    bytes_per_token,
+    context_shares,
+    crossing_seconds,
+    typical_depth,
+)
 
 # The size of a piece on a device that can't run its type, so that it never fits there.
 NEVER_FITS = 1 << 62
+_AS_GOOD_A_LINK = 0.8
 
 
 @dataclass(frozen=True)
@@ -66,12 +73,13 @@ def _piece_name(tensor: Tensor) -> str | None:
     return None
 
 
-def _packing_order(piece: Piece) -> tuple[bool, int, str]:
+def _packing_order(model: Model, piece: Piece) -> tuple[bool, int, int, str]:
     """Experts come last, since a token reads only some of them and so they gain least on a device.
 
-    Later stages come first, which leaves the early experts on the CPU, where the slider puts them.
+    Looped stages gain most. Then later stages come first, which leaves the early experts on the
+    CPU, where the slider puts them.
     """
-    return piece.is_expert, -piece.stage, piece.tensors[0].name
+    return piece.is_expert, -model.passes(piece.stage), -piece.stage, piece.tensors[0].name
 
 
 class Problem:
@@ -101,6 +109,7 @@ class Problem:
         self.pinned_devices = {self.number(device) for _, device in plan.pins}
 
         speeds = bandwidths(plan.machine)
+        self.links = [links(plan.machine, device.name).pinned for device in self.devices]
         self.seconds_per_byte = [1 / speeds[device.name] for device in self.devices]
         self.crossing_seconds = [crossing_seconds(device) for device in self.devices]
         # The search's inner loops look these up, which is much faster than making them.
@@ -109,7 +118,7 @@ class Problem:
 
         self._sizes = [stored_sizes(plan.model, device.backend) for device in self.devices]
         self._refused = [refused(plan.model, device.backend) for device in self.devices]
-        self._context_shares = context_shares(plan)
+        self._context_shares = context_shares(plan, typical_depth(plan))
         self._reads = bytes_per_token(plan.model)
         self.fixed_bytes = [0] * len(self.devices)  # pinned tensors and the input, by device
         self.fixed_seconds = 0.0  # what a token takes to read those
@@ -143,6 +152,15 @@ class Problem:
         usable.sort(key=lambda device: (self.seconds_per_byte[device], -self.budgets[device]))
         return usable[:MAX_DEVICES]
 
+    def for_prompts(self) -> list[int]:
+        """The usable devices that may come first, and so get the uploads of the CPU's weights."""
+        usable = self.usable_devices()
+        cards = [n for n in usable if takes_uploads(self.devices[n])]
+        best = max((self.links[n] for n in cards), default=0.0)
+        if all(self.links[n] >= _AS_GOOD_A_LINK * best for n in cards):
+            return usable
+        return [n for n in cards if self.links[n] >= _AS_GOOD_A_LINK * best]
+
     def _classify_tensors(self) -> None:
         """Make each loaded tensor fixed, part of a piece, or part of its stage's core."""
         plan = self.plan
@@ -161,7 +179,7 @@ class Problem:
         tied = plan.model.tied_embedding
         if tied and tied.name not in plan.pinned:
             self.pieces.append(self._tied_output_piece(tied))
-        self.pieces.sort(key=_packing_order)
+        self.pieces.sort(key=partial(_packing_order, plan.model))
 
     def _stage_of(self, tensor: Tensor) -> int:
         if tensor.layer is not None:

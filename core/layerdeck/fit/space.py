@@ -16,6 +16,7 @@ from layerdeck.fit import levers
 from layerdeck.fit.balance import slide
 from layerdeck.fit.levers import Layout, Lever, Positions, Scope
 from layerdeck.fit.paging import fits_with_paging, host_excess, load_mode_pages
+from layerdeck.fit.pinning import may_pin
 from layerdeck.fit.placement import paging_placement, quick_placement
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.hardware.buffers import Owner
@@ -40,17 +41,28 @@ class Candidate(NamedTuple):
 
 class Space:
     def __init__(
-        self, sizer: Sizer, plan: Plan, scope: Scope, check: Check = never_cancelled
+        self,
+        sizer: Sizer,
+        plan: Plan,
+        scope: Scope,
+        check: Check = never_cancelled,
+        reads_free_memory: bool = True,
     ) -> None:
+        """Fit has read the free memory already, and may have corrected it for the build."""
         self._sizer, self._scope, self._check = sizer, scope, check
-        sized = sizer.estimate(sizer.on_machine_now(plan))
+        sized = self._estimate(sizer.on_machine_now(plan) if reads_free_memory else plan)
         self.own = Candidate(levers.positions_in(plan, scope.cores), plan, sized)
         self._known_losses = set(plan_arguments(plan, sizer.build.dialect).losses)
         # Where the user's plan reads weights from disk, the candidates may do so too.
         self._may_page = host_excess(sized) > 0 and load_mode_pages(plan)
         self._layouts = cache(self._find_layouts)
 
+    def _estimate(self, plan: Plan) -> Estimate:
+        return self._sizer.estimate(plan)
+
     def _has_room(self, sized: Estimate) -> bool:
+        if self.own.plan.maps_weights and not may_pin(sized):
+            return False
         return fits_with_paging(sized) if self._may_page else sized.has_room
 
     def _with_room(self, plan: Plan) -> Estimate | None:
@@ -58,12 +70,12 @@ class Space:
         self._check()
         if not set(plan_arguments(plan, self._sizer.build.dialect).losses) <= self._known_losses:
             return None
-        sized = self._sizer.estimate(plan)
+        sized = self._estimate(plan)
         # The build may be newer than our engine, and load what that refuses.
         is_refused = sized.refused and not self.own.sized.refused
         return sized if self._has_room(sized) and not is_refused else None
 
-    def _with_largest_cache(self, plan: Plan) -> Estimate | None:
+    def with_largest_cache(self, plan: Plan) -> Estimate | None:
         """The plan's cache, shrunk to what the devices have room for."""
         shares = pools.budget_shares(plan)
         bare = self._with_room(change_settings(plan, moe_cache_mib=0, moe_cache_cpu_share=0.0))
@@ -78,7 +90,7 @@ class Space:
             if sized := self._with_room(plan):
                 is_used = any(buffer.owner is Owner.EXPERT_CACHE for buffer in sized.buffers)
                 return sized if is_used else None
-            usage = self._sizer.estimate(plan).usage
+            usage = self._estimate(plan).usage
             size -= max(max(-usage[name].spare, 0) / share for name, share in shares.items()) + MIB
         return None
 
@@ -96,7 +108,12 @@ class Space:
 
     def _find_layouts(self, plan: Plan) -> dict[Layout, Plan]:
         """Those that the plan can take. A cache is still large enough for all its experts."""
-        bare = change_settings(plan, moe_cache_mib=0, moe_cache_cpu_share=0.0)
+        if not self._scope.may_change(plan, "moe_cache_mib"):
+            around_the_cache = self._fit(plan)
+            return {Layout.FITTED: around_the_cache} if around_the_cache else {}
+        bare = change_settings(plan, moe_cache_mib=0)
+        if self._scope.may_change(plan, "moe_cache_cpu_share"):
+            bare = change_settings(bare, moe_cache_cpu_share=0.0)
         found = {}
         if fitted := self._fit(bare):
             found[Layout.FITTED] = fitted
@@ -119,6 +136,8 @@ class Space:
         values: Iterable[Any] = [present]
         if others := lever.values(start.plan, self._scope):
             values = (own, *others) if only is None else [dict(only).get(lever.name, own)]
+        elif only and lever is levers.OFFLOAD_THRESHOLD:
+            values = [dict(only).get(lever.name, own)]
         for value in dict.fromkeys(values):
             plan: Plan | None = start.plan
             if value != present and lever is levers.LAYOUT:
@@ -136,7 +155,9 @@ class Space:
                 found = [moved for start in found for moved in self._moves(lever, start, only)]
         return found
 
-    def candidates(self, only: Positions | None = None) -> list[Candidate]:
+    def candidates(
+        self, only: Positions | None = None, skipping: Layout | None = None
+    ) -> list[Candidate]:
         """The user's own plan comes first, whether it has room or not.
 
         With `only`, those levers take those values and the others stay, which gives one at most.
@@ -144,10 +165,13 @@ class Space:
         distinct: dict[Plan, Candidate] = {}
         start = Candidate(frozenset(), self.own.sized.plan, self.own.sized)
         for positions, plan, _ in self._combine([start], True, only):
-            if plan == start.plan:
+            layout = dict(positions)[levers.LAYOUT.name]
+            if layout is skipping:
+                continue
+            if plan == start.plan and layout is Layout.OWN:
                 sized: Estimate | None = self.own.sized
-            elif dict(positions)[levers.LAYOUT.name] in _WITH_CACHE:
-                sized = self._with_largest_cache(plan)
+            elif layout in _WITH_CACHE:
+                sized = self.with_largest_cache(plan)
             else:
                 sized = self._with_room(plan)
             if sized:

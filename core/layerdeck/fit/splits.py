@@ -17,10 +17,14 @@ _CPU_POSITION = -1
 def _device_orders(problem: Problem) -> list[Sequence[int]]:
     """Order matters, as the first device needs room to process prompts for the CPU's weights."""
     fastest_first = problem.usable_devices()
+    leaders = problem.for_prompts()
     if len(fastest_first) <= _MOST_DEVICES_FOR_ALL_ORDERS:
-        return list(permutations(fastest_first))
+        return [order for order in permutations(fastest_first) if set(order[:1]) <= set(leaders)]
     largest_first = sorted(fastest_first, key=lambda device: -problem.budgets[device])
-    return [fastest_first, largest_first]
+    return [
+        sorted(order, key=lambda device: device not in leaders)
+        for order in (fastest_first, largest_first)
+    ]
 
 
 def every_split(problem: Problem) -> Iterator[Homes]:

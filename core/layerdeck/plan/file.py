@@ -14,7 +14,8 @@ from layerdeck.base.units import exact_size, format_ranges
 from layerdeck.hardware.machine import CPU, Machine
 from layerdeck.hardware.records import machine_record
 from layerdeck.model.model import Model
-from layerdeck.plan.plan import Pairs, Plan, pairs
+from layerdeck.plan.ownership import FIT_SETTINGS, with_given
+from layerdeck.plan.plan import FitMark, Pairs, Plan, pairs
 from layerdeck.plan.remap import place_on_model
 from layerdeck.plan.settings import DEFAULTS, NAMES, Settings
 
@@ -45,13 +46,27 @@ def _pin_records(plan: Plan, pins: Pairs) -> list[dict[str, Any]]:
     ]
 
 
-def _settings_record(settings: Settings) -> dict[str, Any]:
+def _settings_record(plan: Plan) -> dict[str, Any]:
     record = {}
     for name in NAMES:
-        value = getattr(settings, name)
-        if name == "context" or value != getattr(DEFAULTS, name):
+        value = getattr(plan.settings, name)
+        if name == "context" or name in plan.given or value != getattr(DEFAULTS, name):
             record[name] = list(value) if isinstance(value, tuple) else value
     return record
+
+
+def _fit_record(mark: FitMark) -> dict[str, Any]:
+    record = {"goal": mark.goal, "placement": mark.placement, "settings": dict(mark.settings)}
+    return {key: value for key, value in record.items() if value}
+
+
+def _with_ownership(plan: Plan, stored: "PlanFile") -> Plan:
+    """A setting that the file names is the user's, unless it is still as Fit chose it."""
+    chosen = stored.fit.settings
+    values = tuple((n, getattr(chosen, n)) for n in FIT_SETTINGS if n in chosen.model_fields_set)
+    plan = replace(plan, fit=FitMark(stored.fit.goal, stored.fit.placement, values))
+    named = stored.settings.model_fields_set
+    return with_given(plan, (n for n in named if (n, getattr(plan.settings, n)) not in values))
 
 
 def _plan_record(plan: Plan) -> dict[str, Any]:
@@ -63,7 +78,8 @@ def _plan_record(plan: Plan) -> dict[str, Any]:
         "homes": [{"device": device, "stages": share} for device, share in homes],
         "pins": _pin_records(plan, plan.hand_pins),
         "fitted_pins": _pin_records(plan, plan.fitted_pins),
-        "settings": _settings_record(plan.settings),
+        "settings": _settings_record(plan),
+        "fit": _fit_record(plan.fit),
         "env": dict(plan.held_env) | dict(plan.env),
         "machine": machine_record(plan.machine),
     }
@@ -172,7 +188,7 @@ def plan_from_text(
         plan = replace(plan, devices=tuple(devices), shares=(0,) * len(devices))
     slider = min(stored.cpu_experts, layer_count)
     plan, changes = place_on_model(plan, layer_count, shares, slider, pins)
-    plan = replace(plan, fitted_pins=pairs(fitted))
+    plan = _with_ownership(replace(plan, fitted_pins=pairs(fitted)), stored)
     if check_flags:
         with document.at("flags"):
             plan, remarks = check_flags(plan)

@@ -4,12 +4,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from layerdeck.base.errors import InputError
 from layerdeck.hardware.machine import CPU, MAX_DEVICES, Device, Machine
 from layerdeck.model.model import Model
 from layerdeck.plan import speculation
-from layerdeck.plan.settings import DEFAULTS, Settings
+from layerdeck.plan.settings import DEFAULTS, Settings, SettingValue
 
 Pairs = tuple[tuple[str, str], ...]
 SPLIT_MODES = ("layer", "row", "tensor")
@@ -22,6 +23,14 @@ def pairs(mapping: Mapping[str, str]) -> Pairs:
 def check_variable(name: str, value: str) -> None:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or "\0" in value:
         raise InputError(f"{name!r} is not a valid environment variable.")
+
+
+class FitMark(NamedTuple):
+    """What Fit left in a plan. Whatever differs from it since then is the user's doing."""
+
+    goal: str = ""
+    placement: str = ""  # a digest
+    settings: tuple[tuple[str, SettingValue], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,9 @@ class Plan:
     memory_limit: int | None = None  # the bytes that its container or systemd unit may use
     # Its entry in a config of several models. Plans that differ only in name run the same.
     name: str = field(default="", compare=False)
+    # These two say whose each choice is, which `ownership` reads. They don't change a run either.
+    fit: FitMark = field(default=FitMark(), compare=False)
+    given: frozenset[str] = field(default=frozenset(), compare=False)  # settings, by name
 
     def __post_init__(self) -> None:
         drafts = speculation.MTP in speculation.active_types(self.resolved)
@@ -110,6 +122,11 @@ class Plan:
         settings = self.settings
         for_all_slots = max(settings.context_per_slot or 0, 0) * settings.sequences
         return settings.context or for_all_slots or self.model.trained_context
+
+    @property
+    def slot_context(self) -> int:
+        """The tokens that one request has room for."""
+        return self.context if self.settings.unified else self.context // self.settings.sequences
 
     @property
     def maps_weights(self) -> bool:

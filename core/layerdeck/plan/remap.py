@@ -9,6 +9,7 @@ from layerdeck.hardware.machine import CPU, Machine, Origin
 from layerdeck.hardware.visibility import as_seen
 from layerdeck.model.model import Model
 from layerdeck.plan.edits import MODEL_FLAGS, new_plan, settle_flags
+from layerdeck.plan.ownership import with_mark_carried
 from layerdeck.plan.plan import Plan, pairs
 from layerdeck.plan.shares import split_stages
 
@@ -37,7 +38,8 @@ def place_on_model(
     if layer_count != model.layer_count:
         scale = (model.layer_count + 1) / (layer_count + 1)
         shares = split_stages(round(sum(shares) * scale), shares)
-        slider = round(slider * model.layer_count / max(layer_count, 1))
+        if layer_count != model.block_count:  # A loop's repeats have no experts of their own.
+            slider = round(slider * model.layer_count / max(layer_count, 1))
         changes.append(
             f"The plan was made for {layer_count} layers and this model has {model.layer_count}, "
             "so its layer ranges were scaled."
@@ -61,7 +63,7 @@ def with_model(plan: Plan, model: Model) -> Remapped:
         sizes = f"{format_size(model.nbytes)} instead of {format_size(plan.model.nbytes)}"
         changes.insert(0, f"The weights are {sizes}.")
     moved = settle_flags(moved, MODEL_FLAGS)  # the user has chosen this one
-    return Remapped(replace(moved, fitted_pins=plan.fitted_pins), changes)
+    return Remapped(with_mark_carried(replace(moved, fitted_pins=plan.fitted_pins), plan), changes)
 
 
 def _device_map(plan: Plan, machine: Machine) -> dict[str, str]:
@@ -87,8 +89,9 @@ def with_machine(plan: Plan, machine: Machine) -> Remapped:
             machine = machine.with_device(replace(new, origin=Origin.VIRTUAL))  # the user's size
     if not plan.machine.devices and machine.devices:
         fresh = new_plan(plan.model, machine)
-        plan = replace(plan, machine=machine, devices=fresh.devices, shares=fresh.shares)
-        return Remapped(plan, [f"The layers went from the CPU to {', '.join(fresh.devices)}."])
+        moved = replace(plan, machine=machine, devices=fresh.devices, shares=fresh.shares)
+        change = f"The layers went from the CPU to {', '.join(fresh.devices)}."
+        return Remapped(with_mark_carried(moved, plan), [change])
     mapping = _device_map(plan, machine) | {CPU: CPU}
     shares: dict[str, int] = {}
     changes = []
@@ -109,7 +112,7 @@ def with_machine(plan: Plan, machine: Machine) -> Remapped:
         pins=tuple((name, mapping[device]) for name, device in plan.pins),
         fitted_pins=tuple((name, mapping[device]) for name, device in plan.fitted_pins),
     )
-    return Remapped(moved, changes)
+    return Remapped(with_mark_carried(moved, plan), changes)
 
 
 def with_every_card(plan: Plan) -> Plan:

@@ -52,12 +52,19 @@ class _SharedKeys(Table):
     machine: MachineTable = Field(default_factory=MachineTable)
 
 
+class FitTable(Table):
+    goal: str = ""
+    placement: str = ""
+    settings: SettingsTable = Field(default_factory=SettingsTable)
+
+
 class PlanFile(_SharedKeys):
     name: Annotated[str, BeforeValidator(str)] = ""
     homes: Tables[HomeTable] = Field(default_factory=list)
-    # Format 3 only added these two and assumed devices, so format 2 is read as it stands.
+    # Format 3 only added these and some keys of devices, so format 2 is read as it stands.
     left_out: list[str] = Field(default_factory=list)
     memory_limit: Size | None = None
+    fit: FitTable = Field(default_factory=FitTable)
 
 
 class HomeTableVersion1(Table):

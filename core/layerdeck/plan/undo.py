@@ -44,6 +44,10 @@ class History:
         self._redo.clear()
         return True
 
+    def amend(self, plan: Plan) -> None:
+        """Make this the result of the last step, or else the start."""
+        self.plan = plan
+
     def undo(self) -> None:
         if self._undo:
             label, plan = self._undo.pop()

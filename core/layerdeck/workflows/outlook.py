@@ -5,6 +5,7 @@ from typing import NamedTuple
 from layerdeck.base.cancel import Check, never_cancelled
 from layerdeck.base.units import format_size
 from layerdeck.fit.for_build import fit_for_build
+from layerdeck.fit.goals import DEFAULT_GOAL
 from layerdeck.hardware.machine import CPU, Machine
 from layerdeck.memory.figures import Verdict
 from layerdeck.memory.sizer import Sizer
@@ -27,6 +28,8 @@ def _where(plan: Plan) -> str:
         return "Fits on the CPU"
     if on_cpu:
         return f"Fits, {on_cpu} of {layers} layers on the CPU"
+    if plan.settings.moe_cache_mib:
+        return "Fits, with an expert cache"
     if plan.cpu_experts:
         return f"Fits, experts of {plan.cpu_experts} of {layers} layers on the CPU"
     return "Fits"
@@ -37,7 +40,7 @@ def outlook(
 ) -> Outlook:
     if model.obstacle:
         return Outlook(model.obstacle, None)
-    figures = fit_for_build(sizer, starting_plan(model, machine), check=check).figures
+    figures = fit_for_build(sizer, starting_plan(model, machine), DEFAULT_GOAL, check=check).figures
     if figures.verdict in (Verdict.REFUSED, Verdict.UNKNOWN):
         return Outlook(verdict_sentence(figures), None)
     if not figures.has_room:

@@ -1,14 +1,22 @@
 """Whether a plan can run on a build, and the machines on which it could."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from layerdeck.engine.build import Build
 from layerdeck.engine.detect import engine_has_rpc
 from layerdeck.engine.runners.base import run_obstacle
+from layerdeck.fit.for_build import fit_for_build
+from layerdeck.fit.goals import DEFAULT_GOAL
+from layerdeck.fit.paging import device_excess
 from layerdeck.formats.llamacpp import flags
 from layerdeck.hardware.machine import Machine, with_loopback_devices
+from layerdeck.library.sources import is_plan_file
+from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
+from layerdeck.workflows.assemble import Assembled, Request, assemble
+from layerdeck.workflows.server_fit import places_by_hand
 
 
 class Readiness(NamedTuple):
@@ -50,3 +58,20 @@ def unapplied(plan: Plan, build: Build) -> str:
         names += (group[0] for group in flags.group_flags(plan.passthrough))
     needed = "a newer llama-server" if build.can_serve else "a llama-server as the build"
     return f"This run goes without {', '.join(names)}, for lack of {needed}" if names else ""
+
+
+def assemble_for_a_run(request: Request) -> Assembled:
+    """A model that nobody has placed is fitted, if the cards can't hold all of it."""
+    assembled = assemble(replace(request, runnable_only=True))
+    plan, layers = assembled.plan, (request.imported, request.typed)
+    is_placed = any(places_by_hand(layer) or layer.fit.on is False for layer in layers)
+    if is_placed or is_plan_file(request.source) or not plan.devices:
+        return assembled
+    with Sizer(build=request.build) as sizer:
+        if not device_excess(sizer.estimate(plan)):
+            return assembled
+        fitted = fit_for_build(sizer, plan, DEFAULT_GOAL)
+    if not fitted.accepted:
+        return assembled
+    said = " ".join(("The model is larger than the devices, so it was fitted.", *fitted.changes))
+    return replace(assembled, plan=fitted.figures.plan, remarks=[*assembled.remarks, said])

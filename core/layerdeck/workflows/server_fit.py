@@ -32,7 +32,7 @@ def _together(layers: Sequence[Flags]) -> ServerFit:
     return fit
 
 
-def _places_by_hand(layer: Flags) -> bool:
+def places_by_hand(layer: Flags) -> bool:
     """The server moves nothing once one of these is given."""
     layers_given = layer.placement.get("n_gpu_layers", -1) >= 0
     return layers_given or bool(layer.overrides or layer.placement.get("tensor_split"))
@@ -81,7 +81,7 @@ def follow_server_fit(
             why = "it is off" if fit.on is False else "a tensor split has none"
             remarks.append(f"Left out the options of the server's --fit, since {why}.")
         return plan
-    leaves_placement = bool(plan.devices) and not any(map(_places_by_hand, layers))
+    leaves_placement = bool(plan.devices) and not any(map(places_by_hand, layers))
     if not asked and not (fit.by_default and leaves_placement):
         return plan
     said = ["The command relies on the server's own --fit; a plan is fitted only when you use Fit."]

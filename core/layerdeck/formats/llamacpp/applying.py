@@ -13,6 +13,7 @@ from layerdeck.hardware.machine import Machine
 from layerdeck.model.model import Model
 from layerdeck.plan.compile import compile_plan, split_ratio
 from layerdeck.plan.edits import settle_flags
+from layerdeck.plan.ownership import with_given
 from layerdeck.plan.placement import place
 from layerdeck.plan.plan import Plan, pairs
 from layerdeck.plan.resolve import resolve
@@ -105,11 +106,12 @@ def apply_flags(
         plan = replace(
             plan, held_env=base.held_env, left_out=base.left_out, memory_limit=base.memory_limit
         )
+        plan = replace(plan, fit=base.fit, given=base.given)
         given = {key for layer in layers for key in layer.placement}
         if given and "overrides" not in given and base.fitted_pins:
             plan = _with_pins_as_before(plan, base)
     for layer in layers:
-        plan = settle_flags(plan, layer.given)
+        plan = with_given(settle_flags(plan, layer.given), layer.settings)
         parts = tuple(dict.fromkeys((*plan.left_out, *left_out(layer.repairs))))
         limit = plan.memory_limit if layer.memory_limit is None else layer.memory_limit
         plan = replace(plan, left_out=parts, memory_limit=limit)
