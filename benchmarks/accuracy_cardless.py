@@ -155,7 +155,7 @@ def judge(figures: Figures, inputs: Inputs, ask: bool) -> Outcome:
         return Outcome([], "the engine refuses it")
     differences = []
     for name, held in real.held.items():
-        differences.append(figures.usage[name].used - held)
+        differences.append(figures.usage[name].used - figures.usage[name].allowance - held)
         if not -_SLACK <= differences[-1] <= held * _SHARE_OVER + _SLACK:
             miss = f"{name} is out of bounds"
     return Outcome(differences, miss)

@@ -18,8 +18,8 @@ from pathlib import Path
 from common import hardware, print_row, print_table
 from layerdeck.base.units import MIB
 from layerdeck.engine.build import BUILT_IN
-from layerdeck.fit.levers import cores_here
 from layerdeck.formats.llamacpp.arguments import plan_arguments
+from layerdeck.hardware.cores import cores_here
 from layerdeck.hardware.machine import Machine, host, with_loopback_devices
 from layerdeck.memory.figures import Verdict
 from layerdeck.memory.sizer import Sizer

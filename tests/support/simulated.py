@@ -6,16 +6,18 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 from layerdeck.base.units import GIB
-from layerdeck.fit.levers import Cores, Scope, positions_in
+from layerdeck.fit.levers import Scope, positions_in
 from layerdeck.fit.space import Space
+from layerdeck.hardware.cores import Cores
 from layerdeck.hardware.machine import CPU, Device, Machine
 from layerdeck.memory.sizer import Sizer
 from layerdeck.model.samples import open_sample
-from layerdeck.plan.edits import new_plan, set_cpu_experts
+from layerdeck.plan.edits import change_settings, new_plan, set_cpu_experts
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import Settings
 from layerdeck.speed.estimate import traffic
 from layerdeck.speed.experts.pools import pools_of
+from layerdeck.speed.prompt import offload_threshold
 from layerdeck.speed.rates import GOALS, Speeds
 from layerdeck.speed.timing import Stopwatch, Timing, Workload
 from layerdeck.tune.tuner.trials import Bench
@@ -44,6 +46,9 @@ class SimulatedBench(Bench):
     noise: float = 0.015
     loads: int = 0
     workload: Workload | None = field(default_factory=lambda: Workload(4096, 128))
+    depth: int | None = None
+    fills_micro_batch: bool = False
+    cpu_prompt_speed: float = 0.0
 
     def __post_init__(self) -> None:
         rng = self._rng = random.Random(self.seed)
@@ -80,6 +85,12 @@ class SimulatedBench(Bench):
         self.loads += 1
         noisy = (speed * math.exp(self._rng.gauss(0, self.noise)) for speed in self.truth(plan))
         return Timing(Speeds(*noisy), (SOUND, SOUND))
+
+    def short_prompt_speed(self, plan: Plan, tokens: int) -> float:
+        self.loads += 1
+        if tokens < offload_threshold(plan):
+            return self.cpu_prompt_speed
+        return self.truth(change_settings(plan, micro_batch=tokens)).prompt
 
 
 def whole_grid(sizer: Sizer, plan: Plan) -> list[Plan]:

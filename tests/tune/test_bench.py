@@ -169,7 +169,7 @@ def test_calibration_follows_devices_threads_and_runner_but_not_free_memory(plan
 def test_replies_calibrate_but_are_bounded_and_not_listed(plan, monkeypatch):
     monkeypatch.setattr(records, "KEPT_REPLIES", 2)
     for speed in (99, 5, 5, 0):
-        records.record_reply(plan, TIME, speed)
+        records.record_reply(plan, "", records.Timed(TIME, speed))
     assert records.calibration_for(plan).speed(TIME).likely == pytest.approx(5)
     assert records.results_for(plan.model) == []
 

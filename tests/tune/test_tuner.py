@@ -10,19 +10,24 @@ from layerdeck.engine.build import BUILT_IN
 from layerdeck.engine.process.programs import read_dialect
 from layerdeck.fit import levers
 from layerdeck.fit.advice import best_single_change
-from layerdeck.fit.levers import Cores, Scope
+from layerdeck.fit.goals import DEFAULT_GOAL, fit
+from layerdeck.fit.levers import Scope
 from layerdeck.fit.paging import fits_with_paging
 from layerdeck.fit.space import Space
+from layerdeck.hardware.cores import Cores
 from layerdeck.hardware.machine import Machine, host
 from layerdeck.memory.figures import Verdict
 from layerdeck.model.samples import open_sample
-from layerdeck.plan.edits import change_settings, new_plan
-from layerdeck.speed import prompts
+from layerdeck.plan.edits import change_settings, new_plan, set_cpu_experts
+from layerdeck.plan.ownership import with_default_levers
+from layerdeck.speed import prompts, records
 from layerdeck.speed.drafts import drafting
 from layerdeck.speed.estimate import token_time
+from layerdeck.speed.prompt import offload_threshold
 from layerdeck.speed.rates import GOALS, Speeds
-from layerdeck.speed.timing import Timing
+from layerdeck.speed.timing import Timing, Workload
 from layerdeck.tune.tuner import trials
+from layerdeck.tune.tuner.cache_trial import CacheTrial
 from layerdeck.tune.tuner.garbage import garbage_in
 from layerdeck.tune.tuner.journal import Journal
 from layerdeck.tune.tuner.judging import judge
@@ -42,9 +47,9 @@ def shared_candidates(sizer):
     find, scope = Space.candidates, Scope(sizer.build, CORES)
     found = find(Space(sizer, poor_start(), scope))
 
-    def candidates(space, only=None):
-        is_known = (space.own.plan, space._scope, only) == (poor_start(), scope, None)
-        return found if is_known else find(space, only)
+    def candidates(space, **limits):
+        is_known = (space.own.plan, space._scope, limits) == (poor_start(), scope, {})
+        return found if is_known else find(space, **limits)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Space, "candidates", candidates)
@@ -74,7 +79,7 @@ def test_every_candidate_fits_and_keeps_the_context_and_the_kv_type(sizer, grid)
         (8192, "f16", "f16")
     }
     assert all(sizer.size(plan).verdict is Verdict.FITS for plan in grid[::25])
-    scope = Scope(sizer.build, CORES, (), ("f16", "q8_0"), has_runs=False)
+    scope = Scope(sizer.build, CORES, (), ("f16", "q8_0"))
     allowed = Space(sizer, poor_start(), scope).candidates()
     assert {candidate.plan.settings.cache_k for candidate in allowed} == {"f16", "q8_0"}
 
@@ -192,23 +197,6 @@ def test_the_command_measures_a_real_plan_beside_the_servers_own_fit(tiny_path, 
     assert (tmp_path / "best.toml").is_file()
 
 
-def test_fit_recommends_settings_for_a_model_that_is_not_here(capfd):
-    machine = [
-        "sample:gpt-oss-120b",
-        "--device",
-        "CUDA0=24GiB",
-        "--device",
-        "CPU=96GiB",
-        "--json",
-        "--",
-    ]
-    assert execute(["fit", *machine, "-c", "16384"]) == 0
-    recommended = json.loads(capfd.readouterr().out)["recommended"]
-    assert recommended["label"].startswith("Predicted") and "-ub" in recommended["args"]
-    assert execute(["plan", *machine, *recommended["args"]]) == 0
-    assert json.loads(capfd.readouterr().out)["verdict"] == "fits"
-
-
 def test_slow_ram_is_named_as_the_change_that_helps_most(sizer):
     plan = poor_start("gpt-oss-120b", 6)
     slow = replace(
@@ -245,7 +233,7 @@ def test_a_candidate_that_the_build_cannot_size_is_never_loaded(sizer, programs,
         programs, tmp_path, 'case "$*" in *"-ub 1024 "*) exit 3;; esac; exec "$real" "$@"'
     )
     plan = change_settings(new_plan(tiny, Machine(host())), context=2048)
-    space = Space(sizer.for_build(build), plan, Scope(build, CORES, has_runs=False))
+    space = Space(sizer.for_build(build), plan, Scope(build, Cores(1, 1)))
     refused = {c.plan.settings.micro_batch: bool(space.refusal(c)) for c in space.candidates()}
     assert refused == {512: False, 1024: True, 2048: False}
 
@@ -324,3 +312,54 @@ def test_a_journal_gives_back_every_kind_of_value(sizer):
     journal = Journal(poor_start(), sizer.build, "request")
     journal.write(None, kept)
     assert journal.read(candidates[0].positions) == (None, kept)
+
+
+def test_the_first_trial_is_what_fit_would_choose(sizer):
+    tuned = tuning(sizer, poor_start(), SimulatedBench(1, "wins"), minutes=0.001).run()
+    chosen = fit(sizer, with_default_levers(poor_start()), DEFAULT_GOAL).figures.plan.settings
+    _, first = (tried.plan.settings for tried in tuned.tried)
+    assert (first.micro_batch, first.load_mode) == (chosen.micro_batch, "none")
+    assert tuned.ran_out_of_time and "Time ran out" in tuned.summary
+
+
+def test_a_slow_baseline_does_not_hide_the_large_micro_batches(sizer):
+    bench = SimulatedBench(1, "wins", workload=Workload(128, 16))
+    tuned = tuning(sizer, poor_start(), bench, goal="prompt").run()
+    largest = max((tried.plan for tried in tuned.tried), key=lambda p: p.settings.micro_batch)
+    assert largest.settings.micro_batch == 8192 and bench.work_for(largest).prompt_tokens > 8000
+
+
+def test_threads_are_left_alone_where_the_cpu_has_no_work(sizer):
+    start = poor_start(card_gib=24)
+    on_the_card = set_cpu_experts(change_settings(start, threads=0), 0)
+    tuned = tuning(sizer, on_the_card, SimulatedBench(1)).run()
+    idle_cpu = [tried.plan for tried in tuned.tried if not tried.plan.cpu_experts]
+    assert len(idle_cpu) > 1 and not any(plan.settings.threads for plan in idle_cpu)
+
+
+@pytest.mark.parametrize(("cpu_prompt_speed", "is_raised"), [(5, False), (400, True)])
+def test_short_prompts_stay_on_a_cpu_that_beats_the_link(sizer, cpu_prompt_speed, is_raised):
+    bench = SimulatedBench(1, "loses", cpu_prompt_speed=cpu_prompt_speed)
+    tuned = tuning(sizer, poor_start(), bench).run()
+    assert (offload_threshold(tuned.best) > 64) == is_raised
+    edited = tuned.apply_to(change_settings(poor_start(), temperature=0.3), sizer)
+    assert edited.env == tuned.best.env
+
+
+def test_real_trials_are_at_the_depth_and_are_kept_with_the_benchmarks(sizer, tiny):
+    plan = change_settings(new_plan(tiny, Machine(host())), context=4096)
+    run = Tuning(plan, sizer, TuningOptions(minutes=0.01, depth=1000))
+    tuned, kept = run.run(), records.results_for(tiny)
+    assert tuned.depth == 1000 and run.progress.fraction == 1
+    assert [result.plan(tiny).settings for result in kept] == [t.plan.settings for t in tuned.tried]
+    assert {result.sweep for result in kept} == {"tuner"}
+
+
+@pytest.mark.parametrize("cache", ["wins", "loses"])
+def test_two_loads_settle_a_cache_that_is_in_doubt(sizer, grid, cache):
+    plain = next(plan for plan in grid if plan.cpu_experts < plan.model.layer_count)
+    cached = next(plan for plan in grid if plan.settings.moe_cache_mib)
+    trial = CacheTrial(plain, cached, sizer, ())
+    trial.bench = SimulatedBench(1, cache)
+    assert trial.run().plan == (cached if cache == "wins" else plain)
+    assert trial.bench.loads == 2

@@ -12,16 +12,19 @@ from layerdeck.cli.options import json_option, remarks, with_request
 from layerdeck.cli.output import print_json, print_notes, print_table, printable
 from layerdeck.cli.saving import save_option, save_with_notes
 from layerdeck.engine.build import Build
+from layerdeck.fit.goals import DEFAULT_GOAL
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.formats.targets.shell import one_line
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan
 from layerdeck.speed.rates import GOALS, Speeds
-from layerdeck.workflows.assemble import Request, assemble
+from layerdeck.workflows.assemble import Request
+from layerdeck.workflows.running import assemble_for_a_run
 
 if TYPE_CHECKING:  # slow to import
-    from layerdeck.workflows.tuning import Tried, Tuned, Tuning
+    from layerdeck.workflows.tuned import Tried, Tuned
+    from layerdeck.workflows.tuning import Tuning
 
 _POLL_SECONDS = 0.2
 
@@ -53,6 +56,8 @@ def _report(tuned: "Tuned", build: Build, notes: list[Note]) -> dict[str, Any]:
         "candidates": tuned.candidates,
         "loads": tuned.loads,
         "cancelled": tuned.is_cancelled,
+        "out_of_time": tuned.ran_out_of_time,
+        "depth": tuned.depth,
         "notes": [{"level": note.level, "text": note.text} for note in notes],
     }
 
@@ -107,12 +112,15 @@ def _run_until_interrupted(tuning: "Tuning") -> "Tuned":
 @click.option(
     "--goal",
     type=click.Choice(list(GOALS)),
-    default="generation",
+    default=DEFAULT_GOAL,
     show_default=True,
     help="request is 2,000 tokens of prompt and 500 of reply.",
 )
 @click.option(
     "--allow-kv-type", is_flag=True, help="Also try KV cache types, which affect quality."
+)
+@click.option(
+    "--depth", type=click.IntRange(0), metavar="TOKENS", help="Measure replies this deep in a chat."
 )
 @click.option("--afresh", is_flag=True, help="Don't resume a search that was cut short.")
 @json_option
@@ -122,6 +130,7 @@ def tune(
     minutes: float,
     goal: str,
     allow_kv_type: bool,
+    depth: int | None,
     afresh: bool,
     as_json: bool,
     save: str | None,
@@ -131,13 +140,13 @@ def tune(
 
     if math.isnan(minutes):
         raise InputError("--minutes takes a number.")
-    request.runnable_only = True
-    assembled = assemble(request)
+    assembled = assemble_for_a_run(request)
     with Sizer(build=request.build) as sizer:
-        options = TuningOptions(minutes, goal, allow_kv_type, afresh)
+        options = TuningOptions(minutes, goal, allow_kv_type, afresh, depth)
         tuning = Tuning(assembled.plan, sizer, options, assembled.agreed)
         tuning.check_it_can_run()
-        tuning.on_status, tuning.on_trial = print_notice, _print_trial
+        tuning.on_status = lambda text: print_notice(f"{text} ({tuning.progress})")
+        tuning.on_trial = _print_trial
         tuned = _run_until_interrupted(tuning)
     notes = [*remarks(assembled), Note("info" if tuned.after else "error", tuned.summary)]
     if save and tuned.after:

@@ -1,27 +1,48 @@
 """A whole run of the tuner, from the user's plan to before and after. It is slow to import."""
 
+import math
+import statistics
 import time
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+import uuid
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
-from layerdeck.base.cancel import Check, never_cancelled
 from layerdeck.base.errors import CancelledError, EngineError, InputError
-from layerdeck.fit.levers import MICRO_BATCHES, Cores, Positions, Scope, cores_here, positions_in
+from layerdeck.fit.choice import choose
+from layerdeck.fit.goals import DEFAULT_GOAL
+from layerdeck.fit.levers import (
+    LAYOUT,
+    MICRO_BATCHES,
+    OFFLOAD_THRESHOLD,
+    Layout,
+    Positions,
+    Scope,
+    positions_in,
+)
 from layerdeck.fit.space import Candidate, Space
 from layerdeck.formats.llamacpp.flags import Group
+from layerdeck.hardware.cores import Cores, cores_here
 from layerdeck.memory.sizer import Sizer
+from layerdeck.plan.ownership import (
+    is_placed_by_fit,
+    with_default_levers,
+    with_mark,
+    without_fits_settings,
+)
 from layerdeck.plan.plan import Plan
-from layerdeck.speed import prompts
-from layerdeck.speed.prediction import learn
-from layerdeck.speed.rates import GOALS, Speeds
+from layerdeck.speed import prompts, records
+from layerdeck.speed.rates import GOALS
 from layerdeck.speed.timing import Timing
-from layerdeck.tune.tuner.forecasts import DEPTH, forecasts
+from layerdeck.tune.bench.measure import TUNER, result_of
+from layerdeck.tune.tuner import threshold
+from layerdeck.tune.tuner.forecasts import forecasts
 from layerdeck.tune.tuner.journal import Journal
-from layerdeck.tune.tuner.judging import Judgement
-from layerdeck.tune.tuner.search import LOADS_FOR_CHECKING, TrialSearch
-from layerdeck.tune.tuner.trials import Bench
-from layerdeck.workflows.running import readiness, unapplied
+from layerdeck.tune.tuner.search import LOADS_FOR_CHECKING, TrialSearch, Winner
+from layerdeck.tune.tuner.trials import QUESTION_DEPTH, Bench, fetches_weights
+from layerdeck.workflows.running import readiness
+from layerdeck.workflows.tuned import Tried, Tuned
 
 _CACHE_TYPES = ("f16", "q8_0")
 _EXPECTED_LOADS = 20
@@ -29,74 +50,19 @@ _EXPECTED_LOADS = 20
 
 class TuningOptions(NamedTuple):
     minutes: float = 10
-    goal: str = "generation"
+    goal: str = DEFAULT_GOAL
     may_change_cache_type: bool = False
     afresh: bool = False  # Forget the trials of a search that was cut short.
+    depth: int | None = None  # None for what suits the context, as far as the time allows
 
 
-class Tried(NamedTuple):
-    title: str
-    plan: Plan
-    trial: Timing
+class Progress(NamedTuple):
+    fraction: float
+    seconds_left: float
 
-
-def _hardware(plan: Plan) -> list[tuple[str, str]]:
-    return [(device.name, device.description) for device in plan.machine.all]
-
-
-@dataclass(frozen=True)
-class Tuned:
-    baseline: Plan
-    best: Plan  # the baseline itself, if nothing was shown to be faster
-    before: Speeds | None
-    after: Speeds | None
-    judgement: Judgement | None
-    own_fit: Timing | None  # llama.cpp's --fit, where there is a device for it to fill
-    tried: list[Tried]
-    why: list[str]
-    candidates: int
-    loads: int
-    is_cancelled: bool
-    changes: Positions  # the levers in which the best differs from the baseline
-    scope: Scope
-
-    def apply_to(self, plan: Plan, sizer: Sizer, check: Check = never_cancelled) -> Plan:
-        """The plan as it is now, with the tuner's changes and no other. This takes dry runs.
-
-        A layout is made anew, around whatever the user has changed meanwhile.
-        """
-        if plan.model.fingerprint != self.baseline.model.fingerprint:
-            raise InputError("These settings were measured on another model. Tune again.")
-        if (_hardware(plan), sizer.build) != (_hardware(self.baseline), self.scope.build):
-            raise InputError("These settings were measured on other devices or another build.")
-        if plan == self.baseline:
-            return self.best
-        space = Space(sizer, plan, self.scope, check)
-        found = space.candidates(only=self.changes)
-        if not found or space.refusal(found[0]):
-            raise InputError("The tuned settings don't fit the plan as it is now. Tune again.")
-        return found[0].plan
-
-    @property
-    def summary(self) -> str:
-        left_out = unapplied(self.baseline, self.scope.build)
-        return f"{left_out}. {self._finding()}" if left_out else self._finding()
-
-    def _finding(self) -> str:
-        judgement, is_new = self.judgement, self.best != self.baseline
-        if self.is_cancelled:
-            found = "The best so far was measured once, so its gain is unconfirmed."
-            return f"Stopped. {found if is_new else 'Nothing faster so far.'} Tune again to resume."
-        if self.after is None:
-            return "No plan ran."
-        if is_new and judgement:
-            return f"{judgement.gain:.0%} faster, where noise could explain {judgement.noise:.0%}."
-        if is_new:
-            return "Your plan didn't run reliably, so this one could not be checked against it."
-        if judgement:
-            gain, noise = judgement
-            return f"No gain: the best was {gain:+.0%}, and noise could explain {noise:.0%}."
-        return "No gain: nothing that was tried is faster than your plan."
+    def __str__(self) -> str:
+        minutes = math.ceil(self.seconds_left / 60)
+        return f"up to {minutes} min left" if minutes else "finishing"
 
 
 class Tuning:
@@ -119,6 +85,8 @@ class Tuning:
         self._cores = cores or cores_here()
         seconds_a_trial = options.minutes * 60 / _EXPECTED_LOADS
         self._bench = bench or Bench(self._build, self._goal, seconds_a_trial, agreed)
+        self._bench.depth = options.depth
+        self._series, self._started = uuid.uuid4().hex, time.monotonic()
         self._journal = Journal(plan, self._build, options.goal)
         self._trials: dict[Positions, Timing] = {}
         self.stopwatch = self._bench.stopwatch
@@ -127,11 +95,25 @@ class Tuning:
 
     def check_it_can_run(self) -> None:
         if obstacle := readiness(self._plan, self._build).obstacle:
-            raise EngineError(f"{obstacle} Fit recommends settings without a run.")
+            raise EngineError(f"{obstacle} Fit chooses settings without a run.")
 
     def _note(self, tried: Tried) -> None:
         self._journal.write(self._bench.workload, self._trials)
+        work = replace(self._bench.work_for(tried.plan), repeats=1, questions=prompts.FOR_SEARCH)
+        result = result_of(self._build.as_run(tried.plan), self._sizer, work, tried.trial)
+        with suppress(InputError):  # The search goes on even if its trials can't be kept.
+            records.keep(replace(result, sweep=TUNER, value=len(self._trials), series=self._series))
         self.on_trial(tried)
+
+    @property
+    def progress(self) -> Progress:
+        """The search may end sooner, and checking its winner may take longer."""
+        allowed, spent = self._options.minutes * 60, time.monotonic() - self._started
+        return Progress(min(spent / allowed, 1.0), max(allowed - spent, 0.0))
+
+    @property
+    def _depth(self) -> int:
+        return self._bench.workload.depth if self._bench.workload else 0
 
     def _measure_baseline(self) -> int:
         """Returns the loads that it took."""
@@ -148,9 +130,10 @@ class Tuning:
         return 1
 
     def _scope(self) -> Scope:
-        # A micro-batch that is longer than the measured prompt would be judged unfilled.
-        longest = self._bench.workload.prompt_tokens if self._bench.workload else 0
-        sizes = tuple(size for size in MICRO_BATCHES if size <= max(longest, MICRO_BATCHES[0]))
+        sizes = MICRO_BATCHES
+        if not self._bench.fills_micro_batch:  # A longer one than the prompt would change nothing.
+            longest = self._bench.workload.prompt_tokens if self._bench.workload else 0
+            sizes = tuple(size for size in sizes if size <= max(longest, sizes[0]))
         cache_types = _CACHE_TYPES if self._options.may_change_cache_type else ()
         return Scope(self._build, self._cores, sizes, cache_types)
 
@@ -163,49 +146,84 @@ class Tuning:
             self._note(Tried(space.title(candidate), candidate.plan, trial))
 
         candidates = space.candidates()
-        predicted = forecasts(candidates, self._cores, self.stopwatch.check)
+        depth = self._depth + QUESTION_DEPTH
+        predicted = forecasts(candidates, self._cores, depth, self.stopwatch.check)
+        first = self._nearest_to_fits_choice(candidates)
         return TrialSearch(
-            candidates, predicted, self._goal, self._bench, self._trials, refusal, note
+            candidates, predicted, self._goal, self._bench, self._trials, refusal, note, first
         )
 
-    def _has_time(self, deadline: float, loads_to_come: int) -> bool:
+    def _nearest_to_fits_choice(self, candidates: Sequence[Candidate]) -> int:
+        """By its number. It is the user's own plan if Fit has made that, or has no choice."""
+        chosen = None
+        if not is_placed_by_fit(self._plan):
+            start = self._sizer.on_machine_now(with_default_levers(self._plan))
+            with suppress(EngineError, InputError):
+                choice = choose(self._sizer, start, self._goal, self.stopwatch.check)
+                chosen = choice.with_cache or choice.without_cache
+        if chosen is None:
+            return 0
+        layout = Layout.CACHED if chosen.settings.moe_cache_mib else Layout.FITTED
+        wanted = dict(positions_in(chosen, self._cores)) | {LAYOUT.name: layout}
+        distances = [len(wanted.items() - candidate.positions) for candidate in candidates]
+        return distances.index(min(distances))
+
+    def _with_best_threshold(self, best: Candidate) -> Candidate:
+        self.on_status("Measuring short prompts")
+        tokens = threshold.measure_threshold(self._bench, best.plan)
+        if tokens is None:
+            return best
+        positions = dict(best.positions) | {OFFLOAD_THRESHOLD.name: tokens}
+        plan = OFFLOAD_THRESHOLD.apply(best.plan, tokens)
+        return Candidate(frozenset(positions.items()), plan, self._sizer.estimate(plan))
+
+    def _has_time(self, loads_to_come: int) -> bool:
         """However short the time, one candidate is tried."""
-        durations = sorted(trial.seconds for trial in self._trials.values())
-        typical = durations[len(durations) // 2]
-        return len(self._trials) < 2 or time.monotonic() + typical * (loads_to_come + 1) < deadline
+        typical = statistics.median(trial.seconds for trial in self._trials.values())
+        return len(self._trials) < 2 or typical * (loads_to_come + 1) < self.progress.seconds_left
+
+    def _measure_own_fit(self, winner: Winner) -> Timing:
+        self.on_status("Measuring llama.cpp's own --fit")
+        same_prompts = prompts.FOR_CHECKING[0] if winner.judgement else prompts.FOR_SEARCH
+        return self._bench.measure(without_fits_settings(self._plan), same_prompts, by_own_fit=True)
 
     def run(self) -> Tuned:
         """Raises CancelledError only if it is cancelled before the search has begun."""
-        deadline = time.monotonic() + self._options.minutes * 60
+        plan, build, self._started = self._plan, self._build, time.monotonic()
+        self._bench.fills_micro_batch = fetches_weights(self._sizer.estimate(plan))
         loads = self._measure_baseline()
         self.on_status("Finding what fits")
-        scope, build = self._scope(), self._build
-        space = Space(self._sizer, self._plan, scope, self.stopwatch.check)
+        scope = self._scope()
+        space = Space(self._sizer, plan, scope, self.stopwatch.check)
         search, own_fit = self._search_in(space), None
-        has_own_fit = bool(self._plan.devices) and build.can_serve and build.dialect.has("--fit")
+        has_own_fit = bool(plan.devices) and build.can_serve and build.dialect.has("--fit")
+        last_loads = LOADS_FOR_CHECKING + has_own_fit
+        last_loads += threshold.LOADS if threshold.has_threshold_to_tune(plan) else 0
         try:
             winner = search.run(
-                lambda: self._has_time(deadline, LOADS_FOR_CHECKING + has_own_fit),
+                lambda: self._has_time(last_loads),
                 lambda done: self.on_status(
                     f"Checking the winner, {done + 1} of {LOADS_FOR_CHECKING}"
                 ),
             )
-            if has_own_fit:
-                self.on_status("Measuring llama.cpp's own --fit")
-                same_prompts = prompts.FOR_CHECKING[0] if winner.judgement else prompts.FOR_SEARCH
-                own_fit = self._bench.measure(self._plan, same_prompts, by_own_fit=True)
-            self._journal.write(None, {})
+            best = search.candidates[winner.number]
+            if winner.after and threshold.has_threshold_to_tune(best.plan):
+                loads += threshold.LOADS
+                adjusted = self._with_best_threshold(best)
+                best = best if space.refusal(adjusted) else adjusted
+            own_fit = self._measure_own_fit(winner) if has_own_fit else None
+            if not search.ran_out_of_time:
+                self._journal.write(None, {})
         except CancelledError:
             winner = search.best_so_far()
-        best = search.candidates[winner.number]
+            best = search.candidates[winner.number]
         if winner.after:
-            use = search.forecasts[winner.number].use
-            learn(self._sizer.estimate(best.plan), winner.after.generation, DEPTH, use)
+            self._bench.learn_from(self._sizer, best.plan, winner.after)
         known = {candidate.positions: candidate for candidate in search.candidates}
         tried = [(known[at], trial) for at, trial in self._trials.items() if at in known]
         return Tuned(
-            self._plan,
-            best.plan,
+            plan,
+            plan if best.plan == plan else with_mark(best.plan, plan, goal=""),
             winner.before,
             winner.after,
             winner.judgement,
@@ -217,4 +235,6 @@ class Tuning:
             self.stopwatch.is_cancelled,
             best.positions - space.own.positions,
             scope,
+            search.ran_out_of_time,
+            self._depth,
         )

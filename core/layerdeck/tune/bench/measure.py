@@ -20,10 +20,11 @@ from layerdeck.plan.edits import change_settings
 from layerdeck.plan.file import plan_to_text
 from layerdeck.plan.plan import Plan
 from layerdeck.speed.estimate import breakdown
-from layerdeck.speed.records import Rate, Result, setup_of
-from layerdeck.speed.timing import FEWEST_TOKENS, Stopwatch, Workload, slot_context
+from layerdeck.speed.records import Rate, Result, conditions_of, setup_of
+from layerdeck.speed.timing import FEWEST_TOKENS, Stopwatch, Timing, Workload
 
 SWEEPS = {"slider": "CPU expert layers", "micro-batch": "Micro-batch", "threads": "Threads"}
+TUNER = "tuner"  # in place of a sweep, for a trial
 MAX_POINTS = 64
 _POINTS = 5
 _MICRO_BATCHES = (128, 256, 512, 1024, 2048)
@@ -40,7 +41,7 @@ def shared_workload(work: Workload, points: Sequence[SweepPoint]) -> Workload:
     """The same work for every point. By default the prompt fills the largest micro-batch."""
     if work.tokens < FEWEST_TOKENS or work.repeats < 1 or work.prompt_tokens < 0:
         raise InputError("A benchmark needs at least one repeat of two generated tokens.")
-    room = min(slot_context(point.plan) for point in points)
+    room = min(point.plan.slot_context for point in points)
     wanted = max(_PROMPT_TOKENS, *(point.plan.settings.micro_batch for point in points))
     prompt = work.prompt_tokens or max(min(wanted, room - work.tokens - 1), 1)
     if prompt + work.tokens >= room:
@@ -63,7 +64,7 @@ def default_values(plan: Plan, sweep: str, lowest: int = 0) -> list[int]:
     if sweep == "slider":
         values, own = _evenly(lowest, plan.model.layer_count), plan.cpu_experts
     elif sweep == "micro-batch":
-        values = [size for size in _MICRO_BATCHES if size < slot_context(plan)]
+        values = [size for size in _MICRO_BATCHES if size < plan.slot_context]
         own = plan.settings.micro_batch
     else:
         own = plan.settings.threads or psutil.cpu_count(logical=False) or 1
@@ -158,25 +159,31 @@ class Benchmark:
         build, work = self.sizer.build, self.workload
         plan = build.as_run(point.plan)
         timing = self.stopwatch.time(build.runner(plan, agreed=self._agreed), work, advance)
-        generation, prompt, predicted = None, None, None
-        if timing.speeds:
-            generation, prompt = map(Rate, timing.speeds, timing.spreads)
-            # The cache is as full as it was here, not as in a typical chat.
-            depth = work.prompt_tokens + work.tokens // 2
-            predicted = breakdown(plan, self.sizer.estimate(plan).layer_context, depth=depth).time
-        return Result(
-            plan_to_text(without_secrets(plan)),
-            plan.model.fingerprint,
-            setup_of(plan),
-            runner=build.path,
-            sweep=point.sweep,
-            value=point.value,
-            prompt_tokens=work.prompt_tokens,
-            tokens=work.tokens,
-            repeats=work.repeats,
-            prompt=prompt,
-            generation=generation,
-            predicted=predicted,
-            error=timing.error,
-            series=self.series,
-        )
+        result = result_of(plan, self.sizer, work, timing)
+        return replace(result, sweep=point.sweep, value=point.value, series=self.series)
+
+
+def result_of(plan: Plan, sizer: Sizer, work: Workload, timing: Timing) -> Result:
+    generation, prompt, predicted = None, None, None
+    if timing.speeds:
+        generation, prompt = map(Rate, timing.speeds, timing.spreads)
+    # Arbitrary tokens give an expert cache other hits than real text, so they calibrate none.
+    # The tuner's trials, which have questions, are mostly of settings that nobody will run.
+    if timing.speeds and not plan.settings.moe_cache_mib and not work.questions:
+        # The cache is as full as it was here, not as in a typical chat.
+        depth = work.prompt_tokens + work.tokens // 2
+        predicted = breakdown(plan, sizer.estimate(plan).layer_context, depth=depth).time
+    return Result(
+        plan_to_text(without_secrets(plan)),
+        plan.model.fingerprint,
+        setup_of(plan),
+        runner=sizer.build.path,
+        prompt_tokens=work.prompt_tokens,
+        tokens=work.tokens,
+        repeats=work.repeats,
+        prompt=prompt,
+        generation=generation,
+        predicted=predicted,
+        error=timing.error,
+        conditions=conditions_of(plan),
+    )

@@ -8,6 +8,7 @@ from layerdeck.base.cancel import Check
 from layerdeck.fit import levers
 from layerdeck.fit.paging import host_excess
 from layerdeck.fit.space import Candidate
+from layerdeck.hardware.cores import Cores
 from layerdeck.hardware.machine import Origin
 from layerdeck.speed.estimate import breakdown
 from layerdeck.speed.experts.guess import CacheUse
@@ -15,23 +16,25 @@ from layerdeck.speed.prediction import uses_for_ranking
 from layerdeck.speed.prompt import prompt_seconds
 from layerdeck.speed.rates import Speeds
 
-DEPTH = 256  # about that of the tuner's own prompts and replies
-
 
 class Forecast(NamedTuple):
     speeds: Speeds
     host_share: float  # of a token's time
     upload_share: float
     use: CacheUse | None
+    cpu_reads_prompts: bool
 
 
-def forecasts(candidates: Sequence[Candidate], cores: levers.Cores, check: Check) -> list[Forecast]:
+def forecasts(
+    candidates: Sequence[Candidate], cores: Cores, depth: int, check: Check
+) -> list[Forecast]:
     sized = {candidate.sized.plan: candidate.sized for candidate in candidates}
     uses = uses_for_ranking(list(sized), check)
     predicted = {}
     for (plan, figures), use in zip(sized.items(), uses, strict=True):
-        parts = breakdown(plan, figures.layer_context, host_excess(figures), DEPTH, use)
-        predicted[plan] = parts, prompt_seconds(plan, figures.layer_context), use
+        context, paged = figures.layer_context, host_excess(figures)
+        parts = breakdown(plan, context, paged, depth, use)
+        predicted[plan] = parts, prompt_seconds(plan, context, paged=paged), use
     found = []
     for positions, _, figures in candidates:
         values = dict(positions)
@@ -46,5 +49,5 @@ def forecasts(candidates: Sequence[Candidate], cores: levers.Cores, check: Check
         if not cards:
             prompt *= math.prod(slowdown.prompt for slowdown in slowdowns)
         speeds = Speeds(1 / seconds, 1 / prompt)
-        found.append(Forecast(speeds, slower / seconds, parts.uploads / seconds, use))
+        found.append(Forecast(speeds, slower / seconds, parts.uploads / seconds, use, not cards))
     return found

@@ -5,7 +5,14 @@ import logging
 from collections.abc import Mapping
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.json_store import Store
@@ -45,6 +52,8 @@ class _StoredTrial(BaseModel):
 
 class _StoredSearch(BaseModel):
     workload: tuple[PositiveInt, PositiveInt] | None
+    depth: NonNegativeInt = 0
+    background_lines: NonNegativeInt = 0
     trials: list[_StoredTrial]
 
 
@@ -71,17 +80,23 @@ class Journal:
             positions = frozenset((dict(own) | one.choice).items())
             speeds = Speeds(*one.speeds) if one.speeds else None
             trials[positions] = Timing(speeds, one.texts, one.error, one.seconds)
-        return Workload(*kept.workload) if kept.workload else None, trials
+        if not kept.workload:
+            return None, trials
+        work = Workload(*kept.workload, depth=kept.depth, background_lines=kept.background_lines)
+        return work, trials
 
     def write(self, workload: Workload | None, trials: Mapping[Positions, Timing]) -> None:
         """With no trials, the search is forgotten. Failing to write is no reason to stop it."""
         entries = [{"choice": dict(at), **trial._asdict()} for at, trial in trials.items()]
-        lengths = (workload.prompt_tokens, workload.tokens) if workload else None
+        search: dict[str, object] = {"workload": None, "trials": entries}
+        if workload:
+            search["workload"] = (workload.prompt_tokens, workload.tokens)
+            search |= {"depth": workload.depth, "background_lines": workload.background_lines}
         try:
             with _store.changing() as content:
                 searches = {k: v for k, v in _store.get("searches", {}).items() if k != self._key}
                 if trials:
-                    searches[self._key] = {"workload": lengths, "trials": entries}
+                    searches[self._key] = search
                 content["searches"] = dict(list(searches.items())[-_KEPT:])
         except InputError as error:
             logger.info("The tuner's trials were not kept: %s", error)

@@ -20,7 +20,6 @@ LOADS_FOR_CHECKING = 2 * len(prompts.FOR_CHECKING)
 _CONFIDENCE_WIDTH = 2.0  # in standard deviations
 _AFTER_A_FAILURE = 0.15  # what each failure costs the candidates that are like it, as a logarithm
 _FOR_EACH_CHANGE = 0.002  # Among equals, the one nearest to the user's plan is tried.
-_FOR_THE_OTHER_SPEED = 0.02  # the weight of the speed that the goal is not about
 
 
 class Winner(NamedTuple):
@@ -39,16 +38,12 @@ class TrialSearch:
     trials: dict[Positions, Timing]  # It starts with the user's own plan's, and maybe with more.
     refusal: Callable[[Candidate], str]  # asked before a candidate is loaded
     on_trial: Callable[[Candidate, Timing], object]
+    first: int = 0  # the candidate to try before any other
     loads: int = field(default=0, init=False)
+    ran_out_of_time: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
-        # A goal of one speed should not give the other away for nothing.
-        share = _FOR_THE_OTHER_SPEED
-        self._aim = Goal(
-            "",
-            self.goal.prompt_tokens or round(2000 * share),
-            self.goal.tokens or round(500 * share),
-        )
+        self._aim = self.goal.for_ranking
         self._surrogate = Surrogate(self.candidates, self.forecasts)
 
     def _measured(self) -> dict[int, Speeds]:
@@ -94,9 +89,12 @@ class TrialSearch:
 
     def run(self, has_time: Callable[[], bool], on_check: Callable[[int], object]) -> Winner:
         """`on_check` hears how many of the winner's loads are done."""
+        if self.candidates[self.first].positions not in self.trials:
+            self._try(self.first)
         while True:
             while has_time() and (number := self._next()) is not None:
                 self._try(number)
+            self.ran_out_of_time = self._next() is not None
             if winner := self._check(on_check):
                 return winner
 

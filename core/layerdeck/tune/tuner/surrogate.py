@@ -36,13 +36,15 @@ class Surrogate:
         whole = np.full((len(candidates), 1), _MACHINE)
         parts = np.array([(f.host_share * _HOST, f.upload_share * _UPLOADS) for f in forecasts])
         columns: tuple[list[Array], list[Array]] = [whole, parts], [whole]
+        on_cpu = np.array([(f.host_share, f.cpu_reads_prompts) for f in forecasts])
         positions = [dict(candidate.positions) for candidate in candidates]
         for lever in levers.LEVERS:
             for prior in lever.priors:
                 keys = list(map(prior.key or itemgetter(lever.name), positions))
                 is_shared = np.array([[a == b for b in dict.fromkeys(keys)] for a in keys], float)
-                columns[0].append(is_shared * prior.generation)
-                columns[1].append(is_shared * prior.prompt)
+                reach = on_cpu if prior.on_cpu_only else np.ones_like(on_cpu)
+                columns[0].append(is_shared * prior.generation * reach[:, :1])
+                columns[1].append(is_shared * prior.prompt * reach[:, 1:])
         self._features = [np.hstack(own_columns) for own_columns in columns]
 
     def _posterior(self, which: int, measured: Mapping[int, Speeds]) -> tuple[Array, Array]:
