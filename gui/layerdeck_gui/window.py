@@ -141,5 +141,6 @@ class Window(QMainWindow):
         self._layout.sync()
         chat.prepare_to_close()
         self.workspace.tune.stop_loading()
+        self.flows.measuring.cancel()
         self.flows.downloading.stop()
         self.state.close()

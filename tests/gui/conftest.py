@@ -5,12 +5,19 @@ from support.driver import Driver
 
 
 @pytest.fixture
-def launch(qtbot, qapp):
+def fits_automatically():
+    """Most tests place a model by hand from its plain start. The others override this."""
+    return False
+
+
+@pytest.fixture
+def launch(qtbot, qapp, fits_automatically):
     qapp.setStyle("Fusion")
     windows = []
 
     def start():
         window = Window()
+        window.flows.fitting.is_automatic = fits_automatically
         windows.append(window)
         window.showNormal()
         window.resize(1366, 740)

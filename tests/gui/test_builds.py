@@ -88,7 +88,7 @@ def test_typed_rules_are_pins_for_fit_as_on_the_command_line(app):
     app.space.show_tab("Rules")
     app.space.place.rules.editor.setPlainText(r"blk\.[0-3]\.ffn_.*_exps=CPU")
     app.press("Apply these rules")
-    app.press("Fit")
+    app.window.flows.fitting.fit("placement")
     app.idle()
     assert app.device_of("blk.0.ffn_up_exps.weight") == "CPU"
     assert app.device_of("blk.4.ffn_up_exps.weight") == "CUDA0"

@@ -16,6 +16,11 @@ from support.releases import archive_name
 
 
 @pytest.fixture
+def fits_automatically():
+    return True
+
+
+@pytest.fixture
 def newcomer(launch, release_service, packed_programs, monkeypatch):
     """Somebody with a ready-made engine, which has no server. It takes two clicks to get here."""
     monkeypatch.setattr("layerdeck.engine.build._compiled_server", lambda: "")

@@ -9,6 +9,7 @@ from layerdeck.base.units import GIB
 from layerdeck.formats.importing import read_import
 from layerdeck.formats.llamacpp.applying import apply_flags
 from layerdeck.formats.targets.registry import FORMATS
+from layerdeck.hardware.pcie import Pcie
 from layerdeck.plan.placement import place
 
 OVERFLOWING = """\
@@ -133,3 +134,13 @@ def test_from_the_library_to_a_chat_and_a_sweep(app, request, tmp_path, which):
     app.press("Apply the best", sweep)
     fastest = max(sweep.results, key=lambda result: result.prompt.mean)
     assert app.plan.settings.micro_batch == fastest.value
+
+
+def test_an_added_card_gets_the_link_of_its_slot(app):
+    app.open("sample:gpt-oss-20b")
+    app.menu(app.space.header.machine_menu, "Add a virtual")
+    dialog = app.dialog()
+    dialog.card.setCurrentIndex(dialog.card.findText("RTX 3090", Qt.MatchFlag.MatchContains))
+    dialog.slot.setCurrentText("PCIe 3.0 x4")
+    app.press("Add", dialog)
+    assert app.plan.machine.devices[-1].link == Pcie(3, 4).link

@@ -15,7 +15,7 @@ def test_fit_is_one_undo_step_that_keeps_pins_and_says_what_it_changed(app):
     on(app, "sample:gpt-oss-120b", "CUDA0=24G", "CUDA1=12G", "CPU=64G")
     app.drag_box((0, "Expert up"), (0, "Expert up"), "CUDA1")
     before = app.plan
-    app.press("Fit")
+    app.window.flows.fitting.fit("placement")
     app.until(lambda: "Experts on CPU: 36 →" in app.message)
     assert app.document.confirmed and app.document.figures.has_room
     assert app.plan.hand_pins == before.pins
@@ -55,13 +55,14 @@ def test_the_estimate_is_a_range_and_a_curve_with_the_unfit_part_shaded(app):
     points = app.space.tune.speed.points
     assert [p.fits for p in points] == [n >= app.space.place.slider.slider.mark for n in range(25)]
     assert points[0].speed.likely > points[12].speed.likely > points[24].speed.likely
-    assert "tokens/s (estimate, " in app.space.place.slider.speed.text()
+    assert "tokens/s (estimate, " in app.space.place.speeds.generation.toolTip()
 
 
 def test_a_measured_reply_calibrates_the_estimate(demo):
     demo.run()
-    demo.ask("Hello", 32)
-    demo.until(lambda: "calibrated" in demo.space.place.slider.speed.text())
+    demo.ask("Hello", 32)  # The first request also pages the weights in, and teaches nothing.
+    demo.ask("Again", 32)
+    demo.until(lambda: "Calibrated" in demo.space.place.speeds.against.text())
     context, depth = demo.confirmed().layer_context, demo.running.traffic.cached_tokens
     time = breakdown(demo.plan, context, depth=depth).time
     speed = demo.window.state.speeds.calibration.speed(time)

@@ -37,6 +37,11 @@ with layerdeck.Sizer(build=open_build(build)) as sizer:
 """
 
 
+@pytest.fixture
+def fits_automatically():
+    return True
+
+
 class World:
     """The files, free memory, builds and flags, each of which is mostly as the plan needs it."""
 

@@ -68,8 +68,8 @@ def test_the_context_plot_follows_the_plan(app):
     app.space.show_tab("Memory")
     chart = app.space.place.context
     app.until(lambda: "tokens fit" in chart.caption.text())
-    longest = chart.curve.longest_overall
+    longest = chart.curve.longest.plan.context
     assert chart.caption.text() == f"{longest:,} tokens fit"
     app.document.change_settings("Quantize", cache_k="q8_0", cache_v="q8_0")
     app.until(lambda: "tokens fit" in chart.caption.text())
-    assert chart.curve.longest_overall > longest
+    assert chart.curve.longest.plan.context > longest

@@ -90,7 +90,7 @@ def test_the_mark_says_that_it_leaves_out_the_pins_of_a_fit(app):
     app.open("sample:gpt-oss-120b")
     lowest = app.space.place.slider.lowest
     app.until(lambda: app.space.place.slider.slider.mark)
-    app.press("Fit")
+    app.window.flows.fitting.fit("placement")
     app.until(lambda: app.plan.fitted_pins and "without Fit's pins" in lowest.text())
     lowest.click()
     assert (app.plan.pins, lowest.text()) == ((), f"▲ fits from {app.plan.cpu_experts}")

@@ -111,7 +111,6 @@ def test_a_plan_that_cannot_run_here_is_sent_to_fit(app):
     app.window.flows.files.adopt(poor_start(), [])
     app.space.show_view("Tune")
     app.press("Tune")
-    app.until(lambda: "Fit recommends" in app.space.tune.tuner.status.text())
+    app.until(lambda: "Fit chooses settings" in app.space.tune.tuner.status.text())
     app.press("Fit")
-    app.press("Use these settings")
-    assert app.plan.settings.micro_batch > 512
+    app.until(lambda: app.plan.settings.load_mode == "none")

@@ -118,6 +118,7 @@ class Driver:
 
     def run(self, button="Run"):
         self.press(button)
+        self.until(lambda: not self.window.flows.fitting.is_busy)
         self.until(
             lambda: self.running.state is not State.LOADING and not self.window.state.tasks.pending
         )

@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from PySide6.QtWidgets import QFormLayout, QSpinBox, QWidget
+from PySide6.QtWidgets import QComboBox, QFormLayout, QSpinBox, QWidget
 
 from layerdeck.base.units import GIB, exact_size, parse_size
 from layerdeck.hardware import backends, catalogue
 from layerdeck.hardware.machine import CPU, MAX_DEVICES, Device, Machine, Origin
+from layerdeck.hardware.pcie import SLOTS, USUAL_SLOT
 from layerdeck_gui.common.widgets import Label, line_edit, named, searchable
 from layerdeck_gui.dialogs.base import Dialog
 from layerdeck_gui.dialogs.hardware import card_title
@@ -42,6 +43,11 @@ class DeviceDialog(Dialog):
         self.memory = line_edit(
             "Free memory", "24 GiB", exact_size(changed.capacity) if changed else ""
         )
+        self.slot = named(QComboBox(), "Slot")
+        self.slot.addItem(
+            "Not known" if not self._template.link else f"{self._template.link:g} GB/s"
+        )
+        self.slot.addItems([str(slot) for slot in SLOTS])
         self.count = named(QSpinBox(minimum=1, maximum=MAX_DEVICES), "How many")
         form = QFormLayout()
         fixed_name = changed is not None and (changed.name == CPU or bool(changed.endpoint))
@@ -49,6 +55,7 @@ class DeviceDialog(Dialog):
             ("Catalogue", self.card, not fixed_name),
             ("Name", self.name, not fixed_name),
             ("Free memory", self.memory, True),
+            ("Slot", self.slot, not fixed_name),
             ("How many", self.count, changed is None),
         ):
             form.addRow(label, editor)
@@ -63,6 +70,7 @@ class DeviceDialog(Dialog):
         if position > 0:
             self._template = catalogue.entries()[position - 1].device(self._others)
             self.name.setText(self._template.name)
+            self.slot.setCurrentText(str(USUAL_SLOT))
             self.memory.setText(exact_size(self._template.capacity))
         elif position == 0:
             self._template = Device(self._template.name, 0)
@@ -83,8 +91,15 @@ class DeviceDialog(Dialog):
             changed = replace(changed, origin=Origin.VIRTUAL)
         return replace(changed, description=_resized(template.description, changed.capacity))
 
+    def _in_slot(self, device: Device) -> Device:
+        if self.slot.currentIndex() == 0 or device.shares_host_memory:
+            return device
+        slot, card = SLOTS[self.slot.currentIndex() - 1], catalogue.look_up(device.description)
+        link = card.link_in(slot) if card and card.interface else slot.link
+        return replace(device, link=link, mapped_link=0.0)
+
     def apply(self) -> bool:
-        device, machine = self._device(), self._machine
+        device, machine = self._in_slot(self._device()), self._machine
         if self._changed and device.name == self._changed.name:
             machine = machine.with_device(device)
         else:

@@ -26,7 +26,7 @@ from layerdeck_gui.common.widgets import Button, Label, line_edit, row
 from layerdeck_gui.dialogs.base import Dialog
 from layerdeck_gui.dialogs.device import DeviceDialog
 
-_HEADS = ("Name", "Description", "Free memory", "Headroom", "Driver", "GB/s", "Host's RAM")
+_HEADS = ("Name", "Description", "Free memory", "Headroom", "Driver", "GB/s", "Link", "Host's RAM")
 _SHARED = len(_HEADS) - 1
 
 
@@ -48,7 +48,7 @@ class MachineDialog(Dialog):
         hint = (
             "Free memory is what llama.cpp may use; the driver's share is outside it. An empty "
             "headroom is 1 GiB on a GPU, and up to 2 GiB of described RAM for the system. "
-            "Bandwidth feeds the speed estimate."
+            "GB/s is the memory's bandwidth, and Link the GB/s of uploads to a card."
         )
         self.save = Button("Save profile", lambda: self.attempt(self._save))
         delete = Button("Delete profile", lambda: self.attempt(self._delete))
@@ -61,7 +61,7 @@ class MachineDialog(Dialog):
                 Button("Remove", self._remove),
             ),
         )
-        self.resize(820, 380)
+        self.resize(900, 380)
 
     def _fill(self, machine: Machine) -> None:
         self._devices = list(machine.all)
@@ -69,8 +69,8 @@ class MachineDialog(Dialog):
         for position, device in enumerate(self._devices):
             headroom = "" if device.headroom is None else exact_size(device.headroom)
             texts = [device.name, device.description, exact_size(device.capacity), headroom]
-            bandwidth = f"{device.bandwidth:g}" if device.bandwidth else ""
-            texts += [exact_size(device.overhead), bandwidth]
+            rates = (f"{rate:g}" if rate else "" for rate in (device.bandwidth, device.link))
+            texts += [exact_size(device.overhead), *rates]
             for section, text in enumerate((*texts, "")):
                 self.table.setItem(position, section, QTableWidgetItem(text))
             shared = Qt.CheckState.Checked if device.shares_host_memory else Qt.CheckState.Unchecked
@@ -84,7 +84,7 @@ class MachineDialog(Dialog):
 
     def _device(self, position: int) -> Device:
         before = self._devices[position]
-        name, description, memory, headroom, overhead, bandwidth = (
+        name, description, memory, headroom, overhead, bandwidth, link = (
             self._item(position, section).text().strip() for section in range(_SHARED)
         )
         shared = self._item(position, _SHARED).checkState() == Qt.CheckState.Checked
@@ -97,6 +97,7 @@ class MachineDialog(Dialog):
                 headroom=parse_size(headroom) if headroom else None,
                 overhead=parse_size(overhead or "0"),
                 bandwidth=as_number(bandwidth or 0),
+                link=as_number(link or 0),
                 integrated=shared and not replace(kept, integrated=False).shares_host_memory,
             )
         except InputError as error:

@@ -10,6 +10,7 @@ from layerdeck_gui.flows.files import Files
 from layerdeck_gui.flows.fitting import Fitting
 from layerdeck_gui.flows.launching import Launcher
 from layerdeck_gui.flows.machines import Machines
+from layerdeck_gui.flows.measuring import Measuring
 from layerdeck_gui.state.app_state import AppState
 
 
@@ -17,12 +18,13 @@ class Flows:
     def __init__(self, window: QMainWindow, state: AppState) -> None:
         document, setup, running = state.document, state.setup, state.running
         tasks, messages = state.tasks, state.messages
-        self.machines = Machines(window, document, setup, running, tasks)
-        self.builds = Builds(window, state, self.machines)
+        self.measuring = Measuring(state)
+        self.fitting = Fitting(state, self.measuring)
+        self.machines = Machines(window, document, setup, running, tasks, self.measuring.probe)
+        self.builds = Builds(window, state, self.machines, self.measuring.offer_to_probe())
         self.files = Files(window, document, setup, self.machines, tasks, messages)
-        self.launcher = Launcher(document, setup, running, self.builds, self.files, tasks, messages)
+        self.launcher = Launcher(state, self.builds, self.files, self.fitting)
         self.failed_runs = FailedRuns(document, setup, running, tasks, messages)
         self.downloading = Downloading(window, document, setup, self.files, tasks, messages)
-        self.fitting = Fitting(document, setup, tasks, messages)
         self.exchange = Exchange(window, document, setup, self.files, tasks, messages)
         self.launcher.download_requested.connect(self.downloading.start)

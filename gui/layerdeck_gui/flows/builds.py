@@ -28,10 +28,10 @@ class _Found(NamedTuple):
 
 
 class Builds:
-    def __init__(self, window: QWidget, state: AppState, machines: Machines) -> None:
+    def __init__(self, window: QWidget, state: AppState, machines: Machines, probe: Offer) -> None:
         self._window, self._state, self._machines = window, state, machines
         self._document, self._setup, self._messages = state.document, state.setup, state.messages
-        self._asking = Latest(state.tasks)
+        self._asking, self._probe = Latest(state.tasks), probe
         state.installer.installed.connect(self._use_release)
         state.installer.failed.connect(self._offer_again)
 
@@ -76,6 +76,8 @@ class Builds:
         if machine and (unlisted := [n for n in found.here.names if n not in machine.names]):
             text += f" It drives {', '.join(unlisted)}, which the machine lacks."
             offers.append(Offer("Use its devices", partial(self._use_devices, found.here, machine)))
+        if found.news:  # It has just been installed.
+            offers.append(self._probe)
         self._messages.say("info", text, offers)
 
     def _use_devices(self, here: Machine, earlier: Machine) -> None:

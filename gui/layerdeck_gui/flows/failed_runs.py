@@ -7,6 +7,7 @@ from PySide6.QtCore import QObject
 from layerdeck.base.cancel import Check
 from layerdeck.explain.explanation import Explanation
 from layerdeck.explain.own_run import RunLog, explain_run
+from layerdeck.plan.ownership import with_mark
 from layerdeck.plan.plan import Plan
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.state.document import Document
@@ -49,7 +50,10 @@ class FailedRuns(QObject):
         self._running.logged.emit("\n".join(f"Layerdeck: {note.text}" for note in notes))
         self._offers = []
         if (nearest := explanation.changed_plan) and self._document.plan == plan:
-            take = partial(self._document.edit, nearest, "Use the nearest plan")
+            # Fit must not undo what the failure has taught, so the placement becomes the user's.
+            take = partial(
+                self._document.edit, with_mark(nearest, plan, goal=""), "Use the nearest plan"
+            )
             self._offers.append(Offer("Use the nearest plan", take))
         first_and_last = dict.fromkeys((notes[0].text, notes[-1].text))
         self._messages.say("error", " ".join(first_and_last), self._offers)

@@ -13,12 +13,14 @@ from layerdeck.base.files import stamp
 from layerdeck.base.json_store import preferences
 from layerdeck.base.outputs import backup_sentence
 from layerdeck.engine.build import BUILT_IN
+from layerdeck.fit.goals import DEFAULT_GOAL
 from layerdeck.hardware.machine import Machine
 from layerdeck.library.local.saved_plans import record_plan
 from layerdeck.library.sources import is_plan_file, open_model, open_plan
 from layerdeck.model import samples
 from layerdeck.model.model import Model
 from layerdeck.plan.file import save_plan
+from layerdeck.plan.ownership import with_mark
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.remap import with_model
 from layerdeck.plan.undo import History
@@ -129,7 +131,11 @@ class Files(QObject):
         is_demo = source.startswith(samples.PREFIX) and (model.files or not self._setup.own_machine)
         machine = sample_machine(model) if is_demo else self._setup.machine()
         moved_from = None if afresh else _earlier_place(model)
-        return _Opened(starting_plan(model, machine), remarks, moved_from=moved_from)
+        plan = starting_plan(model, machine)
+        # The tiny sample is there to show several devices at work, so Fit leaves it alone.
+        if not (is_demo and model.files) and model.kind == "model" and not model.obstacle:
+            plan = with_mark(plan, plan, DEFAULT_GOAL)
+        return _Opened(plan, remarks, moved_from=moved_from)
 
     def _show(self, opened: _Opened) -> None:
         if not self.may_leave(partial(self._show, opened)):

@@ -26,38 +26,32 @@ from layerdeck.workflows.running import (
     readiness,
     unapplied,
 )
-from layerdeck_gui.common.tasks import Latest, Tasks
+from layerdeck_gui.common.tasks import Latest
 from layerdeck_gui.flows.builds import Builds
 from layerdeck_gui.flows.files import Files
-from layerdeck_gui.state.document import Document
-from layerdeck_gui.state.messages import Messages, Offer
-from layerdeck_gui.state.running import Running
-from layerdeck_gui.state.setup import Setup
+from layerdeck_gui.flows.fitting import Fitting
+from layerdeck_gui.state.app_state import AppState
+from layerdeck_gui.state.messages import Offer
 
 
 class Launcher(QObject):
     download_requested = Signal(str)
     usual_port_changed = Signal()
 
-    def __init__(
-        self,
-        document: Document,
-        setup: Setup,
-        running: Running,
-        builds: Builds,
-        files: Files,
-        tasks: Tasks,
-        messages: Messages,
-    ) -> None:
+    def __init__(self, state: AppState, builds: Builds, files: Files, fitting: Fitting) -> None:
         super().__init__()
-        self._document, self._setup, self._running = document, setup, running
-        self._builds, self._files, self._messages = builds, files, messages
-        self._checking = Latest(tasks)
+        running = self._running = state.running
+        self._document, self._setup, self._messages = state.document, state.setup, state.messages
+        self._builds, self._files, self._fitting = builds, files, fitting
+        self._checking = Latest(state.tasks)
         running.start_requested.connect(self.launch)
         running.port_taken.connect(self._offer_another_port)
 
     def launch(self) -> None:
         self._messages.clear()
+        self._fitting.when_fitted(self._launch_fitted)
+
+    def _launch_fitted(self) -> None:
         plan, build = self._document.plan, self._setup.build
         if needs_no_devices(plan):
             self._ask_or_start()
@@ -136,4 +130,4 @@ class Launcher(QObject):
 
     def _run_on(self, machine: Machine) -> None:
         self._document.set_machine(machine, "Move to devices that can run")
-        self._ask_or_start()
+        self._fitting.when_fitted(self._ask_or_start)

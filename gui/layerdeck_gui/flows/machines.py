@@ -23,10 +23,16 @@ from layerdeck_gui.state.setup import Setup
 
 class Machines:
     def __init__(
-        self, window: QWidget, document: Document, setup: Setup, running: Running, tasks: Tasks
+        self,
+        window: QWidget,
+        document: Document,
+        setup: Setup,
+        running: Running,
+        tasks: Tasks,
+        probe: Callable[[], object],
     ) -> None:
         self._window, self._document, self._setup = window, document, setup
-        self._running, self._tasks = running, tasks
+        self._running, self._tasks, self._probe = running, tasks, probe
         self._finding = Latest(tasks)
 
     def use(self, machine: Machine, label: str = "Change the machine") -> None:
@@ -76,6 +82,7 @@ class Machines:
     def _fill(self, menu: QMenu) -> None:
         menu.clear()
         menu.addAction("Describe &my computer…", self._describe)
+        menu.addAction("Mea&sure this computer", self._probe)
         menu.addAction("Add a &virtual GPU or NPU…", partial(self._with_machine, self._add_device))
         menu.addAction(
             "Add a &loopback RPC device", partial(self._with_machine, self._add_loopback)

@@ -58,7 +58,8 @@ class Header(QWidget):
         self.progress = named(QProgressBar(maximum=1000, textVisible=False), "Loading")
         self.progress.setFixedWidth(70)
         self.fit = Button(
-            "Fit", hint="Find the fastest placement that fits, around your pins (Ctrl+F)"
+            "Fit",
+            hint="Find the fastest plan that fits, around your own pins and settings (Ctrl+F)",
         )
         self.fit_menu = QMenu(self)
         goals = Button("", look="icon", hint="Other goals for Fit").with_icon(theme, "chevron-down")

@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QSlider, QSpinBox, QWidget
 
 from layerdeck.base.units import MIB, format_size
 from layerdeck.plan.edits import change_settings
+from layerdeck.plan.ownership import with_given
 from layerdeck.plan.plan import Plan
 from layerdeck.speed.experts.pools import cacheable_layers, expert_weights
 from layerdeck_gui.common.widgets import ElidedLabel, Label, named, row, tip
@@ -54,7 +55,9 @@ class CacheSlider(QWidget):
         self._gesture = object()
 
     def _slide(self, mib: int) -> None:
-        plan = change_settings(self._document.plan, moe_cache_mib=mib)
+        plan = with_given(
+            change_settings(self._document.plan, moe_cache_mib=mib), ["moe_cache_mib"]
+        )
         if not mib:
             plan = change_settings(plan, moe_cache_cpu_share=0.0)
         gesture = self._gesture if self.slider.isSliderDown() else None

@@ -14,7 +14,6 @@ from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, column, row
 from layerdeck_gui.place.slider_mark import describe_mark
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.slider import SliderState
-from layerdeck_gui.state.speeds import SpeedState
 
 _RADIUS = 8
 _HINT = (
@@ -75,18 +74,15 @@ class MarkedSlider(QSlider):
 
 
 class ExpertSlider(QWidget):
-    def __init__(
-        self, document: Document, state: SliderState, speeds: SpeedState, theme: Theme
-    ) -> None:
+    def __init__(self, document: Document, state: SliderState, theme: Theme) -> None:
         super().__init__()
-        self._document, self._state, self._speeds = document, state, speeds
+        self._document, self._state = document, state
         self._gesture: object = None
         self.slider = MarkedSlider(theme)
         self.slider.setAccessibleName("Experts on CPU")
         self.slider.setToolTip(tip(_HINT))
         self.moves = ElidedLabel()
         self.lowest = Button("", self._go_to_mark, "link", "Set the slider to this value")
-        self.speed = ElidedLabel(tone="muted", right=True)
         self.even = QCheckBox("Keep devices even")
         self.even.setChecked(state.balance)
         self.even.setToolTip(
@@ -96,22 +92,15 @@ class ExpertSlider(QWidget):
         heading = row(
             Label("Experts on CPU", "strong"),
             (self.moves, 4),
-            (self.speed, 3),
             self.lowest,
             spacing=10,
         )
         self.setLayout(column(heading, self.slider, spacing=0))
-        speeds.changed.connect(self._show_speed)
-        document.figures_changed.connect(self._show_speed)
         self.slider.sliderPressed.connect(self._begin_sweep)
         self.slider.valueChanged.connect(self._slide)
         document.plan_changed.connect(self._show_plan)
         document.figures_changed.connect(self._show_mark)
         state.mark_changed.connect(self._show_mark)
-
-    def _show_speed(self) -> None:
-        speed = self._speeds.of(self._document.plan)
-        self.speed.setText(str(speed) if speed else "")
 
     def _begin_sweep(self) -> None:
         self._gesture = object()

@@ -17,6 +17,7 @@ from layerdeck_gui.place.notes import NotesPanel
 from layerdeck_gui.place.rules import RulesTab
 from layerdeck_gui.place.settings import SettingsPanel
 from layerdeck_gui.place.slider import ExpertSlider
+from layerdeck_gui.place.speed_bar import SpeedBar
 from layerdeck_gui.place.tensors import TensorsTab
 from layerdeck_gui.state.app_state import AppState
 
@@ -33,7 +34,8 @@ class PlaceView(QWidget):
         super().__init__()
         document = self._document = state.document
         dragger = self.dragger = Dragger(document)
-        self.slider = ExpertSlider(document, state.slider, state.speeds, theme)
+        self.speeds = SpeedBar(document, state.speeds)
+        self.slider = ExpertSlider(document, state.slider, theme)
         self.map = LayerMap(document, theme, dragger)
         self.slider.slider.span = self.map.span
         self.cache = CacheSlider(document, state.setup, state.routing)
@@ -55,7 +57,7 @@ class PlaceView(QWidget):
 
         footer = row(self.hint, self.slider.even)
         self._board = Card(
-            column(self.cache, self.slider, (self.map, 1), footer, margin=8, spacing=2)
+            column(self.speeds, self.cache, self.slider, (self.map, 1), footer, margin=8, spacing=2)
         )
         self._rows = splitter("", True, (self._board, 220), (self.lanes, 200), (self.tabs, 240))
         # A message takes its room from the tabs, so that it never moves a lane under the mouse.

@@ -11,6 +11,7 @@ from layerdeck.base.errors import InputError
 from layerdeck.formats.llamacpp import flags
 from layerdeck.hardware.machine import CPU
 from layerdeck.plan.edits import change_settings, settle_flags
+from layerdeck.plan.ownership import with_given
 from layerdeck.plan.settings import CHOICES, DEFAULTS, SettingValue, holds, parse_setting
 from layerdeck_gui.common.theme import Theme
 from layerdeck_gui.common.widgets import Button, Label, line_edit, row, tip
@@ -142,7 +143,7 @@ class SettingsForm(QWidget):
         try:
             value = _value_of(field, text)
             plan = change_settings(self._document.plan, **{field.name: value})
-            plan = settle_flags(plan, [flags.BY_SETTING[field.name].long])
+            plan = settle_flags(with_given(plan, [field.name]), [flags.BY_SETTING[field.name].long])
             self._document.edit(plan, f"Set {field.title.lower()}")
         except InputError as error:
             self._messages.error(f"{field.title}: {error}")

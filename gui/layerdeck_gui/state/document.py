@@ -16,6 +16,7 @@ from layerdeck.memory.free_memory import has_detected_cards
 from layerdeck.memory.instant import instant_estimate
 from layerdeck.plan import edits
 from layerdeck.plan.groups import Selection
+from layerdeck.plan.ownership import with_given
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.remap import with_machine
 from layerdeck.plan.undo import History
@@ -30,6 +31,7 @@ class Document(QObject):
     opened = Signal()
     model_changed = Signal()
     plan_changed = Signal()
+    edited = Signal(object)  # the plan before. It follows `plan_changed`, but not for an undo.
     # It follows `plan_changed` once edits pause, for the details that would not fit in a frame.
     paused = Signal()
     figures_changed = Signal()
@@ -103,9 +105,23 @@ class Document(QObject):
 
     def edit(self, plan: Plan, label: str, gesture: object = None) -> None:
         """Edits with the same gesture, one after another, are one undo step."""
-        model = self.plan.model
-        if self.history and self.history.apply(plan, label, gesture):
-            self._refresh(new_model=plan.model != model)
+        before = self.plan
+        assert self.history
+        if self.history.apply(plan, label, gesture):
+            self._refresh(new_model=plan.model != before.model)
+            self.edited.emit(before)
+        else:
+            self.history.amend(plan)  # It may still differ in whose its choices are.
+
+    def amend(self, plan: Plan) -> None:
+        """Complete the last edit, or the opening of the model, with no undo step of its own."""
+        assert self.history
+        is_changed = plan != self.plan
+        if not (self.modified or self.path):
+            self.saved = plan
+        self.history.amend(plan)
+        if is_changed:
+            self._refresh(new_model=False)
 
     def attempt(self, change: Callable[[Plan], Plan], label: str) -> bool:
         """Make an edit that may be refused, and tell the user if it is."""
@@ -117,7 +133,10 @@ class Document(QObject):
         return True
 
     def change_settings(self, label: str, **changes: Any) -> bool:
-        return self.attempt(lambda plan: edits.change_settings(plan, **changes), label)
+        def change(plan: Plan) -> Plan:
+            return with_given(edits.change_settings(plan, **changes), changes)
+
+        return self.attempt(change, label)
 
     def move(self, selection: Selection, device: str) -> None:
         try:

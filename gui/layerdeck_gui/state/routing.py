@@ -40,6 +40,7 @@ class Routing(QObject):
         document.model_changed.connect(self._follow_model)
         document.settled.connect(self._replay)
         running.claimed.connect(self._give_way)
+        running.traced.connect(self.reload)
 
     def use_of(self, plan: Plan) -> CacheUse | None:
         """At once: the guess, until the trace has been replayed for this cache."""
@@ -49,9 +50,12 @@ class Routing(QObject):
         return use if cache == _cache_of(plan) else guess_use(plan)
 
     def _follow_model(self) -> None:
-        model = self._document.plan.model
         self.stop_recording()
-        self._take(model, None)
+        self._take(self._document.plan.model, None)
+        self.reload()
+
+    def reload(self) -> None:
+        model = self._document.plan.model
         if model.is_moe:
             self._loading.submit(
                 lambda _: load_trace(model), partial(self._take, model), self._fail

@@ -19,8 +19,9 @@ from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.hardware.buffers import Buffer
 from layerdeck.memory.live import Monitor, Sample, SampleHistory
 from layerdeck.plan.plan import Plan
+from layerdeck.serve.learning import Learner, Lesson
 from layerdeck.serve.serving import serve
-from layerdeck_gui.common.tasks import Tasks
+from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.state.messages import Messages
 from layerdeck_gui.state.setup import Setup
 
@@ -44,13 +45,16 @@ class Running(QObject):
     replied = Signal(object)  # the Reply, or None if there was none
     failed = Signal(object, object)  # the Plan and its RunLog
     claimed = Signal(object)  # whatever is about to load a model; all other loads give way
+    learned = Signal()  # Requests have corrected the speed estimate.
+    traced = Signal()  # The run has given its model a trace.
+    better_found = Signal(object, object)  # the Plan that runs, and a BetterPlan
     port_taken = Signal(object)  # the Plan as it was to be served
 
     def __init__(self, setup: Setup, tasks: Tasks, messages: Messages) -> None:
         super().__init__()
         self._setup, self._tasks, self._messages = setup, tasks, messages
         self.agreed: set[Group] = set()  # the risky flags that the user has let runs have
-        self._unloading: list[Runner] = []
+        self._unloading: list[Callable[[], None]] = []
         self.runner: Runner | None = None
         self.state = State.IDLE
         self.plan: Plan | None = None  # of this run or the last, like the figures below
@@ -59,6 +63,8 @@ class Running(QObject):
         self.traffic = Traffic()
         self.buffers: tuple[Buffer, ...] = ()
         self.history = SampleHistory()
+        self._learner: Learner | None = None
+        self._learning = Latest(tasks)
         self._lines: deque[str] = deque()
         self._log = RunLog()
         self._stopped = threading.Event()
@@ -97,6 +103,7 @@ class Running(QObject):
 
         agreed = frozenset(self.agreed)
         runner = self.runner = serve(plan, self._setup.sizer, note, agreed)
+        self._learner = Learner(runner, self._setup.sizer)
         self.served_plan, self.traffic = for_a_run(plan, agreed).plan, runner.traffic
         self.plan, self.buffers, self.history = plan, (), SampleHistory()
         self._stopped = threading.Event()
@@ -140,6 +147,16 @@ class Running(QObject):
         self.history.add(sample)
         self._collect()
         self.sampled.emit()
+        if self._learner and self._learner.has_news and not self._learning.busy:
+            self._learning.submit(self._learner.catch_up, self._take_lesson, lambda _: None)
+
+    def _take_lesson(self, lesson: Lesson) -> None:
+        if lesson.has_trace:
+            self.traced.emit()
+        if lesson.has_speeds:
+            self.learned.emit()
+        if lesson.better:
+            self.better_found.emit(self.plan, lesson.better)
 
     def _loaded(self, _result: None) -> None:
         self._collect()
@@ -190,20 +207,27 @@ class Running(QObject):
         unloading = list(self._unloading)
 
         def wait() -> None:
-            for runner in unloading:
-                runner.close()
+            for close in unloading:
+                close()
 
         return wait
 
     def stop(self) -> None:
         self._collect()
-        runner, self.runner = self.runner, None
-        if runner is None:
+        runner, learner = self.runner, self._learner
+        if runner is None or learner is None:
             return
+
+        def close() -> None:
+            runner.close()
+            learner.close()
+
+        self.runner = self._learner = None
+        self._learning.cancel()
         self._stopped.set()
         self._messages.passing_warning("")
-        self._unloading.append(runner)  # giving back hundreds of GiB takes a while
-        self._tasks.run(runner.close, on_end=partial(self._unloading.remove, runner))
+        self._unloading.append(close)  # giving back hundreds of GiB takes a while
+        self._tasks.run(close, on_end=partial(self._unloading.remove, close))
         if self.state is State.REPLYING:
             self.replied.emit(None)
         self._enter(State.IDLE)

@@ -1,20 +1,26 @@
 """The speed estimate in the window, and the measured runs that calibrate it."""
 
+from functools import partial
+
 from PySide6.QtCore import QObject, Signal
 
-from layerdeck.engine.messages import Reply
+from layerdeck.fit.against import speeds_left_to_itself
+from layerdeck.plan.ownership import with_default_levers
 from layerdeck.plan.plan import Plan
 from layerdeck.speed.bandwidth import bandwidths
-from layerdeck.speed.estimate import Calibration, Speed, breakdown
-from layerdeck.speed.prediction import learn
-from layerdeck.speed.records import calibration_for, setup_of
+from layerdeck.speed.estimate import Calibration
+from layerdeck.speed.prediction import Prediction, predict_with
+from layerdeck.speed.rates import Speeds
+from layerdeck.speed.records import calibration_for, conditions_of, setup_of
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.routing import Routing
 from layerdeck_gui.state.running import Running
 from layerdeck_gui.state.setup import Setup
 
-_TOKENS_WORTH_TIMING = 16
+
+def _has_speed(plan: Plan) -> bool:
+    return bool(plan.model.tensors) and plan.model.kind == "model"
 
 
 class SpeedState(QObject):
@@ -24,29 +30,44 @@ class SpeedState(QObject):
         self, document: Document, setup: Setup, running: Running, routing: Routing, tasks: Tasks
     ) -> None:
         super().__init__()
-        self._document, self._running, self._routing = document, running, routing
-        self._setup, self._tasks = setup, tasks
-        self._loading = Latest(tasks)
+        self._document, self._routing, self._setup = document, routing, setup
+        self._loading, self._comparing = Latest(tasks), Latest(tasks)
         self._subject: object = None
+        self._conditions: object = None
+        self._compared: object = None
         self.calibration: Calibration | None = None  # None until the host has been measured
+        self.left_to_itself: Speeds | None = None  # llama.cpp's, for the same model and context
         document.plan_changed.connect(self._follow)
+        document.settled.connect(self._compare)
         routing.use_changed.connect(self.changed)
-        running.replied.connect(self._record)
+        running.learned.connect(self.reload)
 
-    def of(self, plan: Plan) -> Speed | None:
-        if self.calibration is None or not plan.model.tensors or plan.model.kind != "model":
+    @property
+    def prediction(self) -> Prediction | None:
+        figures = self._document.figures
+        if self.calibration is None or not _has_speed(figures.plan):
             return None
-        context, use = self._document.figures.layer_context, self._routing.use_of(plan)
-        return self.calibration.speed(breakdown(plan, context, use=use).time)
+        use = self._routing.use_of(figures.plan)
+        return predict_with(figures, use, calibration=self.calibration)
+
+    def _rival(self) -> object:
+        plan = self._document.plan
+        return plan.model, plan.machine, with_default_levers(plan).settings, self._setup.build
 
     def _follow(self) -> None:
         plan = self._document.plan
-        subject = (plan.model, plan.machine, setup_of(plan), self._setup.build)
+        if self._rival() != self._compared:
+            self._comparing.cancel()
+            self._compared, self.left_to_itself = None, None
+        subject = (plan.model, plan.machine, self._setup.build)
+        conditions = (setup_of(plan), conditions_of(plan))
         if subject != self._subject:
-            self._subject, self.calibration = subject, None
-            self.reload()
+            self.calibration = None
+        if (subject, conditions) != (self._subject, self._conditions):
+            self._subject, self._conditions = subject, conditions
+            self._load_calibration()
 
-    def reload(self) -> None:
+    def _load_calibration(self) -> None:
         plan, runner = self._document.plan, self._setup.build.path
 
         def load(_check: object) -> Calibration:
@@ -55,19 +76,24 @@ class SpeedState(QObject):
 
         self._loading.submit(load, self._use)
 
+    def reload(self) -> None:
+        """Something has been measured."""
+        if self._document.is_open:
+            self._load_calibration()
+            self._compared = None
+            self._compare()
+
     def _use(self, calibration: Calibration) -> None:
         self.calibration = calibration
         self.changed.emit()
 
-    def _record(self, reply: Reply | None) -> None:
-        plan, sizer = self._running.plan, self._setup.sizer
-        if plan is None or reply is None or reply.tokens < _TOKENS_WORTH_TIMING:
-            return
-        if sizer.build != self._running.build:  # The user has chosen another since the load.
-            sizer = sizer.for_build(self._running.build)
-        use, depth = self._routing.use_of(plan), self._running.traffic.cached_tokens or reply.tokens
+    def _compare(self) -> None:
+        plan = self._document.plan
+        if self._rival() != self._compared and plan.machine.devices and _has_speed(plan):
+            self._compared = self._rival()
+            ask = partial(speeds_left_to_itself, self._setup.sizer, plan)
+            self._comparing.submit(ask, self._use_rival, lambda _: None)
 
-        def record() -> None:
-            learn(sizer.estimate(plan), reply.speed, depth, use)
-
-        self._tasks.run(record, lambda _: self.reload(), lambda _: None)
+    def _use_rival(self, speeds: Speeds | None) -> None:
+        self.left_to_itself = speeds
+        self.changed.emit()

@@ -46,7 +46,12 @@ _EMPTY = (
     "sweep to find its best slider position, micro-batch or thread count."
 )
 _HINT = "Speeds are in tokens a second. Select several rows to compare them."
-_SHORT = {"slider": "Slider", "micro-batch": "Micro-batch", "threads": "Threads"}
+_SHORT = {
+    "slider": "Slider",
+    "micro-batch": "Micro-batch",
+    "threads": "Threads",
+    measure.TUNER: "Trial",
+}
 _PLACEHOLDERS = {"": "Values to sweep", "slider": "From the first that fits, or type values"}
 _STEPS = 1000
 
@@ -176,6 +181,9 @@ class BenchmarksTab(QWidget):
     def _follow_model(self) -> None:
         self.job.cancel()
         self._show_results([])
+        self.reload()
+
+    def reload(self) -> None:
         model = self._document.plan.model
         self._reading.submit(lambda _: records.results_for(model)[::-1], self._show_results)
 

@@ -137,7 +137,7 @@ class TokenTimeCard(Card):
 
     def _show(self, prediction: Prediction) -> None:
         self.speed.setText(str(prediction.speed))
-        self.prompts.setText(f"Prompts: very roughly {prediction.prompt_speed:,.0f} tokens/s")
+        self.prompts.setText(f"Prompts: about {prediction.prompt_speed:,.0f} tokens/s")
         self.bars.show_parts(_parts(prediction.parts), self._document.plan.machine)
 
     def _show_advice(self, suggestion: Suggestion | None) -> None:

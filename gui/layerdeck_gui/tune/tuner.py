@@ -3,9 +3,10 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QCheckBox, QComboBox, QSpinBox, QTreeWidgetItem
+from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtWidgets import QCheckBox, QComboBox, QProgressBar, QSpinBox, QTreeWidgetItem
 
+from layerdeck.fit.goals import DEFAULT_GOAL
 from layerdeck.plan.plan import Plan
 from layerdeck.speed.rates import GOALS, Speeds
 from layerdeck_gui.common.tasks import Latest, Tasks
@@ -26,7 +27,8 @@ from layerdeck_gui.state.running import Running
 from layerdeck_gui.state.setup import Setup
 
 if TYPE_CHECKING:  # slow to import
-    from layerdeck.workflows.tuning import Tried, Tuned, Tuning
+    from layerdeck.workflows.tuned import Tried, Tuned
+    from layerdeck.workflows.tuning import Tuning
 
 _INTRODUCTION = "Tries the cache, micro-batch, load mode, threads and drafts by real runs."
 _KV_HINT = "Also try another KV cache type, which can cost quality. The context never changes."
@@ -61,6 +63,7 @@ class TunerCard(Card):
         self.goal = named(QComboBox(), "Goal")
         for key, goal in GOALS.items():
             self.goal.addItem(goal.title, key)
+        self.goal.setCurrentIndex(self.goal.findData(DEFAULT_GOAL))
         self.minutes = named(QSpinBox(minimum=1, maximum=600, value=10, suffix=" min"), "Minutes")
         self.kv_type = QCheckBox("KV type too")
         self.kv_type.setToolTip(tip(_KV_HINT))
@@ -71,12 +74,21 @@ class TunerCard(Card):
         self.status = ElidedLabel(_INTRODUCTION, "muted")
         self.apply = Button("Apply", self._apply, "primary", "One step of Undo takes it back")
         self.apply.hide()
+        self.progress = named(QProgressBar(maximum=1000), "Time used")
+        self.progress.setFixedWidth(150)
+        self.progress.hide()
+        self._clock = QTimer(self, interval=1000)
+        self._clock.timeout.connect(self._show_progress)
         controls = row(
             Label("Tuner", "heading"), None, self.goal, self.minutes, self.kv_type, self.start
         )
         self.setLayout(
             column(
-                controls, (self.table, 1), row((self.status, 1), self.apply), margin=10, spacing=4
+                controls,
+                (self.table, 1),
+                row((self.status, 1), self.progress, self.apply),
+                margin=10,
+                spacing=4,
             )
         )
         running.claimed.connect(self._give_way)
@@ -118,6 +130,17 @@ class TunerCard(Card):
         self.start.setText("Stop" if tuning else "Tune")
         for control in (self.goal, self.minutes, self.kv_type):
             control.setEnabled(tuning is None)
+        self.progress.setVisible(tuning is not None)
+        self._clock.start()
+        self._show_progress()
+
+    def _show_progress(self) -> None:
+        if self.tuning is None:
+            self._clock.stop()
+            return
+        progress = self.tuning.progress
+        self.progress.setValue(round(progress.fraction * self.progress.maximum()))
+        self.progress.setFormat(str(progress))
 
     def _fail(self, text: str) -> None:
         self._show_busy(None)

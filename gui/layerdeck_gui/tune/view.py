@@ -28,6 +28,8 @@ class TuneView(QWidget):
         self.experts = ExpertsTab(document, state.routing, tasks, theme)
         self.comparison = ComparisonTab(document, setup, tasks)
         self.tuner.measured.connect(state.speeds.reload)
+        self.tuner.measured.connect(state.routing.reload)
+        self.tuner.measured.connect(self.benchmarks.reload)
         self.tuner.applied.connect(self.comparison.keep)
         self.tabs = named(QTabWidget(), "Evidence")
         self.tabs.addTab(self.experts, "Experts")
