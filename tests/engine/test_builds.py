@@ -70,7 +70,7 @@ def test_figures_in_flight_stay_with_the_build_that_they_were_asked_of(older_ser
             return run(*arguments, **options)
 
         usual.dry_runner.run = held_back
-        in_flight = threading.Thread(target=usual.confirm, args=(plan,))
+        in_flight = threading.Thread(target=usual.dry_run, args=(plan,))
         in_flight.start()
         assert started.wait(60)
         older = usual.for_build(open_build(older_server))

@@ -113,6 +113,9 @@ def test_a_log_line_loses_the_plans_secrets_and_nothing_else(tiny):
 
 def test_a_kept_benchmark_holds_no_key(tiny_path, capsys):
     options = ["--repeats", "1", "--tokens", "2", "--prompt-tokens", "4", "--json"]
-    assert execute(["bench", str(tiny_path), *options, "--", "-c", "256", *SECRETS.split()]) == 0
+    execute(["bench", str(tiny_path), *options, "--", "-c", "256", *SECRETS.split()])
     printed = capsys.readouterr().out
+    assert (
+        '"plan": ' in printed
+    )  # The server refuses the made-up flag, and that result is kept too.
     assert "sesame" not in printed and CODE not in printed

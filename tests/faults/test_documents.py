@@ -178,7 +178,7 @@ def test_the_command_starts_without_the_libraries_that_read_documents():
 def test_newer_files_are_refused_and_left_alone(installed):
     plan, folder = load_plan(PLAN), data_dir()
     files = [folder / name for name in ("plan.toml", "profiles/Desk.toml", "preferences.json")]
-    for path, newer in zip(files, (4, 2, 2), strict=True):
+    for path, newer in zip(files, (4, 3, 2), strict=True):
         path.write_text(re.sub(r'(version"?(:| =)) 1', rf"\1 {newer}", path.read_text(), count=1))
     before = [path.read_bytes() for path in files]
     for attempt in (

@@ -13,9 +13,10 @@ from layerdeck.base.units import GIB, MIB
 from layerdeck.engine.build import Build
 from layerdeck.engine.builds import find
 from layerdeck.engine.builds.installed import installed
-from layerdeck.fit.levers import Cores, positions_in
+from layerdeck.fit.levers import positions_in
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.formats.llamacpp.dialect import CURRENT
+from layerdeck.hardware.cores import Cores
 from layerdeck.hardware.profiles import load_profile, profile_names
 from layerdeck.library.local.places import user_folders
 from layerdeck.library.sources import load_plan, open_plan

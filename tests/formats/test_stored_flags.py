@@ -88,7 +88,7 @@ def test_a_format_1_plan_keeps_every_flag_through_the_migration(stored, printed,
     for part in ("--jinja", "--temp 0.7", "--port 8080", "--api-key k", "--metrics", "--foo 1"):
         assert part in exported.out
     assert "--top-k '$K'" in exported.out and "MKL_NUM_THREADS=4" in exported.out
-    assert "doesn't know --foo" in exported.err
+    assert "--foo is unknown to Layerdeck" in exported.err
 
 
 def test_a_rule_among_the_flags_adds_to_the_plans_own(stored):
@@ -138,9 +138,7 @@ def test_an_address_is_kept_if_typed_and_dropped_if_imported(stored, printed, tm
         assert "--host opens the network" in exported.err
 
 
-def test_the_public_sizer_sizes_flags_that_a_program_passes_through(stored):
-    plan = load_plan(stored())
-    longer = replace(plan, settings=replace(plan.settings, context=65536))
+def test_a_memory_flag_that_a_program_passes_through_is_never_green(stored):
+    plan = replace(load_plan(stored()), passthrough=("-c", "65536"))
     with layerdeck.Sizer() as sizer:
-        by_flag = sizer.dry_run(replace(plan, passthrough=("-c", "65536")))
-        assert by_flag.buffers == sizer.dry_run(longer).buffers
+        assert any("-c" in text for text in sizer.confirm(plan).unsized)

@@ -134,7 +134,7 @@ def test_an_ordinary_plan_is_one_line_for_both_shells(tiny):
 
 def test_the_commands_print_windows_lines_on_windows(tiny, sizer, monkeypatch, capsys):
     plan = plan_with(tiny, TEXTS[0])
-    figures = replace(sizer.dry_run(replace(plan, model=tiny)), plan=plan)
+    figures = replace(sizer.size(replace(plan, model=tiny)), plan=plan)
     monkeypatch.setattr(sys, "platform", "win32")
     print_figures(figures, [])
     assert capsys.readouterr().out.splitlines()[-2:] == [

@@ -20,7 +20,7 @@ def test_the_figures_are_of_the_pinned_engine():
 @pytest.mark.parametrize("case", golden.cases("fitter"), ids=str)
 def test_compute_equals_the_fitters(sizer, tmp_path, case):
     plan = golden.plan_of(case, tmp_path)
-    usage = Sizer(as_fitter=True, dry_runner=sizer.dry_runner).confirm(plan).usage
+    usage = Sizer(as_fitter=True, dry_runner=sizer.dry_runner).dry_run(plan).usage
     assert [usage[card].compute // MIB for card in plan.machine.names] == case.cards
 
 
@@ -28,7 +28,8 @@ def test_compute_equals_the_fitters(sizer, tmp_path, case):
 def test_each_card_holds_what_the_server_does(sizer, tmp_path, case):
     plan = golden.plan_of(case, tmp_path)
     figures = sizer.size(plan)
-    ours = [figures.usage[card].used / MIB for card in plan.machine.names]
+    cards = (figures.usage[name] for name in plan.machine.names)
+    ours = [(card.used - card.allowance) / MIB for card in cards]
     assert ours == pytest.approx(case.cards, abs=case.within)
     assert golden.companions_on_host(figures.companions) == pytest.approx(case.host, abs=0.02)
     assert not figures.problem and not figures.unsized

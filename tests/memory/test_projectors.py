@@ -133,4 +133,5 @@ def test_the_real_back_end_agrees(sizer, projectors, programs, cardless_cuda, tm
     plan = plan_with(projectors["qwen3vl_merger"], "--mmproj-device CUDA1", model)
     real, usage = load(plan, programs, cardless_cuda), sizer.size(plan).usage
     assert real.loaded
-    assert {card: usage[card].used for card in real.held} == pytest.approx(real.held, abs=MIB)
+    buffers = {card: usage[card].used - usage[card].allowance for card in real.held}
+    assert buffers == pytest.approx(real.held, abs=MIB)
