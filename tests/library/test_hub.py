@@ -200,3 +200,18 @@ def test_only_a_typed_token_is_sent_where_the_user_forbids_implicit_ones(hub, mo
         quant()
     use_token(hub.token)
     assert quant().files
+
+
+def test_masked_hashes_ask_for_a_token(hub, tiny_path):
+    hub.digests[tiny_path] = "*" * 64
+    with pytest.raises(InputError, match="gated"):
+        open_model(SOURCE)
+
+
+def test_llama_cpps_own_cache_gets_downloads_and_earlier_ones_are_still_found(
+    hub, tmp_path, monkeypatch
+):
+    assert execute(["download", SOURCE]) == 0
+    earlier = open_model(SOURCE).files
+    monkeypatch.setenv("LLAMA_CACHE", str(tmp_path / "own"))
+    assert open_model(SOURCE).files == earlier and cache_folder() == tmp_path / "own"

@@ -1,7 +1,10 @@
 """Requests to any web server, and waiting out the failures that pass. It is slow to import."""
 
 import math
+import re
+import ssl
 import time
+import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -26,19 +29,46 @@ class UnreachableError(InputError):
 class StatusError(InputError):
     """The server answered with an error."""
 
-    def __init__(self, message: str, status: int, retry_after: float) -> None:
+    def __init__(
+        self, message: str, status: int, retry_after: float, is_rate_limit: bool = False
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.retry_after = retry_after  # in seconds; 0 if it didn't say
+        self.is_rate_limit = is_rate_limit or status == 429
 
 
-def _retry_after(header: str) -> float:
-    """The header holds either seconds or a date."""
+def _retry_after(headers: httpx2.Headers) -> float:
+    """Retry-After holds seconds or a date. The hub gives its wait in RateLimit, as `t`."""
+    if limit := re.search(r";\s*r=0\s*;\s*t=([0-9]{1,9})\b", headers.get("RateLimit", "")):
+        return float(limit[1])
+    header = headers.get("Retry-After", "")
     with suppress(ValueError, OverflowError):
         if header.isdecimal():
             return float(int(header))
         return max(parsedate_to_datetime(header).timestamp() - time.time(), 0.0)
     return 0.0
+
+
+def _open_client(make: Callable[[], httpx2.Client]) -> httpx2.Client:
+    try:
+        return make()
+    except (ValueError, httpx2.InvalidURL):
+        raise InputError(
+            "The proxy in ALL_PROXY, HTTPS_PROXY or HTTP_PROXY can't be used. Its address has to "
+            "start with http://, https:// or socks5://."
+        ) from None
+
+
+def _why_unreachable(error: BaseException | None) -> str:
+    while error:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return "its certificate is not trusted, so check the clock, or set SSL_CERT_FILE"
+        if isinstance(error, httpx2.ProxyError):
+            return "the proxy refuses the connection"
+        error = error.__cause__ or error.__context__
+    has_proxy = urllib.request.getproxies().keys() & {"all", "http", "https"}
+    return f"check that you are online{', and that your proxy is running' if has_proxy else ''}"
 
 
 @contextmanager
@@ -47,15 +77,16 @@ def request(
     subject: str,
     byte_range: str = "",
     headers: Mapping[str, str] | None = None,
-    client: httpx2.Client | None = None,
+    shared_client: Callable[[], httpx2.Client] | None = None,
 ) -> Iterator[httpx2.Response]:
     """A successful response whose body has not been read yet. Messages name the subject."""
     sent = {"User-Agent": f"layerdeck/{VERSION}", "Accept-Encoding": "identity", **(headers or {})}
     if byte_range:
         sent["Range"] = f"bytes={byte_range}"
+    client = _open_client(shared_client or httpx2.Client)
     try:
         with (
-            nullcontext(client) if client else httpx2.Client() as session,
+            nullcontext(client) if shared_client else client as session,
             session.stream(
                 "GET", url, headers=sent, timeout=_TIMEOUT_SECONDS, follow_redirects=True
             ) as response,
@@ -64,7 +95,8 @@ def request(
                 raise StatusError(
                     f"The server answered with error {response.status_code} for {subject}.",
                     response.status_code,
-                    _retry_after(response.headers.get("Retry-After", "")),
+                    _retry_after(response.headers),
+                    response.headers.get("X-RateLimit-Remaining") == "0",
                 )
             yield response
     except (httpx2.InvalidURL, httpx2.UnsupportedProtocol):
@@ -73,9 +105,9 @@ def request(
         raise UnreachableError(
             f"The server sent nothing of {subject} for {_TIMEOUT_SECONDS} s."
         ) from None
-    except httpx2.HTTPError:
+    except httpx2.HTTPError as error:
         raise UnreachableError(
-            f"The server can't be reached for {subject}; check that you are online."
+            f"The server can't be reached for {subject}; {_why_unreachable(error)}."
         ) from None
 
 

@@ -10,8 +10,13 @@ from layerdeck.library.hub.client import HubFile
 from layerdeck.library.hub.names import shard_paths
 
 
-def cache_folder() -> Path:
+def _hubs_folder() -> Path:
     return Path(os.environ.get("HF_HUB_CACHE") or constants.HF_HUB_CACHE).expanduser().absolute()
+
+
+def cache_folder() -> Path:
+    """The one that llama.cpp's -hf uses, so that a model is not downloaded twice."""
+    return Path(os.environ.get("LLAMA_CACHE") or _hubs_folder()).expanduser().absolute()
 
 
 def repository_folder(repository: str) -> Path:
@@ -59,7 +64,9 @@ def publish(file: HubFile) -> None:
 def downloaded_files(repository: str) -> dict[str, Path]:
     """Every GGUF whose shards are all here, by its path in the repository; the newest copy."""
     found: dict[str, Path] = {}
-    snapshots = (repository_folder(repository) / "snapshots").glob("*")
+    name = repository_folder(repository).name
+    folders = {cache_folder(), _hubs_folder()}
+    snapshots = (path for folder in folders for path in (folder / name / "snapshots").glob("*"))
     for snapshot in sorted(snapshots, key=lambda folder: folder.lstat().st_mtime):
         for file in snapshot.rglob("*.gguf"):
             path = file.relative_to(snapshot).as_posix()

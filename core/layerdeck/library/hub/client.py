@@ -73,7 +73,7 @@ def request(url: str, subject: str, byte_range: str = "") -> Iterator[httpx2.Res
     if not url.lower().startswith(("http://", "https://")):
         raise InputError("The hub's address is not an http or https URL; check HF_ENDPOINT.")
     try:
-        with web.request(url, subject, byte_range, _authorization(), get_session()) as response:
+        with web.request(url, subject, byte_range, _authorization(), get_session) as response:
             yield response
     except OfflineModeIsEnabled:
         raise OfflineError(f"HF_HUB_OFFLINE is set, and {subject} is not downloaded.") from None
@@ -101,6 +101,8 @@ def read_range(file: HubFile, offset: int, length: int) -> bytes:
 
 def _file(repository: str, commit: str, entry: dict[str, Any]) -> HubFile:
     digest = (entry.get("lfs") or {}).get("sha256") or entry["blobId"]
+    if set(digest) == {"*"}:
+        raise InputError(_REFUSALS[401].format(repository))  # The hub masks a gated one's hashes.
     if not (_HASH.fullmatch(commit) and _HASH.fullmatch(digest)):
         raise ValueError("The commit and the digest name files in the cache, so must be hashes.")
     return HubFile(repository, commit, entry["rfilename"], int(entry["size"]), digest)
@@ -124,5 +126,7 @@ def list_files(repository: str, patience: Patience = BRIEF) -> dict[str, HubFile
             for entry in listing["siblings"]
             if (path := entry["rfilename"]).lower().endswith(".gguf") and is_safe_path(path)
         }
+    except InputError:
+        raise
     except (ValueError, KeyError, TypeError, AttributeError):
         raise InputError(f"The hub's list of the files in {repository} can't be read.") from None
