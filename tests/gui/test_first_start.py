@@ -9,9 +9,12 @@ from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QFileDialog
 
 from layerdeck.base.units import GIB
+from layerdeck.hardware import catalogue
+from layerdeck.hardware.computers import Description, ram_types
 from layerdeck.hardware.machine import Device, Machine
 from layerdeck.serve.serving import usual_port
 from layerdeck.speed.bandwidth import bandwidths
+from support.builds import scripted_build, stand_in_script
 from support.releases import archive_name
 
 
@@ -146,3 +149,23 @@ def test_the_dialog_installs_and_removes(app, release_service, packed_programs):
     app.until(lambda: dialog.problem.text() == "Removed b100-cpu.")
     app.idle()
     assert app.window.state.setup.build.is_built_in
+
+
+def test_a_described_card_becomes_the_real_one_once_a_build_drives_it(
+    launch, programs, tmp_path, tiny_path
+):
+    listing = (
+        "  Vulkan0: AMD Radeon(TM) Graphics (32768 MiB, 31000 MiB free)\n"
+        "  Vulkan1: AMD Radeon RX 9070 XT (16304 MiB, 15400 MiB free)"
+    )
+    build = scripted_build(programs, tmp_path, stand_in_script(programs, listing), "/--fit/d")
+    card = catalogue.look_up("RX 9070 XT")
+    app = launch()
+    app.window.flows.machines.keep_as_own(Description(64, ram_types()[0], (card,)).machine())
+    app.open(tiny_path)
+    assert app.plan.machine.names == ("Vulkan0",)
+    app.window.flows.builds.use(build.path)
+    app.until(lambda: app.plan.machine.names == ("Vulkan1",))
+    app.until(lambda: "Now using" in app.message)
+    app.run()
+    assert app.running.plan.devices == ("Vulkan1",)

@@ -95,7 +95,7 @@ def test_a_pasted_command_that_overflows_ends_in_a_llama_swap_entry(app, tmp_pat
 def test_gpt_oss_20b_on_four_hexagon_sessions_with_embeddings_on_the_cpu(app):
     open_tile(app, "gpt-oss-20b-MXFP4")
     app.menu(app.space.place.lanes.lanes["CUDA0"].menu, "Remove")
-    add_devices(app, "Hexagon", count=4)
+    add_devices(app, "Snapdragon 8 Elite NPU", count=4)
     app.type_setting("context", "8k")
     app.press("Keep them on the CPU", app.space.place.notes)
     figures = app.confirmed()

@@ -122,5 +122,5 @@ def test_the_driver_is_shut_down_after_each_question(monkeypatch, count):
     monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     assert nvml.cards() == [("0", 1, 2), ("1", 1, 2)][:count]
-    assert nvml.cuda_support() == (((12, 4), (8, 0), (8, 1)) if count else None)
+    assert nvml.cuda_support() == (((12, 4), {(8, 0), (8, 1)}) if count else None)
     assert calls == ["init", "shutdown"] * 2

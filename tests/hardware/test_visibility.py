@@ -8,7 +8,7 @@ import pytest
 from layerdeck.base.units import GIB
 from layerdeck.cli import execute
 from layerdeck.engine.detect import machine_of
-from layerdeck.engine.messages import FoundDevice
+from layerdeck.engine.process.programs import devices_in
 from layerdeck.formats.importing import read_import
 from layerdeck.hardware import nvml
 from layerdeck.hardware.machine import described, parse_device
@@ -97,7 +97,7 @@ def test_a_stored_plan_that_used_a_hidden_card_is_moved_and_says_so(tmp_path):
     ],
 )
 def test_a_listed_gpu_is_integrated_by_its_name(description, shared):
-    machine = machine_of([FoundDevice("Vulkan0", description, GIB, GIB)])
+    machine = machine_of(devices_in(f"  Vulkan0: {description} (1024 MiB, 1024 MiB free)"))
     assert machine["Vulkan0"].shares_host_memory == shared
 
 

@@ -33,6 +33,16 @@ def listing_build(programs: Path, folder: Path) -> tuple[Build, Path]:
     return scripted_build(programs, folder, f"cat {shlex.quote(str(cards))}", "/--fit/d"), cards
 
 
+def stand_in_script(programs: Path, listing: str, at_run: str = "") -> str:
+    """Shell code that prints these lines as its devices, and then computes on the real CPU."""
+    real = shlex.quote(str(programs / "llama-server"))
+    return (
+        f'case "$*" in *--list-devices) printf "%s\\n" {shlex.quote(listing)}; exit;; '
+        f'--help|--version) exec {real} "$@";; esac\n{at_run}\nexec {real} $(echo "$@" | '
+        'sed -E "s/-dev [^ ]+/-dev none/; s/-ts [^ ]+//")'
+    )
+
+
 def cramped_build(programs: Path, folder: Path) -> Build:
     """One that may take 2 GiB, so that it really runs out of memory without harming the host."""
     if sys.platform != "linux":

@@ -75,7 +75,9 @@ def fit(
         cached = exact_plan_in_doubt(sizer, fitted)
     prediction = predict(figures)
     speed = f"About {prediction.speed}, and {prediction.prompt_speed:,.0f} in prompts."
-    against = f"That is {against_llama_cpp(prediction.speeds, alone)}." if alone else ""
+    against = ""
+    if alone and not prediction.speed.is_guess:
+        against = f"That is {against_llama_cpp(prediction.speeds, alone)}."
     notes = [*remarks(assembled), _outcome(fitted, f"{speed} {against}".strip())]
     recommended = None
     if cached:

@@ -8,7 +8,9 @@ from layerdeck.base.errors import InputError
 from layerdeck.base.units import MIB
 from layerdeck.engine.messages import EngineInfo, FoundDevice
 from layerdeck.engine.process.worker import Worker
-from layerdeck.hardware import backends, catalogue, hexagon, nvml
+from layerdeck.hardware import backends, catalogue, nvml
+from layerdeck.hardware.computers import whole_for
+from layerdeck.hardware.drivers import as_driven
 from layerdeck.hardware.machine import Device, Machine, Origin, host
 
 THIS_COMPUTER = "This computer"
@@ -29,7 +31,7 @@ def engine_has_rpc() -> bool:
 
 def _device(found: FoundDevice) -> Device:
     """Budgets go by what is free now; the rest of the memory is shown as overhead."""
-    known = catalogue.look_up(found.description, found.total)
+    known = catalogue.look_up(found.description, found.total) or whole_for([found.description])
     device = Device(
         found.name,
         found.free - found.free % MIB,
@@ -37,11 +39,11 @@ def _device(found: FoundDevice) -> Device:
         Origin.DETECTED,
         overhead=max(found.total - found.free, 0) // MIB * MIB,
         bandwidth=known.bandwidth if known else 0.0,
-        integrated=found.integrated
-        or (known.integrated if known else catalogue.is_integrated(found.description)),
+        integrated=found.integrated,
     )
+    # An NPU reports no memory, since all that the host has is in its reach.
     unreported = device.backend is backends.HEXAGON and not found.total
-    return replace(device, capacity=hexagon.DEFAULT_MAPPING_LIMIT) if unreported else device
+    return replace(device, capacity=host().capacity) if unreported else device
 
 
 def machine_of(found: Iterable[FoundDevice]) -> Machine:
@@ -52,7 +54,7 @@ def machine_of(found: Iterable[FoundDevice]) -> Machine:
             devices.append(_device(entry))
         except InputError:
             continue  # BLAS and the like hold no layers, and an unknown back end can't be sized
-    return _with_links(Machine(host(), tuple(devices), THIS_COMPUTER))
+    return _with_links(Machine(host(), as_driven(devices), THIS_COMPUTER))
 
 
 def _with_links(machine: Machine) -> Machine:
@@ -67,15 +69,6 @@ def _with_links(machine: Machine) -> Machine:
     return machine
 
 
-def nvidia_devices() -> list[FoundDevice]:
-    """NVML's free memory is from before a CUDA context exists, so one is taken off."""
-    context = backends.CUDA.overhead
-    return [
-        FoundDevice(f"CUDA{index}", card.description, max(card.free - context, 0), card.total)
-        for index, card in enumerate(nvml.cards())
-    ]
-
-
 def with_rpc_server(machine: Machine, endpoint: str) -> Machine:
     """Connect to a server once, and add its devices with their free memory."""
     busy = f"{endpoint} gave no answer in {_RPC_SECONDS} s; it serves one client at a time."
@@ -86,7 +79,7 @@ def with_rpc_server(machine: Machine, endpoint: str) -> Machine:
     known = [device for device in machine.devices if device.endpoint == endpoint]
     for index, entry in enumerate(found):
         name = known[index].name if index < len(known) else machine.free_name(backends.RPC)
-        device = _device(entry._replace(name=name))
+        device = _device(entry._replace(name=name, integrated=False))
         machine = machine.with_device(
             replace(device, origin=Origin.REMOTE, endpoint=endpoint, remote_index=index)
         )

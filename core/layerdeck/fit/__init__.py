@@ -32,5 +32,6 @@ From the top down:
 
 `balance` is no part of the search. It cuts the layer split anew when the user moves the slider.
 `limits` finds the slider's mark and, by `context`, the longest context of a placement as it is.
+`sessions` shares out what `for_build` has put on an NPU.
 `refitting` says when Fit has to run again, and `against` compares a plan with llama.cpp's own.
 """

@@ -59,6 +59,7 @@ class Bound:
         problem = self._problem
         with_own_memory = {CPU_NUMBER} | (set(devices) - problem.sharing_host_memory)
         lacking = self._least_bytes - sum(max(problem.budgets[n], 0) for n in with_own_memory)
+        lacking -= sum(problem.devices[n].own_memory for n in devices)
         if lacking > 0 and not problem.paging:
             return math.inf
         return (

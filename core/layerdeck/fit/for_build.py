@@ -8,8 +8,9 @@ from functools import partial
 from layerdeck.base.cancel import Check, never_cancelled
 from layerdeck.base.errors import EngineError, InputError
 from layerdeck.base.units import MIB
+from layerdeck.fit import sessions
 from layerdeck.fit.balance import slide
-from layerdeck.fit.changes import describe_changes
+from layerdeck.fit.changes import describe_changes, describe_choice
 from layerdeck.fit.choice import seconds_for
 from layerdeck.fit.goals import GOALS, Fitted, fit
 from layerdeck.fit.limits import slider_for_devices
@@ -122,16 +123,9 @@ def _corrected_rounds(
         fitted = search(_smaller(machine, corrections))
 
 
-def fit_for_build(
-    sizer: Sizer,
-    plan: Plan,
-    goal: str = "placement",
-    unpin: bool = False,
-    check: Check = never_cancelled,
-    allow_paging: bool = False,
+def _fit_on_its_devices(
+    sizer: Sizer, plan: Plan, goal: str, unpin: bool, check: Check, allow_paging: bool
 ) -> Fitted[Figures]:
-    """As `goals.fit`, for the memory that is free now and the build that will run the plan."""
-
     def search(machine: Machine) -> Fitted[Estimate]:
         return fit(sizer, replace(plan, machine=machine), goal, unpin, check, allow_paging)
 
@@ -155,6 +149,28 @@ def fit_for_build(
     rounds = _corrected_rounds(first, search, size, allow_paging)
     best = min(rounds, key=lambda fitted: _rank(fitted.figures, goal, allow_paging))
     return replace(best, ways_out=tuple(_checked_ways_out(best.ways_out, size, allow_paging)))
+
+
+def fit_for_build(
+    sizer: Sizer,
+    plan: Plan,
+    goal: str = "placement",
+    unpin: bool = False,
+    check: Check = never_cancelled,
+    allow_paging: bool = False,
+) -> Fitted[Figures]:
+    """As `goals.fit`, for the memory that is free now and the build that will run the plan."""
+    if goal == "placement" or not sessions.may_choose_sessions(plan):
+        return _fit_on_its_devices(sizer, plan, goal, unpin, check, allow_paging)
+
+    def size(candidate: Plan) -> Figures:
+        return sizer.size(with_mark(candidate, plan, goal), check)
+
+    start = sessions.in_one_session(plan)
+    one = _fit_on_its_devices(sizer, start, goal, unpin, check, allow_paging)
+    figures, choice = sessions.over_sessions(one.figures.plan, plan, size)
+    said = (*describe_choice(plan, figures.plan), choice, *describe_changes(plan, figures.plan))
+    return _with_figures(replace(one, changes=tuple(filter(None, said))), figures, allow_paging)
 
 
 def exact_plan_in_doubt(

@@ -186,7 +186,7 @@ def _load_mode_reason(change: Change) -> str:
 
 
 def _threads(plan: Plan, cores: Cores) -> int:
-    return plan.settings.threads or cores.physical
+    return plan.settings.threads or cores.usual
 
 
 def _thread_counts(plan: Plan, scope: Scope) -> list[int]:
@@ -205,7 +205,8 @@ def _batch_threads(plan: Plan, cores: Cores) -> int:
 
 def _batch_thread_counts(plan: Plan, scope: Scope) -> tuple[int, ...]:
     has_flag = scope.build.can_serve and scope.build.dialect.has(_BATCH_THREADS)
-    return scope.cores if scope.has_runs and has_flag and not prompt_device(plan) else ()
+    is_free = scope.has_runs and has_flag and not prompt_device(plan)
+    return (scope.cores.physical, scope.cores.logical) if is_free else ()
 
 
 def _with_batch_threads(plan: Plan, count: int) -> Plan:
@@ -327,7 +328,7 @@ LEVERS = (
             "for each other."
         ),
         priors=(Prior(0.15, 0.0, on_cpu_only=True),),
-        purpose=lambda plan: f"{plural(plan.settings.threads, 'thread')} as the probe found best",
+        purpose=lambda plan: f"{plural(plan.settings.threads, 'thread')} to suit this CPU",
         takes_memory=False,
         slowdown=lambda count, cores: Slowdown(
             generation=_thread_slowdown(count, _THREADS_THAT_FILL_RAM, cores)

@@ -102,7 +102,7 @@ class Packing:
             needed = self._used[device] + reserved
             on_devices += max(needed - self.problem.budgets[device], 0)
             if device in self.problem.sharing_host_memory:
-                on_host += needed
+                on_host += self.problem.devices[device].taken_from_host(needed)
         on_host = max(on_host, 0)
         paged = 0
         if self.problem.paging:

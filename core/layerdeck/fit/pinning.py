@@ -1,15 +1,11 @@
 """Whether host memory has room for weights that are pinned, which the system can't take back."""
 
-import sys
-
-import psutil
-
+from layerdeck.hardware.host_memory import pinning_limit
 from layerdeck.hardware.machine import CPU
 from layerdeck.memory.figures import Estimate
 
 # Mapped weights give way when another program needs memory. Pinned ones must leave it some.
 _LEFT_FOR_OTHERS = 1 / 16
-_WINDOWS_LIMIT = 1 / 2  # of the installed RAM, which is its "shared GPU memory"
 
 
 def may_pin(estimate: Estimate) -> bool:
@@ -19,8 +15,7 @@ def may_pin(estimate: Estimate) -> bool:
     if not any(buffer.weights for buffer in pinned):
         return True
     host = estimate.usage[CPU]
-    if sys.platform == "win32":
-        installed = host.device.capacity if host.device.virtual else psutil.virtual_memory().total
-        if sum(buffer.total for buffer in pinned) > installed * _WINDOWS_LIMIT:
-            return False
+    limit = pinning_limit(host.device.capacity if host.device.virtual else None)
+    if sum(buffer.total for buffer in pinned) > limit:
+        return False
     return host.spare >= host.device.capacity * _LEFT_FOR_OTHERS

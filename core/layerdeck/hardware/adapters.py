@@ -1,6 +1,7 @@
 """The graphics hardware as the system lists it, before any build of llama.cpp is there to ask."""
 
 import platform
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -9,9 +10,10 @@ from typing import NamedTuple
 
 from layerdeck.hardware import nvml
 
-NVIDIA, AMD, INTEL, APPLE = "NVIDIA", "AMD", "Intel", "Apple"
-_PCI_VENDORS = {"10de": NVIDIA, "1002": AMD, "8086": INTEL}
+NVIDIA, AMD, INTEL, APPLE, QUALCOMM = "NVIDIA", "AMD", "Intel", "Apple", "Qualcomm"
+_PCI_VENDORS = {"10de": NVIDIA, "1002": AMD, "8086": INTEL, "qcom": QUALCOMM}
 _LINUX_CARDS = Path("/sys/class/drm")
+_DEVICE_TREE = Path("/sys/firmware/devicetree/base/compatible")
 _WINDOWS_CARDS = r"SYSTEM\CurrentControlSet\Control\Class\{4d36e968-e325-11ce-bfc1-08002be10318}"
 
 
@@ -19,6 +21,7 @@ class Adapter(NamedTuple):
     vendor: str
     description: str = ""  # Linux has no name for most cards.
     memory: int = 0  # its own; 0 where the system doesn't tell
+    free: int | None = None  # of its own memory, whichever program has taken the rest
 
 
 def _read(path: Path) -> str:
@@ -27,13 +30,28 @@ def _read(path: Path) -> str:
     return ""
 
 
+def _number(path: Path) -> int | None:
+    text = _read(path)
+    return int(text) if text.isdecimal() else None
+
+
+def _memory_on_linux(card: Path) -> tuple[int, int | None]:
+    """In all, and free. AMD's driver tells both, and Intel's only in Intel's own kernels."""
+    if total := _number(card / "device/mem_info_vram_total"):
+        used = _number(card / "device/mem_info_vram_used")
+        return total, None if used is None else max(total - used, 0)
+    return _number(card / "lmem_total_bytes") or 0, _number(card / "lmem_avail_bytes")
+
+
 def _on_linux() -> list[Adapter]:
     found = []
-    for card in sorted(_LINUX_CARDS.glob("card[0-9]/device")):
-        if vendor := _PCI_VENDORS.get(_read(card / "vendor").removeprefix("0x")):
-            memory = _read(card / "mem_info_vram_total")
-            size = int(memory) if memory.isdecimal() else 0
-            found.append(Adapter(vendor, _read(card / "product_name"), size))
+    for card in sorted(_LINUX_CARDS.glob("card[0-9]")):
+        if vendor := _PCI_VENDORS.get(_read(card / "device/vendor").removeprefix("0x")):
+            name = _read(card / "device/product_name")
+            found.append(Adapter(vendor, name, *_memory_on_linux(card)))
+    # A Snapdragon's GPU is on no PCI bus. The board's last name is that of its chip.
+    if chips := re.findall(r"qcom,(\w+)", _read(_DEVICE_TREE)):
+        found.append(Adapter(QUALCOMM, f"Snapdragon {chips[-1].upper()}"))
     return found
 
 
@@ -65,5 +83,5 @@ def _on_a_mac() -> list[Adapter]:
 def adapters() -> list[Adapter]:
     """NVIDIA's driver knows its cards better than the system does, so its list comes first."""
     listed = {"win32": _on_windows, "darwin": _on_a_mac}.get(sys.platform, _on_linux)()
-    driven = [Adapter(NVIDIA, card.description, card.total) for card in nvml.cards()]
+    driven = [Adapter(NVIDIA, card.description, card.total, card.free) for card in nvml.cards()]
     return [*driven, *(one for one in listed if one.vendor != NVIDIA or not driven)]

@@ -75,6 +75,7 @@ class Backend:
     kernels: Kernels | None = None  # whose limits and scratch apply, beyond the fields above
     fused_gate_types: frozenset[str] = frozenset()  # of weights whose gate and up run as one
     splits_rows: bool = False
+    has_known_speed: bool = True  # The speed estimate was compared with runs on it, or its like.
 
     def __reduce__(self) -> tuple[object, ...]:
         return _by_prefix, (self.prefix,)  # back ends compare by identity, in workers too
@@ -182,6 +183,7 @@ OPENCL = Backend(
     lookup_types=_types("F32 F16 I32"),
     cache_types=_types("F32 F16 Q4_0 Q8_0"),
     attention_types=_types("F32 F16 Q4_0 Q8_0"),
+    has_known_speed=False,
 )
 RPC = Backend(
     "RPC",
@@ -209,6 +211,7 @@ HEXAGON = Backend(
     attention_types=_types("F16 Q8_0"),
     attention_gathers_rows=True,
     splits_rows=True,
+    has_known_speed=False,
 )
 CANN = Backend(
     "CANN",
@@ -222,6 +225,7 @@ CANN = Backend(
     lookup_types=_FLOATS | _types("Q8_0"),
     cache_types=_FLOATS,
     attention_types=_types("F16"),
+    has_known_speed=False,
 )
 _OPENVINO_TYPES = _FLOATS | _LEGACY | _types("I32 I64 Q4_K Q5_K Q6_K MXFP4")
 OPENVINO = Backend(
@@ -238,6 +242,7 @@ OPENVINO = Backend(
     lookup_types=_OPENVINO_TYPES,
     cache_types=_OPENVINO_TYPES,
     attention_types=_OPENVINO_TYPES,
+    has_known_speed=False,
 )
 WEBGPU = Backend(
     "WebGPU",
@@ -246,6 +251,7 @@ WEBGPU = Backend(
     alignment=256,
     offloads="never",
     pipelines=False,
+    has_known_speed=False,
 )
 BACKENDS = (
     *(CPU, CUDA, ROCM, MUSA, VULKAN, METAL, SYCL, OPENCL, WEBGPU),

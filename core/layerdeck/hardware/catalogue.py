@@ -13,11 +13,13 @@ from layerdeck.hardware.pcie import USUAL_SLOT, Pcie
 
 # These words tell apart cards of the same number, so a match must have them too.
 _VARIANTS = {"laptop", "mobile", "ti", "super", "xt", "xtx", "gre", "max", "ultra"}
-# llama-server's list of devices doesn't say which are integrated, so their names have to.
+# These are for a build whose back end doesn't say which of its devices are integrated.
+_DISCRETE = re.compile(r"GFX(10[13][0-2]|1034|110[0-2]|12)|\b(NAVI[0-9]*|BMG|DG[12])\b")
 _INTEGRATED = re.compile(
     r"Radeon (Graphics|Vega [0-9]{1,2} Graphics|[0-9]{3}M\b|[0-9]{4}S\b)"
     r"|RADV (RENOIR|RAVEN|REMBRANDT|PHOENIX|RAPHAEL|VANGOGH|GFX1103|GFX115)"
-    r"|Intel (U?HD |Iris (Xe |Plus )?|Arc )?Graphics|Intel Arc (1[0-9]0[TV])"
+    r"|Intel (U?HD |Iris (Xe |Plus )?|Arc )?Graphics|Intel Arc (1[0-9]0[TV]|B3[0-9]0)"
+    r"|Intel .*(Lake|Graphics Controller)"
     r"|\b(GB10|Orin|Thor|Tegra|Adreno|Mali|Apple M[0-9])\b"
 )
 
@@ -78,4 +80,5 @@ def look_up(description: str, total: int = 0) -> Entry | None:
 
 def is_integrated(description: str) -> bool:
     """Whether a driver's name of a GPU is that of one without memory of its own."""
-    return bool(_INTEGRATED.search(re.sub(r"\((R|TM)\)", "", description)))
+    plain = re.sub(r"(?i)\((R|TM)\)", "", description)
+    return bool(_INTEGRATED.search(plain)) and not _DISCRETE.search(plain)

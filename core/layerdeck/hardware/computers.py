@@ -1,6 +1,8 @@
 """A computer in the terms that its owner knows: cards, and RAM by size and type."""
 
+import re
 import tomllib
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import resources
@@ -33,6 +35,7 @@ class Whole(NamedTuple):
     gpu: str
     usual_gib: int
     bandwidth: float
+    signs: str = ""  # a pattern for the names that systems give its chip, if not the title
 
 
 @cache
@@ -49,6 +52,15 @@ def whole_computers() -> list[Whole]:
     return [Whole(*row) for row in _tables()["whole"]]
 
 
+def whole_for(descriptions: Collection[str]) -> Whole | None:
+    """The computer that has a GPU of one of these names."""
+    for whole in whole_computers():
+        is_named = whole.signs and any(re.search(whole.signs, text) for text in descriptions)
+        if is_named or whole.title in descriptions:
+            return whole
+    return None
+
+
 def _as_installed(entry: catalogue.Entry) -> catalogue.Entry:
     """The build that Layerdeck installs drives AMD's and Intel's cards through Vulkan."""
     return entry._replace(backend="Vulkan0") if entry.backend in ("ROCm0", "SYCL0") else entry
@@ -59,20 +71,28 @@ class Description:
     ram_gib: float
     ram: RamType | Whole
     cards: tuple[catalogue.Entry | Device, ...] = ()  # A device is one that was detected.
+    carve_out: int = 0  # the part of the RAM that the firmware gives to the GPU
+
+    def _own_chip(self, whole: Whole, machine: Machine) -> Device:
+        ram = self.ram_gib * GIB
+        if self.carve_out:
+            size = self.carve_out + (ram - self.carve_out) / 2
+        elif whole.gpu.startswith(backends.HEXAGON.prefix):
+            size = ram
+        else:
+            size = ram * (2 / 3 if self.ram_gib <= _LARGEST_SMALL_MAC else 3 / 4)
+        chip = catalogue.Entry(whole.title, whole.gpu, size / GIB, whole.bandwidth).device(machine)
+        is_integrated = not chip.backend.shares_host_memory
+        return replace(chip, integrated=is_integrated, carve_out=self.carve_out)
 
     def machine(self) -> Machine:
-        size, ram = int(self.ram_gib * GIB), self.ram
+        size, ram = int(self.ram_gib * GIB) - self.carve_out, self.ram
         kind = "shared memory" if isinstance(ram, Whole) else ram.title
         cpu = Device(CPU, size, f"{self.ram_gib:g} GiB of {kind}", bandwidth=ram.bandwidth)
         detected = tuple(card for card in self.cards if isinstance(card, Device))
         machine = Machine(cpu, detected, MY_COMPUTER)
         if isinstance(ram, Whole) and not any(device.shares_host_memory for device in detected):
-            share = 2 / 3 if self.ram_gib <= _LARGEST_SMALL_MAC else 3 / 4
-            gpu = catalogue.Entry(ram.title, ram.gpu, self.ram_gib * share, ram.bandwidth)
-            device = gpu.device(machine)
-            machine = machine.with_device(
-                replace(device, integrated=device.backend is not backends.METAL)
-            )
+            machine = machine.with_device(self._own_chip(ram, machine))
         for position, card in enumerate(self.cards):
             if isinstance(card, catalogue.Entry):
                 slot = USUAL_SLOT if isinstance(ram, Whole) else ram.slot(position)

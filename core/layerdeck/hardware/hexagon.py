@@ -13,8 +13,9 @@ from layerdeck.base.units import GIB, KIB, MIB, round_up
 
 DEVICES_VARIABLE = "GGML_HEXAGON_DEVICES"
 MBUF_VARIABLE = "GGML_HEXAGON_MBUF"
+WINDOW_VARIABLE = "GGML_HEXAGON_VMEM"
 MAX_SESSIONS = 16
-DEFAULT_MAPPING_LIMIT = 3200 * MIB
+DEFAULT_MAPPING_LIMIT, _MAPPING_BEFORE_V75 = 3200 * MIB, 3000 * MIB
 TILED_TYPES = frozenset(
     "Q1_0 Q2_0 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K "  # noqa: SIM905
     "IQ4_NL IQ2_XXS MXFP4 NVFP4 F16 BF16 F32".split()
@@ -52,14 +53,20 @@ def _parse_size(text: str) -> int:
     return int(min(value * {"k": KIB, "g": GIB}.get(match[4].lower(), MIB), (1 << 64) - 1))
 
 
-def limits(env: Mapping[str, str]) -> Limits:
+def _usual_mapping(description: str) -> int:
+    version = re.search(r"\bv([0-9]{2})\b", description)
+    return _MAPPING_BEFORE_V75 if version and int(version[1]) < 75 else DEFAULT_MAPPING_LIMIT
+
+
+def limits(env: Mapping[str, str], description: str = "") -> Limits:
+    """The device's description may name the version of its NPU."""
     fields = env.get(MBUF_VARIABLE, "").split(",")
     sizes = {
         name: _parse_size(field)
         for name, field in zip(("dynamic", "static", "total"), fields, strict=False)
         if field.strip(" ")
     }
-    sizes["mapping"] = _parse_size(env.get("GGML_HEXAGON_VMEM", "")) or DEFAULT_MAPPING_LIMIT
+    sizes["mapping"] = _parse_size(env.get(WINDOW_VARIABLE, "")) or _usual_mapping(description)
     return Limits(**sizes)
 
 

@@ -38,6 +38,7 @@ class Device:
     integrated: bool = False
     endpoint: str = ""  # of an RPC device
     remote_index: int = 0
+    carve_out: int = 0  # RAM that the firmware gives an integrated GPU, and the host never sees
     # These are for the speed estimate too, and 0 when unknown. The probe measures them.
     link: float = 0.0  # GB/s of uploads from pinned memory
     mapped_link: float = 0.0  # the same from a mapped file
@@ -99,6 +100,14 @@ class Device:
     @property
     def shares_host_memory(self) -> bool:
         return self.integrated or self.backend.shares_host_memory or self.origin is Origin.LOOPBACK
+
+    @property
+    def own_memory(self) -> int:
+        """What a device that shares host memory can take before it takes any of the host's."""
+        return max(self.carve_out - self.overhead, 0)
+
+    def taken_from_host(self, used: int) -> int:
+        return max(used - self.own_memory, 0) if self.shares_host_memory else 0
 
     @property
     def allows_mmap(self) -> bool:

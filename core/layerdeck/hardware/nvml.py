@@ -20,8 +20,7 @@ class Card(NamedTuple):
 
 class CudaSupport(NamedTuple):
     driver: tuple[int, ...]  # the newest version of CUDA that it runs
-    oldest_card: tuple[int, ...]  # by compute capability
-    newest_card: tuple[int, ...]
+    cards: frozenset[tuple[int, ...]]  # their compute capabilities
 
 
 def _memory(handle: Any, nvml: Any) -> tuple[int, int]:
@@ -33,13 +32,13 @@ def _memory(handle: Any, nvml: Any) -> tuple[int, int]:
     return memory.free, memory.total
 
 
-def _speed(handle: Any, nvml: Any) -> tuple[Any, int]:
-    """CUDA's own ranking is undocumented. This one agrees where cards differ much."""
+def _speed(handle: Any, nvml: Any) -> tuple[int, Any]:
+    """CUDA's own ranking is undocumented. It may put a large older card before a small new one."""
     capability = nvml.nvmlDeviceGetCudaComputeCapability(handle)
     try:
-        return capability, nvml.nvmlDeviceGetNumGpuCores(handle)
+        return nvml.nvmlDeviceGetNumGpuCores(handle), capability
     except nvml.NVMLError:  # an older driver
-        return capability, 0
+        return 0, capability
 
 
 def _visible(handles: list[Any], nvml: Any) -> list[Any]:
@@ -105,5 +104,5 @@ def cuda_support() -> CudaSupport | None:
         capabilities = [tuple(nvml.nvmlDeviceGetCudaComputeCapability(h)) for h in handles]
         major, rest = divmod(nvml.nvmlSystemGetCudaDriverVersion(), 1000)
         if capabilities:
-            return CudaSupport((major, rest // 10), min(capabilities), max(capabilities))
+            return CudaSupport((major, rest // 10), frozenset(capabilities))
     return None

@@ -15,6 +15,7 @@ def _device_record(device: Device) -> dict[str, Any]:
         "overhead": device.overhead and exact_size(device.overhead),
         "bandwidth": device.bandwidth,
         "integrated": device.integrated,
+        "carve_out": device.carve_out and exact_size(device.carve_out),
         "endpoint": device.endpoint,
         "remote_index": device.remote_index,
         "link": device.link,

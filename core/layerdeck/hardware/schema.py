@@ -31,6 +31,7 @@ class DeviceTable(Table):
     overhead: Size = 0
     bandwidth: Number = 0.0
     integrated: Switch = False
+    carve_out: Size = 0
     endpoint: Annotated[str, AfterValidator(check_endpoint)] = ""
     remote_index: Count = 0
     link: Number = 0.0

@@ -102,8 +102,11 @@ class Estimate:
     @cached_property
     def usage(self) -> dict[str, Usage]:
         devices = self.machine.all
-        borrowers = {device.name for device in devices if device.shares_host_memory}
-        shared = sum(buffer.total for buffer in self.buffers if buffer.device in borrowers)
+        shared = sum(
+            device.taken_from_host(sum(b.total for b in self.buffers if b.device == device.name))
+            for device in devices
+            if device.shares_host_memory
+        )
         usage = {}
         for device in devices:
             own = [buffer for buffer in self.buffers if buffer.device == device.name]

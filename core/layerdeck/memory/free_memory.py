@@ -11,8 +11,11 @@ from layerdeck.base.units import MIB
 from layerdeck.engine.build import Build
 from layerdeck.engine.process.children import PSUTIL_FAULTS
 from layerdeck.engine.runners.base import started_runners
+from layerdeck.hardware.binding import mismatch
+from layerdeck.hardware.computers import MY_COMPUTER
 from layerdeck.hardware.machine import CPU, Device, Machine, Origin, host, process_reserve
 from layerdeck.hardware.visibility import as_seen, visibility_variables
+from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
 
 
@@ -39,7 +42,7 @@ def _held_by_our_runs() -> Counter[str]:
 
 
 def _detected_cards(plan: Plan, build: Build) -> list[Device]:
-    env = dict(plan.env)
+    env = dict(compile_plan(plan).env)
     try:
         found = build.detect_machine(env)
     except (EngineError, InputError):
@@ -70,20 +73,27 @@ def has_detected_cards(plan: Plan) -> bool:
 
 
 def machine_now(plan: Plan, build: Build) -> Machine:
-    """Described devices stay as they are. A detected one that is gone becomes an assumed one."""
+    """Described devices stay as they are. One that is gone, or is another, becomes assumed."""
     machine, ours = plan.machine, _held_by_our_runs()
-    cards = _detected_cards(plan, build) if has_detected_cards(plan) else []
+    is_described_here = machine.name == MY_COMPUTER and not build.is_built_in and plan.devices
+    cards = _detected_cards(plan, build) if has_detected_cards(plan) or is_described_here else []
 
     def refreshed(device: Device) -> Device:
+        namesakes = (card for card in cards if card.name == device.name)
         if device.origin is not Origin.DETECTED:
-            return device
+            is_another = is_described_here and any(mismatch(device, card) for card in namesakes)
+            return replace(device, origin=Origin.ASSUMED) if is_another else device
         if device.name == CPU:
             return replace(device, capacity=host().capacity + ours[CPU] // MIB * MIB)
         now = next((card for card in cards if _is_same_card(card, device)), None)
         if now is None:
             return replace(device, origin=Origin.ASSUMED)
-        regained = min(ours[device.name] // MIB * MIB, now.overhead)
-        return replace(device, capacity=now.capacity + regained, overhead=now.overhead - regained)
+        regained = ours[device.name] // MIB * MIB
+        if device.kind == "npu":  # Its memory is the host's, of which it keeps no count.
+            return replace(device, capacity=now.capacity + regained)
+        regained = min(regained, now.overhead)
+        capacity, overhead = now.capacity + regained, now.overhead - regained
+        return replace(device, capacity=capacity, overhead=overhead, carve_out=now.carve_out)
 
     cpu = _within_limit(refreshed(machine.cpu), plan.memory_limit)
     return replace(machine, cpu=cpu, devices=tuple(map(refreshed, machine.devices)))

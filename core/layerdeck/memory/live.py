@@ -11,7 +11,6 @@ import psutil
 
 from layerdeck.engine.process.children import PSUTIL_FAULTS
 from layerdeck.engine.runners.base import Runner
-from layerdeck.hardware import nvml
 from layerdeck.hardware.machine import CPU, Origin
 
 _MAPS_TIME_SHARE = 0.01  # walking a huge mapping is slow, and stalls the process meanwhile
@@ -35,7 +34,6 @@ class Monitor:
         self._runner = runner
         self._started = time.monotonic()
         self._files = {os.path.realpath(path) for path in runner.plan.model.files}
-        self._has_cuda = any(name.startswith("CUDA") for name in runner.plan.devices)
         self._resident: int | None = None
         self._next_walk = 0.0
 
@@ -55,8 +53,7 @@ class Monitor:
 
     def _device_free(self, reported: dict[str, int]) -> dict[str, int]:
         runner = self._runner
-        cards = nvml.cards() if self._has_cuda else []
-        reported = reported | {f"CUDA{index}": card.free for index, card in enumerate(cards)}
+        reported = reported | runner.cards.free()
         free = {}
         with suppress(*PSUTIL_FAULTS):
             free[CPU] = psutil.virtual_memory().available

@@ -5,7 +5,7 @@ from functools import partial
 
 from layerdeck.base.units import GIB, MIB, format_size
 from layerdeck.hardware import backends, hexagon
-from layerdeck.hardware.machine import CPU
+from layerdeck.hardware.machine import CPU, Device
 from layerdeck.memory.figures import Estimate
 from layerdeck.memory.notes import Note
 from layerdeck.model.roles import Role
@@ -33,8 +33,48 @@ def _default_chunks(plan: Plan, position: int) -> Plan:
     return set_variable(plan, hexagon.MBUF_VARIABLE, ",".join(fields).rstrip(","))
 
 
-def oversized_chunks(estimate: Estimate) -> Iterator[Note]:
-    limits = hexagon.limits(dict(estimate.plan.env))
+def sessions_of(plan: Plan) -> list[Device]:
+    return [device for device in plan.listed if device.backend is backends.HEXAGON]
+
+
+def limits_of(plan: Plan) -> hexagon.Limits:
+    return hexagon.limits(dict(plan.env), " ".join(d.description for d in sessions_of(plan)))
+
+
+def always_mapped(estimate: Estimate, name: str) -> int:
+    """A session maps its weights in turn, but its cache and compute buffer all the time."""
+    return estimate.usage[name].used - estimate.usage[name].weights
+
+
+def largest_chunk(estimate: Estimate, name: str) -> int:
+    own = (buffer for buffer in estimate.buffers if buffer.device == name)
+    return max((size for buffer in own for size in buffer.chunks or ()), default=0)
+
+
+def unmappable(estimate: Estimate) -> Iterator[Note]:
+    """What a session has to map at once, and can't."""
+    if oversized := list(_oversized_chunks(estimate)):
+        yield from oversized
+        return
+    window = limits_of(estimate.plan).mapping
+    for name in (device.name for device in sessions_of(estimate.plan)):
+        if (needed := always_mapped(estimate, name) + largest_chunk(estimate, name)) > window:
+            text = (
+                f"{name} has to map {format_size(needed)} at once, with its KV cache, and can map "
+                f"{format_size(window)}. It takes more sessions or a shorter context."
+            )
+            yield Note("error", text, "Fit")
+
+
+def remapping_sessions(estimate: Estimate) -> list[str]:
+    """Those that hold more than they can map at once."""
+    window = limits_of(estimate.plan).mapping
+    usages = (estimate.usage[device.name] for device in sessions_of(estimate.plan))
+    return [usage.device.name for usage in usages if usage.used - usage.allowance > window]
+
+
+def _oversized_chunks(estimate: Estimate) -> Iterator[Note]:
+    limits = limits_of(estimate.plan)
     limit = format_size(limits.mapping)
     for buffer in estimate.buffers:
         largest = max((*(buffer.chunks or ()), *buffer.context_chunks), default=0)
@@ -59,11 +99,17 @@ def _pinned_weights(estimate: Estimate, limits: hexagon.Limits) -> Iterator[Note
 
 def npu_notes(estimate: Estimate) -> Iterator[Note]:
     plan = estimate.plan
-    names = [device.name for device in plan.listed if device.backend is backends.HEXAGON]
+    names = [device.name for device in sessions_of(plan)]
     if not names:
         return
     env = dict(compile_plan(plan).env)
-    limits = hexagon.limits(env)
+    limits = limits_of(plan)
+    if remapping := remapping_sessions(estimate):
+        text = (
+            f"A session maps {format_size(limits.mapping)} at once. There is more than that on "
+            f"{', '.join(remapping)}, so weights are mapped anew for each token, which is slower."
+        )
+        yield Note("info", text)
     yield from _pinned_weights(estimate, limits)
     usual_dynamic = ("Use 512 MiB", partial(_default_chunks, position=0))
     dynamic = format_size(limits.dynamic)

@@ -7,7 +7,7 @@ from functools import partial
 
 from layerdeck.memory.figures import Estimate
 from layerdeck.memory.notes import Note
-from layerdeck.memory.npu_checks import oversized_chunks
+from layerdeck.memory.npu_checks import unmappable
 from layerdeck.model.shards import file_stamp
 from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
@@ -54,4 +54,4 @@ def _start_up(plan: Plan) -> Iterator[Note]:
 def refusals(estimate: Estimate) -> Iterator[Note]:
     yield from _cache_types(estimate.plan)
     yield from _start_up(estimate.plan)
-    yield from oversized_chunks(estimate)
+    yield from unmappable(estimate)

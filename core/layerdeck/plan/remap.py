@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from layerdeck.base.units import format_size, plural
+from layerdeck.hardware.binding import bindings
 from layerdeck.hardware.machine import CPU, Machine, Origin
 from layerdeck.hardware.visibility import as_seen
 from layerdeck.model.model import Model
@@ -67,8 +68,16 @@ def with_model(plan: Plan, model: Model) -> Remapped:
 
 
 def _device_map(plan: Plan, machine: Machine) -> dict[str, str]:
-    spare = [device for device in machine.devices if device.name not in plan.devices]
-    mapping = {name: name for name in plan.devices if name in machine.names}
+    """A device goes to the same model, or else to its namesake, or else to a spare one."""
+    same = bindings(plan.listed, machine.devices)
+    mapping = {name: device.name for name, device in same.items()}
+    preferred = machine.default_order()
+    for old in (old for old in plan.listed if old.name not in mapping):
+        is_offered = old.name in preferred or (old.name in machine.names and old.integrated)
+        if is_offered and old.name not in mapping.values():
+            mapping[old.name] = old.name
+    spare = [device for device in machine.devices if device.name not in mapping.values()]
+    spare.sort(key=lambda device: device.name not in preferred)
     for old in plan.listed:
         if old.name not in mapping and spare:
             new = next((device for device in spare if device.kind == old.kind), spare[0])
@@ -113,6 +122,25 @@ def with_machine(plan: Plan, machine: Machine) -> Remapped:
         fitted_pins=tuple((name, mapping[device]) for name, device in plan.fitted_pins),
     )
     return Remapped(with_mark_carried(moved, plan), changes)
+
+
+def on_real_devices(plan: Plan, here: Machine) -> Remapped:
+    """The plan under the names that a build gives its cards. Their described sizes stay."""
+    local = [device for device in plan.machine.devices if not device.endpoint]
+    renamed = {n: r for n, r in bindings(local, here.devices).items() if r.name != n}
+    taken = {device.name for device in renamed.values()}
+    if not renamed.keys() & plan.devices or taken & (set(plan.machine.names) - renamed.keys()):
+        return Remapped(plan, [])
+    devices = (
+        replace(device, name=renamed[device.name].name) if device.name in renamed else device
+        for device in plan.machine.devices
+    )
+    moved = with_machine(plan, replace(plan.machine, devices=tuple(devices))).plan
+    said = (
+        f"{real.description} is {real.name} in this build, not {name}."
+        for name, real in renamed.items()
+    )
+    return Remapped(moved, list(said))
 
 
 def with_every_card(plan: Plan) -> Plan:

@@ -11,8 +11,10 @@ import psutil
 from layerdeck.base.errors import InputError
 from layerdeck.base.json_store import preferences
 from layerdeck.base.units import MIB
+from layerdeck.hardware.host_memory import pinning_limit
 from layerdeck.hardware.machine import CPU, Device, Machine, Origin
 from layerdeck.hardware.pcie import USUAL_SLOT
+from layerdeck.plan.placement import place
 from layerdeck.plan.plan import Plan
 from layerdeck.speed.costs import FITTED, Costs
 from layerdeck.speed.probed import as_probed
@@ -104,7 +106,12 @@ def bandwidths(machine: Machine, costs: Costs = FITTED) -> dict[str, float]:
 
 def is_pinned(plan: Plan, device: Device) -> bool:
     """Whether the CPU's weights lie in memory that this device can read directly."""
-    return bool(device.pinned_buffer) and plan.settings.pinned_host and not plan.maps_weights
+    if not device.pinned_buffer or not plan.settings.pinned_host or plan.maps_weights:
+        return False
+    # Beyond the system's limit, the engine falls back to plain memory without a word.
+    cpu, held = plan.machine.cpu, place(plan).held.get(CPU, ())
+    limit = pinning_limit(cpu.capacity if cpu.virtual else None)
+    return plan.model.nbytes <= limit or sum(plan.model.tensors[n].nbytes for n in held) <= limit
 
 
 def takes_uploads(device: Device) -> bool:

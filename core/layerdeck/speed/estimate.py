@@ -228,8 +228,15 @@ class Speed(NamedTuple):
     high: float
     calibrated: bool
 
+    @property
+    def is_guess(self) -> bool:
+        """It has no range, since nobody has measured the back end."""
+        return self.low == self.high
+
     def __str__(self) -> str:
         digits = 1 if self.likely < _DECIMAL_SHOWN_BELOW else 0
+        if self.is_guess:
+            return f"{self.likely:.0f} tokens/s (a guess: nobody has measured this back end)"
         span = "–".join(f"{end:.{int(end < 10)}f}" for end in (self.low, self.high))
         basis = "calibrated estimate" if self.calibrated else "estimate"
         return f"{self.likely:.{digits}f} tokens/s ({basis}, {span})"
@@ -244,12 +251,15 @@ class Calibration:
     runs: int = 0
     prompt: float = 1.0  # the same for a prompt's time
     with_cache: bool = False  # The runs had an expert cache.
+    is_known: bool = True  # Somebody has measured the back ends of the plan.
 
     def speed(self, time: TokenTime) -> Speed:
         seconds = self.host * time.host + self.rest * time.rest
         likely = 1 / max(seconds, _SHORTEST_TOKEN_SECONDS)
         calibrated = self.runs > 0
         spread = _CALIBRATED_SPREAD if calibrated else _UNCALIBRATED_SPREAD
+        if not (calibrated or self.is_known):
+            spread = 1.0
         return Speed(likely / spread, likely, likely * spread, calibrated)
 
 

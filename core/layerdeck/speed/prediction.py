@@ -87,7 +87,7 @@ def predict_with(
     calibration = calibration or calibration_for(plan, figures.build.path)
     parts = breakdown(plan, context, paged, depth, use)
     speed = calibration.speed(parts.time)
-    if use and not use.is_replayed:
+    if use and not use.is_replayed and not speed.is_guess:
         # The range of the hit rate widens that of the speed.
         ends = (use.at(hits) for hits in (use.low, use.high))
         worst, best = (

@@ -147,7 +147,7 @@ class Probe:
         usual = self._time(plan, _GENERATION_ONLY).generation
         speeds = {0: usual * _GAIN_FOR_OTHER_THREADS}
         cores = cores_here()
-        for count in (n for n in thread_counts(cores) if n != cores.physical):
+        for count in (n for n in thread_counts(cores) if n != cores.usual):
             if self._has_time(loads=1):
                 other = change_settings(plan, threads=count)
                 speeds[count] = self._time(other, _GENERATION_ONLY).generation

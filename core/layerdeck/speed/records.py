@@ -200,4 +200,5 @@ def _calibration(
 def calibration_for(plan: Plan, runner: str = "") -> Calibration:
     """From the runs of this model with the same devices, threads and runner."""
     stamp = file_stamp(store.path)
-    return _calibration(stamp, plan.model, setup_of(plan), runner, **conditions_of(plan))
+    found = _calibration(stamp, plan.model, setup_of(plan), runner, **conditions_of(plan))
+    return replace(found, is_known=all(device.backend.has_known_speed for device in plan.listed))

@@ -14,13 +14,15 @@ from layerdeck.formats.llamacpp.flags import Group
 from layerdeck.formats.llamacpp.parse import Flags
 from layerdeck.formats.llamacpp.repairs import left_out
 from layerdeck.hardware import backends, hexagon
+from layerdeck.hardware.computers import MY_COMPUTER
 from layerdeck.hardware.machine import Device, Machine, Origin, with_loopback_devices
 from layerdeck.hardware.visibility import as_seen, visibility_variables
 from layerdeck.library.sources import is_plan_file, open_model, open_plan
 from layerdeck.model.model import Model
+from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.edits import MODEL_FLAGS, settle_flags
 from layerdeck.plan.plan import Plan, pairs
-from layerdeck.plan.remap import with_machine
+from layerdeck.plan.remap import on_real_devices, with_machine
 from layerdeck.plan.settings import Settings
 from layerdeck.workflows.importing import is_remote, model_or_stand_in, with_named_devices
 from layerdeck.workflows.notes import use_held_variables
@@ -112,7 +114,7 @@ def with_sessions(machine: Machine, env: dict[str, str], origin: Origin) -> Mach
     asked = env.keys() & {hexagon.DEVICES_VARIABLE, "GGML_HEXAGON_NDEV"}
     if asked and not any(device.backend is backends.HEXAGON for device in machine.devices):
         for session in hexagon.sessions(env):
-            device = Device(session.name, hexagon.limits(env).mapping, origin=origin)
+            device = Device(session.name, machine.cpu.capacity, origin=origin)
             machine = machine.with_device(device)
     return machine
 
@@ -154,6 +156,19 @@ def _agreed(request: Request, plan: Plan) -> frozenset[Group]:
     return frozenset(risky_flags(typed))
 
 
+def _on_the_builds_devices(plan: Plan, request: Request, remarks: list[str]) -> Plan:
+    """A described machine may be another computer, so only the user's own has to match."""
+    is_for_here = request.runnable_only or plan.machine.name == MY_COMPUTER
+    if not is_for_here or not any(device.description for device in plan.listed):
+        return plan
+    if all(device.endpoint for device in plan.listed):
+        return plan
+    here = request.build.runnable_machine(dict(compile_plan(plan).env))
+    plan, changes = on_real_devices(plan, here)
+    remarks += changes
+    return plan
+
+
 def assemble(request: Request) -> Assembled:
     remarks: list[str] = []
     base = _stored_plan(request, remarks) if is_plan_file(request.source) else None
@@ -173,4 +188,5 @@ def assemble(request: Request) -> Assembled:
     settled = {f"{part}." for part in left_out(imported.repairs) if part not in plan.left_out}
     remarks = [remark for remark in remarks if remark not in settled]
     plan = replace(plan, name=imported.entry or (base.name if base else ""))
+    plan = _on_the_builds_devices(plan, request, remarks)
     return Assembled(plan, applied.spec, remarks, _agreed(request, plan))

@@ -7,14 +7,14 @@ import psutil
 from layerdeck.base.json_store import preferences
 from layerdeck.base.units import GIB
 from layerdeck.hardware import adapters, catalogue, computers
+from layerdeck.hardware.binding import bindings
 from layerdeck.hardware.computers import MY_COMPUTER, Description, RamType, Whole
-from layerdeck.hardware.machine import Device, Machine, Origin
+from layerdeck.hardware.machine import Device, Machine
 from layerdeck.hardware.profiles import profile_names, save_profile
 from layerdeck.speed.bandwidth import nominal_host_bandwidth
 
 _ASKED_KEY = "hardware_asked"
 _RESERVED_BY_FIRMWARE = 0.04  # The system reports up to this share less RAM than was bought.
-_SIGNS_OF_WHOLE = {"8060S": "Strix Halo", "8050S": "Strix Halo", "GB10": "DGX Spark"}
 
 
 def should_ask() -> bool:
@@ -32,24 +32,29 @@ def keep(machine: Machine) -> None:
     stop_asking()
 
 
-def _ram_gib() -> int:
-    total = psutil.virtual_memory().total / GIB
+def _ram_gib(carve_out: int) -> int:
+    total = (psutil.virtual_memory().total + carve_out) / GIB
     bought = (s for s in computers.RAM_SIZES if s * (1 - _RESERVED_BY_FIRMWARE) <= total <= s)
     return next(bought, max(int(total), 1))
 
 
-def _whole(descriptions: list[str]) -> Whole | None:
-    titles = [t for sign, t in _SIGNS_OF_WHOLE.items() if any(sign in d for d in descriptions)]
-    for whole in computers.whole_computers():
-        if whole.title in descriptions or whole.title.startswith(tuple(titles)):
-            return whole
-    return None
+def _unlisted_mac(listed: list[adapters.Adapter]) -> Whole | None:
+    chip = next((one.description for one in listed if one.vendor == adapters.APPLE), None)
+    return Whole(chip, "MTL0", _ram_gib(0), round(nominal_host_bandwidth())) if chip else None
+
+
+def _carve_out(listed: list[adapters.Adapter], detected: Machine) -> int:
+    """Before a build is there, only a computer with one GPU tells whose the memory is."""
+    if carved := max((device.carve_out for device in detected.devices), default=0):
+        return carved
+    is_alone = len(listed) == 1 and listed[0].vendor == adapters.AMD
+    return listed[0].memory // GIB * GIB if is_alone else 0
 
 
 def _likely_ram() -> RamType:
     """Reading a module's type takes an administrator, so it is guessed from the measured speed."""
     speed = nominal_host_bandwidth()
-    usual = [ram for ram in computers.ram_types() if "2 channels" in ram.title]
+    usual = [ram for ram in computers.ram_types() if ram.title.endswith(", 2 channels")]
     return min(usual, key=lambda ram: abs(ram.bandwidth - speed))
 
 
@@ -57,7 +62,8 @@ def guess(detected: Machine) -> Description:
     """This is slow. Cards that no build drives yet are looked up by the system's name for them."""
     listed = adapters.adapters()
     names = [one.description for one in listed] + [one.description for one in detected.devices]
-    whole = _whole(names)
+    whole = computers.whole_for(names) or _unlisted_mac(listed)
+    carve_out = _carve_out(listed, detected) if whole else 0
     cards: list[catalogue.Entry | Device] = list(detected.devices)
     for adapter in () if cards else listed:
         entry = catalogue.look_up(adapter.description, adapter.memory)
@@ -66,20 +72,23 @@ def guess(detected: Machine) -> Description:
             entry = catalogue.Entry(title, "Vulkan0", round(adapter.memory / GIB, 1), 0)
         if entry and not whole and not catalogue.is_integrated(adapter.description):
             cards.append(entry)
-    return Description(_ram_gib(), whole or _likely_ram(), tuple(cards))
+    return Description(_ram_gib(carve_out), whole or _likely_ram(), tuple(cards), carve_out)
 
 
 def refreshed(machine: Machine, detected: Machine) -> Machine:
-    """The user's own computer, with the memory that is free on its cards now."""
+    """The user's own computer, with each card that a build drives as that build finds it now."""
     if machine.name != MY_COMPUTER:
         return machine
-    for device in machine.devices:
-        now = detected.find(device.name)
-        if now and device.origin is Origin.DETECTED and now.description == device.description:
-            machine = machine.with_device(
-                replace(device, capacity=now.capacity, overhead=now.overhead)
-            )
-    return machine
+    real = bindings(machine.devices, detected.devices)
+    taken = {device.name for device in real.values()}
+
+    def as_found(device: Device) -> Device:
+        now = real.get(device.name, device)
+        bandwidth, link = now.bandwidth or device.bandwidth, now.link or device.link
+        return replace(now, headroom=device.headroom, bandwidth=bandwidth, link=link)
+
+    kept = (d for d in machine.devices if d.name in real or d.name not in taken)
+    return replace(machine, devices=tuple(map(as_found, kept)))
 
 
 def summary(machine: Machine) -> str:

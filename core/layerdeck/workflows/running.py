@@ -15,6 +15,7 @@ from layerdeck.library.sources import is_plan_file
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
+from layerdeck.plan.remap import Remapped, on_real_devices
 from layerdeck.workflows.assemble import Assembled, Request, assemble
 from layerdeck.workflows.server_fit import places_by_hand
 
@@ -22,6 +23,7 @@ from layerdeck.workflows.server_fit import places_by_hand
 class Readiness(NamedTuple):
     obstacle: str | None
     here: Machine  # this computer, with the devices that the build can drive
+    bound: Remapped  # the plan, with its cards under the names that the build gives them
     has_loopback: bool = True
 
 
@@ -36,8 +38,9 @@ def readiness(plan: Plan, build: Build) -> Readiness:
         here = build.runnable_machine(dict(compile_plan(plan).env))
     else:
         here = Machine(plan.machine.cpu)
-    obstacle = run_obstacle(plan, here.names)
-    return Readiness(obstacle, here, not obstacle or engine_has_rpc())
+    bound = on_real_devices(plan, here)
+    obstacle = run_obstacle(bound.plan, here.devices)
+    return Readiness(obstacle, here, bound, not obstacle or engine_has_rpc())
 
 
 def loopback_twin(plan: Plan, here: Machine) -> Machine:

@@ -45,6 +45,7 @@ class HardwareForm(QWidget):
         super().__init__()
         self._setup, self._detecting = setup, Latest(tasks)
         self._second_press = SecondPress()
+        self._found: Description | None = None
         self._wholes = {whole.title: whole for whole in computers.whole_computers()}
         self._known: dict[str, Card] = {
             card_title(entry): entry for entry in catalogue.entries() if entry.is_card
@@ -96,6 +97,10 @@ class HardwareForm(QWidget):
             if combo.findText(title) < 0:
                 combo.insertItem(1, title)
             combo.setCurrentIndex(combo.findText(title))
+        if isinstance(found.ram, Whole) and found.ram.title not in self._wholes:
+            self._wholes[found.ram.title] = found.ram
+            self.kind.addItem(found.ram.title)
+        self._found = found
         self.kind.setCurrentIndex(max(self.kind.findText(found.ram.title), 0))
         self.type_of_ram.setCurrentText(found.ram.title)
         self.size_of_ram.setCurrentText(f"{found.ram_gib:g} GiB")
@@ -128,7 +133,9 @@ class HardwareForm(QWidget):
         if gib < 1:
             raise InputError("Give the size of the RAM in GiB, such as 64.")
         if whole:
-            return Description(gib, whole).machine()
+            found = self._found
+            carve_out = found.carve_out if found and found.ram == whole else 0
+            return Description(gib, whole, (), carve_out if carve_out < gib * GIB else 0).machine()
         titles = [_chosen(combo, "a card") for combo in self.cards if combo.currentText().strip()]
         cards = tuple(self._known[title] for title in titles if title != _NO_CARD)
         return Description(

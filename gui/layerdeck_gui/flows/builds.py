@@ -57,9 +57,15 @@ class Builds:
 
         self._asking.submit(find, self._switch)
 
+    def _machine(self) -> Machine | None:
+        return self._document.plan.machine if self._document.is_open else self._setup.own_machine
+
     def _switch(self, found: _Found) -> None:
         old = self._setup.sizer
         self._setup.use_build(found.build)
+        machine = self._machine()
+        if machine and (bound := own_computer.refreshed(machine, found.here)) != machine:
+            self._machines.use(bound, "Use the build's devices")
         if not self._document.is_open:
             self._announce(found, "")
             return
@@ -71,9 +77,8 @@ class Builds:
     def _announce(self, found: _Found, change: str) -> None:
         title = name_of(found.build.path) or found.build.title
         text, offers = f"{found.news} Now using {title}. {change}".strip(), []
-        document = self._document
-        machine = document.plan.machine if document.is_open else self._setup.own_machine
-        if machine and (unlisted := [n for n in found.here.names if n not in machine.names]):
+        machine, usable = self._machine(), found.here.default_order()
+        if machine and (unlisted := [name for name in usable if name not in machine.names]):
             text += f" It drives {', '.join(unlisted)}, which the machine lacks."
             offers.append(Offer("Use its devices", partial(self._use_devices, found.here, machine)))
         if found.news:  # It has just been installed.

@@ -66,6 +66,10 @@ class Launcher(QObject):
             self.launch()
         elif ready.obstacle:
             self._messages.say("warning", ready.obstacle, self._offers(plan, ready))
+        elif ready.bound.changes:
+            self._document.edit(ready.bound.plan, "Use the build's devices")
+            self._messages.say("info", " ".join(ready.bound.changes))
+            self._fitting.when_fitted(self._ask_or_start)
         else:
             self._ask_or_start()
 
@@ -121,7 +125,7 @@ class Launcher(QObject):
             offers.append(Offer(label, partial(self._builds.use, paths[0])))
         elif self._setup.build.is_built_in:
             offers.append(self._builds.offer_to_install())
-        where = ", ".join(here.names) or "the CPU"
+        where = ", ".join(here.default_order()) or "the CPU"
         offers.append(Offer(f"Run on {where}", partial(self._run_on, here)))
         if ready.has_loopback:
             twin = loopback_twin(plan, here)

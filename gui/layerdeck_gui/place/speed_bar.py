@@ -43,4 +43,5 @@ class SpeedBar(QWidget):
         self.prompts.setText(f"{prediction.prompt_speed:,.0f} tokens/s")
         basis = "Calibrated estimate" if speed.calibrated else "Estimate"
         comparison = f": {against_llama_cpp(prediction.speeds, rival)}" if rival else ""
-        self.against.setText(basis + comparison)
+        guess = "A guess: nobody has measured this back end"
+        self.against.setText(guess if speed.is_guess else basis + comparison)

@@ -11,6 +11,7 @@ from layerdeck.base.json_store import preferences
 from layerdeck.engine.build import Build
 from layerdeck.engine.builds import find
 from layerdeck.engine.detect import THIS_COMPUTER
+from layerdeck.hardware.computers import MY_COMPUTER
 from layerdeck.hardware.machine import Machine, Origin
 from layerdeck.hardware.profiles import load_profile, profile_names
 from layerdeck.memory.sizer import Sizer
@@ -104,7 +105,7 @@ class Setup(QObject):
         if self.chosen_machine:
             return self.chosen_machine
         saved = self._saved_machine
-        if saved and any(device.origin is Origin.DETECTED for device in saved.devices):
+        if saved and saved.name == MY_COMPUTER and saved.devices:
             return refreshed(saved, self.this_computer())
         return saved or self.this_computer()
 

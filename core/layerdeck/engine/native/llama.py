@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import llama_cpp
-import psutil
 
 from layerdeck.base.errors import EngineError, InputError
 from layerdeck.engine.native import parameters
 from layerdeck.engine.native.devices import NativeDevice, cpu_device, local_devices, rpc_devices
+from layerdeck.hardware.cores import cores_here
 from layerdeck.hardware.machine import check_endpoint
 from layerdeck.model.shards import open_file
 from layerdeck.plan.compile import compile_plan
@@ -137,7 +137,7 @@ class Llama(llama_cpp.Llama):
         spec = compile_plan(plan)
         # This class can't draft and is asked for text, so it loads nothing for those modes.
         settings = without_modes(spec.settings)
-        threads = settings.threads or psutil.cpu_count(logical=False) or 4
+        threads = settings.threads or cores_here().usual
         model_fields = parameters.model_fields(settings) | options.pop("model_fields", {})
         if options.keys() & {"use_mmap", "use_mlock", "lora_path"}:
             del model_fields["load_mode"]

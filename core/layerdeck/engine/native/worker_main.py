@@ -7,6 +7,8 @@ import shutil
 import signal
 import sys
 import threading
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from layerdeck.base.errors import EngineError, LayerdeckError
@@ -30,6 +32,12 @@ def _listen(
         os._exit(0)
 
 
+def _offer_qts_runtime() -> None:
+    """A ready-made engine needs the Visual C++ runtime, of which Qt brings a copy."""
+    if sys.platform == "win32" and (qt := find_spec("PySide6")) and qt.origin:
+        os.add_dll_directory(str(Path(qt.origin).parent))
+
+
 def main(scratch: str = "") -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is the parent's to handle
     source, sink = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -49,6 +57,7 @@ def main(scratch: str = "") -> None:
     threading.Thread(target=_listen, args=arguments, daemon=True).start()
     jobs, broken = {}, None
     try:
+        _offer_qts_runtime()
         # Imported only now, so that an engine that can't load is an answer and not a crash.
         from layerdeck.engine.native.jobs import jobs as native_jobs
 

@@ -29,18 +29,24 @@ _FATAL = re.compile(
 )
 # Beside its own errors, psutil lets through those of a system that lacks or hides a counter.
 PSUTIL_FAULTS = (psutil.Error, OSError, ValueError, RuntimeError)
+# On Windows the engine fails to import if one of these names a toolkit that has been removed.
+_TOOLKIT_FOLDERS = {"CUDA_PATH", "HIP_PATH"}
 _NO_RPC_SERVER = re.compile(r"Failed to connect to ([\w.-]+:[0-9]+)")
-_WRONG_CPU = "it was built for CPU features that this computer lacks"
+_OLD_SYSTEM = re.compile(r"version .((?:GLIBC|GLIBCXX|CXXABI)_[0-9.]{1,12}). not found")
+WRONG_CPU = "it was built for CPU features that this computer lacks"
 _KNOWN_ENDS = {  # a signal, then Windows's status codes
-    -4: _WRONG_CPU,
-    0xC000001D: _WRONG_CPU,
-    0xC0000135: "a DLL that it needs was not found, such as the CUDA runtime",
+    -4: WRONG_CPU,
+    0xC000001D: WRONG_CPU,
+    0xC0000135: "a DLL that it needs was not found; install the latest Visual C++ Redistributable",
 }
 
 
 def child_environment(plan_env: Mapping[str, str] | None = None) -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if not stands_for_a_flag(name)}
     env["GGML_NO_BACKTRACE"] = "1"  # an abort would otherwise start a debugger
+    for name in _TOOLKIT_FOLDERS & env.keys():
+        if sys.platform == "win32" and not all(Path(env[name], d).is_dir() for d in ("bin", "lib")):
+            del env[name]
     return env | {n: v for n, v in (plan_env or {}).items() if _TUNING_VARIABLE.fullmatch(n)}
 
 
@@ -87,6 +93,8 @@ def describe_exit(who: str, code: int, last_lines: Iterable[str]) -> str:
     last_lines = list(last_lines)
     if silent := _NO_RPC_SERVER.search("\n".join(last_lines)):
         return f"No llama.cpp RPC server of this version answers at {silent[1]}."
+    if library := _OLD_SYSTEM.search("\n".join(last_lines)):
+        return f"{who} needs a newer Linux than this one, which lacks {library[1]}."
     reason = next((line for line in last_lines if _FATAL.search(line)), "")
     reason = re.sub(_ERROR_LEVEL, "", reason)
     reason = re.sub(r"^\S*[/\\](?=[\w.-]+:[0-9]+: )", "", reason.strip())[:300].rstrip(".")

@@ -3,7 +3,7 @@
 import logging
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -11,14 +11,17 @@ from typing import Self
 from weakref import WeakSet
 
 from layerdeck.base.errors import EngineError
-from layerdeck.engine.messages import Message, Reply, Status
+from layerdeck.engine.detect import machine_of
+from layerdeck.engine.messages import FoundDevice, Message, Reply, Status
+from layerdeck.engine.runners.cards import Cards
 from layerdeck.engine.runners.loopback import LoopbackServers
 from layerdeck.engine.runners.stalls import StallWatch
 from layerdeck.engine.runners.traffic import Traffic
 from layerdeck.formats.llamacpp.load_log import LoadLog
 from layerdeck.formats.llamacpp.secrets import Censor
+from layerdeck.hardware.binding import mismatch
 from layerdeck.hardware.buffers import Buffer
-from layerdeck.hardware.machine import Origin
+from layerdeck.hardware.machine import Device, Origin
 from layerdeck.model.shards import check_unchanged
 from layerdeck.plan.plan import Plan
 
@@ -39,27 +42,19 @@ def started_runners() -> list["Runner"]:
         return list(_started)
 
 
-def missing_devices(plan: Plan, offered: Collection[str]) -> list[str]:
-    """The plan's devices that a runner with these local devices can't drive."""
-    remote = (Origin.LOOPBACK, Origin.REMOTE)
-    return [
-        device.name
-        for device in plan.listed
-        if device.origin not in remote and (device.endpoint or device.name not in offered)
-    ]
-
-
-def run_obstacle(plan: Plan, offered: Collection[str]) -> str | None:
+def run_obstacle(plan: Plan, offered: Sequence[Device]) -> str | None:
     """Why the plan can't run on a runner with these local devices, if it can't."""
     if not plan.model.files:
         return f"Only the header of {plan.model.name} is here, so it can be planned but not run."
-    if missing := missing_devices(plan, offered):
+    real = {device.name: device for device in offered}
+    local = [d for d in plan.listed if d.origin not in (Origin.LOOPBACK, Origin.REMOTE)]
+    if missing := [device.name for device in local if device.endpoint or device.name not in real]:
         virtual = all(plan.machine[name].virtual for name in missing)
         verb = "is" if len(missing) == 1 else "are"
         why = f"{verb} virtual" if virtual else f"{verb} not driven by this build of llama.cpp"
-        here = ", ".join(("the CPU", *offered))
+        here = ", ".join(("the CPU", *real))
         return f"{', '.join(missing)} {why}, so this plan can't run here; {here} can."
-    return None
+    return " ".join(filter(None, (mismatch(device, real[device.name]) for device in local))) or None
 
 
 class Runner(ABC):
@@ -79,6 +74,7 @@ class Runner(ABC):
         # stranger's plan could then overwrite any file.
         self.trace_path: Path | None = None
         self.traffic = Traffic()
+        self.cards = Cards((), (), self._warn)
         self._running = plan  # the same, with the ports that its loopback servers got
         self._on_log = on_log
         self._censor = Censor(plan)
@@ -116,8 +112,10 @@ class Runner(ABC):
         return self._stalls.waiting(self._title, hint, may_give_up=not works_unseen)
 
     def load(self, on_progress: Callable[[float], None] = ignore) -> None:
-        if obstacle := run_obstacle(self.plan, self.offered_devices()):
+        offered = machine_of(self.offered_devices()).devices
+        if obstacle := run_obstacle(self.plan, offered):
             raise EngineError(obstacle)
+        self.cards = Cards(offered, self.plan.devices, self._warn)
         check_unchanged(self.plan.model)
         logger.info("Loading %s on %s", self.plan.model.name, type(self).__name__)
         with _started_lock:
@@ -125,6 +123,7 @@ class Runner(ABC):
         self._running = self._loopback.start(self.prepare(self.plan))
         self._load(self._running, on_progress)
         self.loaded = True
+        self.cards.watch_for_spill()
 
     @property
     def buffers(self) -> tuple[Buffer, ...]:
@@ -147,7 +146,7 @@ class Runner(ABC):
             _started.discard(self)
 
     @abstractmethod
-    def offered_devices(self) -> Collection[str]:
+    def offered_devices(self) -> Sequence[FoundDevice]:
         """The local devices that this runner can drive."""
 
     @abstractmethod

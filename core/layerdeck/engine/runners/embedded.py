@@ -3,11 +3,11 @@
 It serves a ready-made engine, which has no llama-server, and the recording of experts.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from layerdeck.engine.messages import Message, Reply, Routed, Status
+from layerdeck.engine.messages import FoundDevice, Message, Reply, Routed, Status
 from layerdeck.engine.process.worker import Worker
 from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.plan.compile import compile_plan
@@ -50,8 +50,8 @@ class EmbeddedRunner(Runner):
         with self._watching_for_stalls():
             return self._worker.call(job, *arguments, on_event=on_event)
 
-    def offered_devices(self) -> Collection[str]:
-        return [device.name for device in self._call("engine_info").devices]
+    def offered_devices(self) -> list[FoundDevice]:
+        return list(self._call("engine_info").devices)
 
     def _load(self, plan: Plan, on_progress: Callable[[float], None]) -> None:
         self._status = self._call("load", plan, on_news=on_progress)

@@ -4,17 +4,19 @@ import http.client
 import logging
 import secrets
 import subprocess
+import tempfile
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from io import BufferedReader
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from layerdeck.base.errors import CancelledError, EngineError
-from layerdeck.engine.messages import Message, Reply, Status
+from layerdeck.engine.messages import FoundDevice, Message, Reply, Status
 from layerdeck.engine.process import children
 from layerdeck.engine.process.chat_template import refuse_runaway_template
 from layerdeck.engine.process.programs import list_devices
@@ -24,10 +26,11 @@ from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.engine.runners.server_api import ServerApi
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.ambient import system_config_warning, without_config_files
-from layerdeck.formats.llamacpp.arguments import Arguments, server_arguments
+from layerdeck.formats.llamacpp.arguments import server_arguments
 from layerdeck.formats.llamacpp.consent import for_a_run
 from layerdeck.formats.llamacpp.dialect import Dialect
 from layerdeck.formats.llamacpp.flags import Group
+from layerdeck.formats.llamacpp.groups import Arguments
 from layerdeck.formats.llamacpp.secrets import accepted_keys, masked
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.edits import change_settings
@@ -62,6 +65,7 @@ class ServerRunner(Runner):
         self._interrupted = False
         self._last_words: deque[str] = deque(maxlen=40)
         self._api = ServerApi()
+        self._temporary = ExitStack()
 
     @property
     def pids(self) -> list[int]:
@@ -69,10 +73,10 @@ class ServerRunner(Runner):
         family = children.descendants(self._guard.pid) if self._guard and is_running else []
         return [*(process.pid for process in reversed(family)), *super().pids]
 
-    def offered_devices(self) -> Collection[str]:
+    def offered_devices(self) -> list[FoundDevice]:
         if all(device.endpoint for device in self.plan.listed):
             return []
-        return [d.name for d in list_devices(self._dialect, dict(compile_plan(self.plan).env))]
+        return list_devices(self._dialect, dict(compile_plan(self.plan).env))
 
     def _allowed(self, plan: Plan) -> Plan:
         """The plan as it may run, with its keys and on a port that is free."""
@@ -95,6 +99,13 @@ class ServerRunner(Runner):
     def _arguments(self, plan: Plan) -> Arguments:
         return server_arguments(plan, self._dialect)
 
+    def _key_file(self, keys: str) -> str:
+        """ik_llama.cpp reads no key from its environment, and would serve without one."""
+        folder = self._temporary.enter_context(tempfile.TemporaryDirectory(prefix="layerdeck-"))
+        path = Path(folder, "keys")
+        path.write_text(keys.replace(",", "\n"), encoding="utf-8")
+        return str(path)
+
     def _command(self, plan: Plan) -> tuple[list[str], dict[str, str]]:
         """The command line and its environment."""
         dialect, spec = self._dialect, compile_plan(plan)
@@ -108,17 +119,19 @@ class ServerRunner(Runner):
         env = without_config_files(children.child_environment(dict(spec.env)))
         if self.trace_path:
             env.setdefault("LLAMA_MOE_CACHE_TRACE", str(self.trace_path))
-        groups = []
+        groups: list[Group] = []
         for group in arguments.groups:
             flag = flags.find(group[0])
-            if flag and flag.secret:  # every user of the computer can read a command line
+            if flag and flag.setting == "api_key" and dialect.is_ik:
+                groups.append(("--api-key-file", self._key_file(group[1])))
+            elif flag and flag.secret:  # every user of the computer can read a command line
                 env[flag.variable] = "".join(group[1:2])
             else:
                 groups.append(group)
         # Builds with log levels print buffer sizes from level 4 on.
         verbosity = ["-lv", "4"] if dialect.has("--fit") else []
         logger.info("Starting %s with %s", dialect.path, masked(groups))
-        return [dialect.path, *flags.join_groups(groups), *verbosity], env
+        return [*dialect.command(), *flags.join_groups(groups), *verbosity], env
 
     def _read_log(self, stream: BufferedReader, on_progress: Callable[[float], None]) -> None:
         pending = b""
@@ -277,6 +290,7 @@ class ServerRunner(Runner):
         self._stalls.check()
         if self.loaded:
             self._check_alive()
+            self.cards.watch_for_spill()
         return Status(self.traffic.cached_tokens, self.plan.context if self.loaded else 0)
 
     def interrupt(self) -> None:
@@ -291,6 +305,7 @@ class ServerRunner(Runner):
             self._guard.stdin.close()
             self._guard.wait()
             self._reader.join(2)
+        self._temporary.close()
         super().close()
 
 

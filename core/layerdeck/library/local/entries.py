@@ -84,7 +84,7 @@ class Entry:
             return None
         room = {device: max(device.capacity - device.reserve, 0) for device in machine.all}
         on_devices = sum(room[device] for device in machine.devices)
-        outside_ram = sum(room[d] for d in machine.devices if not d.shares_host_memory)
+        outside_ram = sum(room[d] - d.taken_from_host(room[d]) for d in machine.devices)
         if facts.weights > outside_ram + room[machine.cpu]:
             return Fit.TOO_BIG
         if not on_devices:
