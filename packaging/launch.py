@@ -7,13 +7,17 @@ import argparse
 import hashlib
 import json
 import os
+import platform
 import re
 import runpy
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
+import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -178,7 +182,8 @@ def cached_wheel(backend: str) -> Path | None:
     record = flags_record(backend)
     if not record.is_file() or record.read_text(encoding="utf-8") != cmake_flags(backend):
         return None
-    return next(wheel_folder(backend).glob(f"llama_cpp_python-{pinned_engine()}-*.whl"), None)
+    wheels = wheel_folder(backend).glob(f"llama_cpp_python-{pinned_engine()}-*.whl")
+    return next(filter(_is_whole, wheels), None)
 
 
 def build_environment(backend: str) -> dict[str, str]:
@@ -202,16 +207,50 @@ def _compile(backend: str, folder: str, venv: Path | None) -> None:
     )
 
 
+def _without_wheel() -> str:
+    """What to do on a system for which the engine's makers publish no wheel; or nothing."""
+    target = sysconfig.get_platform()
+    if target == "win-arm64":
+        return "Install Python for x64, which Windows runs too, and start Layerdeck with that"
+    if target == "win32":
+        return "Install the 64-bit Python, and start Layerdeck with that"
+    if sys.platform == "darwin" and platform.machine() != "arm64":
+        return "Run xcode-select --install, and start with --backend cpu"
+    if sys.platform == "linux" and platform.machine() not in ("x86_64", "aarch64"):
+        return "Install a C++ compiler, and start with --backend cpu"
+    return ""
+
+
+def _is_whole(wheel: Path) -> bool:
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            return archive.testzip() is None
+    except (zipfile.BadZipFile, zlib.error, EOFError):
+        return False
+
+
 def _download(folder: str, venv: Path | None) -> None:
-    kind = "metal" if sys.platform == "darwin" else "cpu"
-    index = os.environ.get("LAYERDECK_WHEEL_INDEX") or f"{WHEEL_INDEX}{kind}"
+    own_index = os.environ.get("LAYERDECK_WHEEL_INDEX")
+    if not own_index and (remedy := _without_wheel()):
+        raise SetupError(f"There is no ready-made engine for {sysconfig.get_platform()}. {remedy}.")
+    # On a Mac both indexes have a wheel with Metal, so the second can stand in for the first.
+    kinds = ("metal", "cpu") if sys.platform == "darwin" else ("cpu",)
     say("Downloading the ready-made engine")
-    pip(
-        f"No ready-made engine {pinned_engine()} could be had from {index}; check that you are "
-        "online, or install a C++ compiler and start with --backend cpu",
-        *("download", "--no-deps", "--only-binary", ENGINE, "--extra-index-url", index),
-        *("--dest", folder, f"{ENGINE}=={pinned_engine()}"),
-        venv=venv,
+    for index in [own_index] if own_index else [WHEEL_INDEX + kind for kind in kinds]:
+        pip(
+            f"No ready-made engine {pinned_engine()} could be had from {index}; check that you are "
+            "online, or install a C++ compiler and start with --backend cpu",
+            *("download", "--no-deps", "--no-cache-dir", "--only-binary", ENGINE),
+            *("--extra-index-url", index, "--dest", folder, f"{ENGINE}=={pinned_engine()}"),
+            venv=venv,
+        )
+        wheel = next(Path(folder).glob("*.whl"))
+        if _is_whole(wheel):
+            return
+        wheel.unlink()
+    raise SetupError(
+        "The ready-made engine arrived damaged, and was not kept. Start again to download it anew, "
+        "or install a C++ compiler and start with --backend cpu."
     )
 
 
@@ -287,7 +326,7 @@ def install_system_packages(command: list[str]) -> bool:
 
 
 def prepare_system(backend: str, needs_qt: bool) -> None:
-    lacks_compiler = backend != PREBUILT and not cached_wheel(backend) and not has_compiler()
+    lacks_compiler = backend != PREBUILT and not has_compiler() and not cached_wheel(backend)
     if sys.platform != "linux":
         if lacks_compiler:
             on_mac = sys.platform == "darwin"
@@ -329,6 +368,15 @@ def make_venv(venv: Path, clear: bool) -> None:
     require(f"{venv} couldn't be made", [sys.executable, "-m", "venv", *options, venv])
 
 
+def try_engine() -> None:
+    """It was compiled on another computer, so only a run shows that it works on this one."""
+    say("Trying the engine")
+    command = [str(program("python")), "-m", "layerdeck.engine.trial"]
+    tried = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if tried.returncode:
+        raise SetupError(tried.stdout.strip() or tried.stderr.strip()[-1000:])
+
+
 def prepare(backend: str | None, command: str) -> None:
     """Do only the steps whose inputs have changed since the last start."""
     state = read_state()
@@ -348,7 +396,7 @@ def prepare(backend: str | None, command: str) -> None:
     if not engine.items() <= state.items():
         wheel = engine_wheel(backend)
         pip("The engine didn't install", "install", "--force-reinstall", "--no-deps", wheel)
-        state |= engine
+        state |= engine | {"tried": ""}
         STATE.write_text(json.dumps(state), encoding="utf-8")
     project = {
         "pyproject": hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest(),
@@ -357,7 +405,11 @@ def prepare(backend: str | None, command: str) -> None:
     if not project.items() <= state.items():
         say(f"Installing Layerdeck and its libraries. The details go to {log_path()}.")
         pip("Layerdeck didn't install", "install", "--editable", f"{ROOT}{project['extras']}")
-        STATE.write_text(json.dumps(state | project), encoding="utf-8")
+        state |= project
+        STATE.write_text(json.dumps(state), encoding="utf-8")
+    if backend == PREBUILT and state.get("tried") != pinned_engine():
+        try_engine()
+        STATE.write_text(json.dumps(state | {"tried": pinned_engine()}), encoding="utf-8")
 
 
 def parse(arguments: Sequence[str]) -> tuple[str | None, str, list[str]]:

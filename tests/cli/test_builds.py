@@ -5,10 +5,12 @@ import zipfile
 import pytest
 
 from layerdeck.base.errors import CancelledError, InputError
+from layerdeck.base.web import Patience
 from layerdeck.cli import execute
 from layerdeck.engine.builds.archives import unpack
 from layerdeck.engine.builds.installed import builds_folder, installed
 from layerdeck.workflows.releases import install_release
+from support.builds import stand_in_script
 from support.releases import archive_name, pack
 
 
@@ -70,12 +72,12 @@ def test_a_stopped_download_carries_on(release_service, packed_programs):
 
 
 def test_cudas_runtime_goes_beside_the_server_and_is_fetched_once(
-    builds, release_service, programs
+    builds, release_service, programs, monkeypatch
 ):
-    # A simulated card, which the script sees only if the runtime is there.
+    monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", "2.39"))
     script = f"""#!/bin/sh
-        [ "$1" = --list-devices ] || exec "{programs}/llama-server" "$@"
-        [ ! -f "$(dirname "$0")/libcudart.so" ] || echo "  CUDA0: Simulated (8 MiB, 8 MiB free)"
+        [ -f "$(dirname "$0")/libcudart.so" ] || exit 1
+        {stand_in_script(programs, "  CUDA0: Simulated (8192 MiB, 8000 MiB free)")}
     """
     runtime = {
         f"cudart-{archive_name('b1', 'cuda-12.8')}".replace("-b1", ""): pack(
@@ -93,6 +95,7 @@ def test_cudas_runtime_goes_beside_the_server_and_is_fetched_once(
     ("fault", "words"),
     [
         ("rate limit", "rate limit"),
+        ("blocked", "A proxy or a firewall"),
         ("no asset", "has an archive for Vulkan"),
         ("digest", "arrived damaged"),
         ("no gpu", "sees no GPU"),
@@ -106,11 +109,21 @@ def test_each_failure_has_its_message_and_installs_nothing(
     name = archive_name("b100", "rocm-10.0" if fault == "no asset" else "vulkan")
     broken = {"no start": pack({"llama-server": b"#!/bin/sh\nexit 127"}), "no archive": b"<html>"}
     release_service.publish("b100", {name: broken.get(fault, packed_programs)})
-    release_service.status = 403 if fault == "rate limit" else None
+    release_service.status = 403 if fault in ("rate limit", "blocked") else None
+    release_service.headers = {"X_RateLimit_Remaining": "0"} if fault == "rate limit" else {}
     if fault == "digest":
         release_service.digests[name] = "sha256:" + "0" * 64
     status, _, err = builds("install", "vulkan")
     assert (status, words in err, nothing_is_installed()) == (2, True, True), err
+
+
+def test_a_passing_fault_of_the_listing_is_waited_out(
+    builds, release_service, packed_programs, monkeypatch
+):
+    release_service.publish("b100", {archive_name("b100"): packed_programs})
+    release_service.status = 502
+    monkeypatch.setattr(Patience, "_wait", lambda *_: setattr(release_service, "status", None))
+    assert "Installed b100-cpu." in builds("install", "cpu")[1]
 
 
 def test_offline(builds):

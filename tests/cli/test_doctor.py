@@ -6,7 +6,7 @@ import sys
 from layerdeck.base.json_store import preferences
 from layerdeck.base.version import PINNED_VERSION
 from layerdeck.cli import execute
-from layerdeck.cli.doctor import _engine_remedy
+from layerdeck.engine.trial import remedy_for
 
 
 def findings(capsys):
@@ -45,5 +45,5 @@ def test_the_shell_can_complete_commands_and_formats(capsys):
 
 def test_a_bundle_is_not_sent_to_pip(monkeypatch):
     monkeypatch.setattr(sys, "frozen", True, raising=False)
-    remedy = _engine_remedy()
+    remedy = remedy_for("It is broken.")
     assert "archive" in remedy and "pip" not in remedy

@@ -111,7 +111,7 @@ def test_silent_work_is_no_stall(monkeypatch):
 def test_the_commands_tell_of_a_stalled_load(
     command, programs, tiny_path, tmp_path, monkeypatch, capsys
 ):
-    body = '[ "$1" = --list-devices ] && exec "$real" "$1"\nexec sleep 600'
+    body = 'case "$*" in *--list-devices) exec "$real" "$@";; esac; exec sleep 600'
     server = scripted_build(programs, tmp_path, body, help_edit="/--fit/d").path
     hurry(monkeypatch, give_up=10)
     assert execute([*command, str(tiny_path), "--server", server]) == 1

@@ -81,7 +81,7 @@ def test_apply_keeps_what_was_edited_while_the_tuner_ran(app, tiny_path, monkeyp
 def test_a_stalled_trial_is_told(app, tiny_path, programs, tmp_path, monkeypatch):
     monkeypatch.setattr(stalls, "_TICK_SECONDS", 0.1)
     monkeypatch.setattr(stalls, "_TICKS_TO_GIVE_UP", 10_000)
-    body = '[ "$1" = --list-devices ] && exec "$real" "$1"\nexec sleep 600'
+    body = 'case "$*" in *--list-devices) exec "$real" "$@";; esac; exec sleep 600'
     build = scripted_build(programs, tmp_path, body, help_edit="/--fit/d")
     app.open(tiny_path)
     app.window.flows.builds.use(build.path)

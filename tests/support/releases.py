@@ -69,7 +69,7 @@ class _Handler(BaseHTTPRequestHandler):
         service, parts = self.server, urlsplit(self.path).path.split("/")[1:]
         service.requests.append(self.path)
         if service.status:
-            self._reply(service.status, b"{}")
+            self._reply(service.status, b"{}", **service.headers)
         elif parts[0] == "files" and parts[2] in service.files[parts[1]]:
             self._send_file(service.files[parts[1]][parts[2]])
         elif parts == ["releases"]:
@@ -89,7 +89,7 @@ class Releases(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self.digests, self.requests, self.starts = {}, {}, [], []
-        self.status = None
+        self.status, self.headers = None, {}
 
     def publish(self, tag, files, stable=True):
         self.files[tag] = dict(files)

@@ -63,11 +63,17 @@ def _install(backend: str | None, tag: str = "", unchecked: bool = False) -> Non
 
 
 @builds.command()
-@click.argument("backend", required=False, type=click.Choice(BACKENDS, case_sensitive=False))
+@click.argument("backend", required=False, metavar=f"[{'|'.join(BACKENDS)}]")
 @click.option("--release", "tag", default="", metavar="TAG", help="Such as b11480.")
 @click.option("--unchecked", is_flag=True, help="Accept a release that has no SHA-256.")
 def install(backend: str | None, tag: str, unchecked: bool) -> None:
-    """Download the official release that suits this computer's GPU and driver."""
+    """Download the official release that suits this computer's GPU and driver.
+
+    A toolkit can be named too, as in cuda-12.4.
+    """
+    backend = backend and backend.lower()
+    if backend and backend.partition("-")[0] not in BACKENDS:
+        raise InputError(f"The kind of build is one of {', '.join(BACKENDS)}, not {backend!r}.")
     _install(backend, tag, unchecked)
 
 

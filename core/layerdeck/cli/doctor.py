@@ -1,7 +1,6 @@
 """The doctor command, and shell completion."""
 
 import platform
-import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,12 +12,14 @@ from layerdeck.base.files import data_dir, make_folder, write_atomically
 from layerdeck.base.logs import log_path
 from layerdeck.base.system_libraries import library_advice, missing_libraries
 from layerdeck.base.units import format_size
-from layerdeck.base.version import PINNED_VERSION, VERSION
+from layerdeck.base.version import VERSION
 from layerdeck.cli.options import json_option
 from layerdeck.cli.output import print_json, printable
 from layerdeck.engine.builds.find import known_paths, open_build
-from layerdeck.engine.detect import engine_info, nvidia_devices
+from layerdeck.engine.detect import engine_info
 from layerdeck.engine.messages import FoundDevice
+from layerdeck.engine.process.programs import nvidia_devices
+from layerdeck.engine.trial import engine_fault, remedy_for
 from layerdeck.hardware.machine import host
 from layerdeck.memory.sizer import Sizer
 from layerdeck.model.samples import open_sample
@@ -40,20 +41,14 @@ def _listed(devices: list[FoundDevice]) -> str:
     return ", ".join(described) or "CPU only"
 
 
-def _engine_remedy() -> str:
-    if getattr(sys, "frozen", False):  # a bundle has no pip
-        return "Unpack the bundle's archive again, into an empty folder."
-    return (
-        "Reinstall it: CMAKE_ARGS=-DGGML_RPC=ON pip install --force-reinstall --no-cache-dir "
-        f"--no-deps llama-cpp-python=={PINNED_VERSION}"
-    )
-
-
 def _engine() -> Iterator[Finding]:
     try:
         info = engine_info()
     except LayerdeckError as error:
-        yield Finding("problem", "Engine", str(error), _engine_remedy())
+        yield Finding("problem", "Engine", str(error), remedy_for(str(error)))
+        return
+    if fault := engine_fault():
+        yield Finding("problem", "Engine", fault, remedy_for(fault))
         return
     yield Finding("ok", "Engine", f"llama-cpp-python {info.version}: {', '.join(info.backends)}")
     if "RPC" not in info.backends:

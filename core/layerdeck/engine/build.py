@@ -8,10 +8,10 @@ from pathlib import Path
 
 from layerdeck.base.cancel import Check
 from layerdeck.base.version import PINNED_VERSION
-from layerdeck.engine.detect import engine_info, machine_of, nvidia_devices
+from layerdeck.engine.detect import engine_info, machine_of
 from layerdeck.engine.dry_run import DryRunner
 from layerdeck.engine.messages import DryRunReport, FoundDevice
-from layerdeck.engine.process.programs import list_devices
+from layerdeck.engine.process.programs import list_devices, nvidia_devices
 from layerdeck.engine.runners.base import Runner, ignore
 from layerdeck.engine.runners.embedded import EmbeddedRunner, as_embedded
 from layerdeck.engine.runners.server import SelfFittingRunner, ServerRunner

@@ -47,6 +47,8 @@ class ServerSizes:
 
 
 def _check_askable(dialect: Dialect, plan: Plan, env: Mapping[str, str]) -> None:
+    if dialect.is_ik:
+        raise EngineError("it can't be asked, and its cache and compute are not llama.cpp's")
     if not can_size(dialect):
         raise UnaskableError("it is too old to size a plan without loading it")
     if compile_plan(plan).rpc:
@@ -72,7 +74,7 @@ def _check_devices(dialect: Dialect, plan: Plan, env: Mapping[str, str], check: 
         return not missing
 
     if missing:
-        command = [dialect.path, "--list-devices"]
+        command = [*dialect.command(), "--list-devices"]
         ending = watch(command, env, has_all, PATIENCE_SECONDS, check)
         _check_in_time(ending)
         if missing and ending.status:
@@ -101,7 +103,7 @@ def _dry_run(dialect: Dialect, plan: Plan, env: Mapping[str, str], check: Check)
         return log.finished
 
     with _model_file(plan.model) as path:
-        command = [dialect.path, *sizing_arguments(plan, dialect, path, children.free_port())]
+        command = [*dialect.command(), *sizing_arguments(plan, dialect, path, children.free_port())]
         ending = watch(command, env, is_enough, PATIENCE_SECONDS, check)
     if log.stage is Stage.SIZED:
         return log

@@ -13,7 +13,8 @@ from layerdeck.engine.builds.installed import Installed, find_installed, install
 from layerdeck.engine.messages import FoundDevice
 
 if TYPE_CHECKING:  # slow to import
-    from layerdeck.engine.builds.install import Report
+    from layerdeck.base.web import Patience
+    from layerdeck.engine.builds.install import Package, Report
 
 BUILT_IN_NAME = "built-in"
 
@@ -47,30 +48,63 @@ def list_builds() -> list[Listed]:
     return [_describe(path) for path in (BUILT_IN.path, *find.known_paths())]
 
 
-def install_release(
-    backend: str | None,
-    report: "Report",
-    on_wait: Callable[[str], object],
-    tag: str = "",
-    unchecked: bool = False,
+def _install(
+    package: "Package", report: "Report", patience: "Patience", unchecked: bool
 ) -> Outcome:
-    """Without a back end, the one that suits this computer; without a tag, the stable release."""
-    from layerdeck.base.web import Patience
-    from layerdeck.engine.builds.install import find_package, install
+    from layerdeck.engine.builds.install import install
 
-    computer = this_computer()
-    report("Looking for the release", 0, 0)
-    package = find_package(backend or advise(computer).backend, computer, tag)
-    same_kind = [release for release in installed() if release.backend == package.backend]
-    if not tag and same_kind and same_kind[0].number >= package.number:
-        return Outcome(same_kind[0], f"{same_kind[0].name} is installed, and is up to date.")
     if not unchecked and not all(asset.sha256 for asset in package.assets):
         raise InputError(
             f"{package.name} comes without a SHA-256, so it can't be checked before it is run. "
             "If you trust its source, add --unchecked to `layerdeck builds install`."
         )
-    release = install(package, report, Patience(on_wait=on_wait))
+    release = install(package, report, patience)
     return Outcome(release, f"Installed {release.name}.")
+
+
+def _up_to_date(package: "Package") -> Outcome | None:
+    variant = package.name.partition("-")[2]
+    for release in installed():
+        if release.name.partition("-")[2] == variant and release.number >= package.number:
+            return Outcome(release, f"{release.name} is installed, and is up to date.")
+    return None
+
+
+def install_release(
+    kind: str | None,
+    report: "Report",
+    on_wait: Callable[[str], object],
+    tag: str = "",
+    unchecked: bool = False,
+) -> Outcome:
+    """Without a kind, the one that suits this computer; without a tag, the stable release.
+
+    If the kind that suits it doesn't work here, Vulkan is tried next.
+    """
+    from layerdeck.base.web import Patience
+    from layerdeck.engine.builds.install import UnsuitableError, find_packages
+
+    computer, patience = this_computer(), Patience(on_wait=on_wait)
+    advised = advise(computer).backend
+    kinds = [kind or advised]
+    if kinds == [advised] and advised not in ("vulkan", "metal", "cpu"):
+        kinds.append("vulkan")
+    failures = []
+    for wanted in kinds:
+        report("Looking for the release", 0, 0)
+        try:
+            packages = find_packages(wanted, computer, tag)
+        except UnsuitableError as error:
+            failures.append(str(error))
+            continue
+        for package in packages:
+            try:
+                outcome = None if tag else _up_to_date(package)
+                outcome = outcome or _install(package, report, patience, unchecked)
+                return outcome._replace(text=" ".join((*failures, outcome.text)))
+            except UnsuitableError as error:
+                failures.append(str(error))
+    raise InputError(f"{' '.join(failures)} Nothing was installed.")
 
 
 def installed_backends() -> list[str]:

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from layerdeck.base.errors import InputError
 from layerdeck.base.json_store import preferences
+from layerdeck.base.units import MIB
 from layerdeck.engine.build import BUILT_IN, Build
 from layerdeck.engine.builds.installed import find_installed, installed
 from layerdeck.engine.process.programs import read_dialect, read_version
 
 SERVER = "llama-server"
+_UNIFIED = "llama"  # all of llama.cpp in one program
 _MOST_REMEMBERED = 20
 
 
@@ -22,10 +24,11 @@ def locate(program: str) -> str:
     # This stays text: a Path would drop the ./ that tells a file here from a name on PATH.
     name = os.path.expanduser(program)  # noqa: PTH111
     is_folder = Path(name).is_dir()
-    if is_folder:
-        name = str(Path(name).absolute() / SERVER)
+    names = (
+        [str(Path(name).absolute() / one) for one in (SERVER, _UNIFIED)] if is_folder else [name]
+    )
     # Before Python 3.12, Windows's which() adds no .exe to a name with a folder.
-    found = shutil.which(name) or shutil.which(f"{name}.exe")
+    found = next(filter(None, (shutil.which(n) or shutil.which(f"{n}.exe") for n in names)), None)
     if found is None:
         what = f"holds no {SERVER}" if is_folder else "is not a program that can be run"
         raise InputError(f"{program} {what}.")
@@ -46,10 +49,16 @@ def open_build(program: str | os.PathLike[str] | None) -> Build:
     return _read_build(path, Path(path).stat().st_mtime)
 
 
+def _unified_on_path() -> str | None:
+    """Some Python packages install a small script of the same name, which is another program."""
+    path = shutil.which(_UNIFIED)
+    return path if path and Path(path).stat().st_size > MIB else None
+
+
 def known_paths() -> list[str]:
     """Those that the user chose before, the latest first; the installed ones; the one on PATH."""
     releases = (str(release.server) for release in installed())
-    found = (*preferences.texts("servers"), *releases, shutil.which(SERVER))
+    found = (*preferences.texts("servers"), *releases, shutil.which(SERVER), _unified_on_path())
     return list(dict.fromkeys(path for path in found if path and Path(path).is_file()))
 
 

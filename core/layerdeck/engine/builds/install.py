@@ -3,17 +3,19 @@
 import shutil
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
-from layerdeck.base.errors import InputError, os_reason
+from layerdeck.base.errors import EngineError, InputError, os_reason
 from layerdeck.base.files import cache_dir, make_folder
 from layerdeck.base.transfer import Remote, transfer
 from layerdeck.base.web import Patience, StatusError
+from layerdeck.engine.build import Build
 from layerdeck.engine.builds.archives import unpack
-from layerdeck.engine.builds.choice import TITLES, Computer, choose_archives
+from layerdeck.engine.builds.choice import TITLES, Computer, choose_archives, is_system_too_old
 from layerdeck.engine.builds.installed import (
     UNFINISHED,
     Installed,
@@ -22,11 +24,21 @@ from layerdeck.engine.builds.installed import (
     server_in,
 )
 from layerdeck.engine.builds.releases import Asset, releases
-from layerdeck.engine.process.programs import list_devices, read_dialect
+from layerdeck.engine.process.programs import read_dialect
+from layerdeck.hardware.machine import Machine
+from layerdeck.model.samples import TINY, open_sample
+from layerdeck.plan.edits import new_plan
+from layerdeck.plan.settings import Settings
+from layerdeck.plan.shares import split_stages
 
 # It is told what is going on, the bytes that are done and the bytes in all. It raises to cancel.
 Report = Callable[[str, int, int], object]
 _RUNTIME = "cudart-"
+_TRIAL_PROMPT = 40  # tokens, which is enough for the kernels of a batch too
+
+
+class UnsuitableError(InputError):
+    """This computer can't use that kind of build, but it may use another."""
 
 
 class Package(NamedTuple):
@@ -42,17 +54,30 @@ class Package(NamedTuple):
         return sum(asset.size for asset in self.assets)
 
 
-def find_package(backend: str, computer: Computer, tag: str = "") -> Package:
+def find_packages(kind: str, computer: Computer, tag: str = "") -> list[Package]:
+    """Those of one release, the best first. Raises UnsuitableError if there is none."""
+    backend = kind.partition("-")[0]
+    if is_system_too_old(backend, computer):
+        raise UnsuitableError(
+            f"The archives for {TITLES[backend]} need a Linux as new as Ubuntu 24.04."
+        )
     for release in releases(tag):
-        assets = {asset.name: asset for asset in release.assets}
-        if chosen := choose_archives(release.tag_name, assets, backend, computer):
-            name, number = f"{release.tag_name}-{chosen.variant}", int(release.tag_name[1:])
-            return Package(name, number, backend, tuple(assets[n] for n in chosen.names))
+        assets, number = {asset.name: asset for asset in release.assets}, int(release.tag_name[1:])
+        if chosen := choose_archives(release.tag_name, assets, kind, computer):
+            return [
+                Package(f"b{number}-{variant}", number, backend, tuple(assets[n] for n in names))
+                for variant, names in chosen
+            ]
+    if backend == "cuda" == kind and computer.cuda:
+        driver = ".".join(map(str, computer.cuda.driver))
+        raise UnsuitableError(
+            f"No CUDA archive runs on these cards with a driver for CUDA {driver}; a newer NVIDIA "
+            "driver would help."
+        )
     which = f"The release {tag} has no" if tag else "No recent release of llama.cpp has an"
-    hint = "A newer NVIDIA driver may help; Vulkan needs none." if backend == "cuda" else ""
-    raise InputError(
-        f"{which} archive for {TITLES[backend]} that suits this computer "
-        f"({computer.system}, {computer.processor}). {hint}".strip()
+    raise UnsuitableError(
+        f"{which} archive for {TITLES.get(kind, kind)} that suits this computer "
+        f"({computer.system}, {computer.processor})."
     )
 
 
@@ -79,23 +104,34 @@ def _download(package: Package, report: Report, patience: Patience) -> None:
         finished += asset.size
 
 
+def _generate_a_token(build: Build, machine: Machine) -> None:
+    """Listing a card launches no kernel, so only this shows that the driver runs the build."""
+    model = open_sample(TINY)
+    devices = machine.default_order()
+    plan = new_plan(model, machine, Settings(context=256, slots=1, prompt_cache_mib=0))
+    plan = replace(plan, devices=devices, shares=split_stages(plan.stage_count, [1] * len(devices)))
+    with build.runner(plan) as runner:
+        runner.load()
+        runner.time(_TRIAL_PROMPT, 2)
+
+
 def _try_out(package: Package, folder: Path) -> None:
-    """A GPU's library that fails to load leaves a server that works, but only on the CPU."""
     server = server_in(folder)
     if server is None:
-        raise InputError(f"{package.name} holds no llama-server, so it was not installed.")
+        raise UnsuitableError(f"{package.name} holds no llama-server.")
+    failure = "doesn't start on this computer"
     try:
-        devices = list_devices(read_dialect(str(server)))
-    except InputError as error:
+        build = Build("", read_dialect(str(server)))
+        machine = build.runnable_machine()
+        # A GPU's library that fails to load leaves a server that works, but only on the CPU.
+        if package.backend == "cpu" or machine.devices:
+            failure = f"can't compute on {', '.join(machine.default_order()) or 'this CPU'}"
+            _generate_a_token(build, machine)
+            return
+    except (InputError, EngineError) as error:
         reason = str(error).replace(str(server), "llama-server")
-        raise InputError(
-            f"{package.name} doesn't start on this computer, so it was not installed. {reason}"
-        ) from None
-    if package.backend != "cpu" and all(device.name == "BLAS" for device in devices):
-        raise InputError(
-            f"{package.name} starts but sees no GPU, so it was not installed. Update the "
-            "graphics driver, or install another kind of build."
-        )
+        raise UnsuitableError(f"{package.name} {failure}. {reason}") from None
+    raise UnsuitableError(f"{package.name} starts but sees no GPU; its driver may be too old.")
 
 
 def _put_in_place(package: Package, report: Report) -> None:

@@ -25,7 +25,7 @@ def builds_folder() -> Path:
 
 
 def server_in(folder: Path) -> Path | None:
-    programs = (folder / "llama-server", folder / "llama-server.exe")
+    programs = (folder / name for name in ("llama-server", "llama-server.exe", "bin/llama-server"))
     return next((program for program in programs if program.is_file()), None)
 
 
@@ -47,7 +47,7 @@ def uninstall(release: Installed) -> None:
     """The folder is renamed first, so that a failure leaves the release either whole or gone."""
     leaving = unused_path(builds_folder() / f"{UNFINISHED}{release.name}")
     try:
-        release.server.parent.rename(leaving)
+        (builds_folder() / release.name).rename(leaving)
     except OSError as error:
         raise InputError(
             f"Can't remove {release.name}: {os_reason(error)}. Is it still running?"

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
@@ -15,6 +16,7 @@ _SUBJECT = "llama.cpp's releases"
 _POINTER = "nightly-tag.txt"
 _RECENT = 10
 _LONGEST_ANSWER = 16 * MIB
+_PATIENCE = web.Patience(pauses=(0.5, 1, 2), longest=5)
 TAG = re.compile(r"b[0-9]{1,9}")
 
 
@@ -40,25 +42,31 @@ class Release(BaseModel):
 _LISTING: TypeAdapter[Release | list[Release]] = TypeAdapter(Release | list[Release])
 
 
+def _read(url: str) -> bytes:
+    body = bytearray()
+    with web.request(url, _SUBJECT) as response:
+        for chunk in response.iter_bytes():
+            body += chunk
+            if len(body) > _LONGEST_ANSWER:
+                break
+    return bytes(body)
+
+
 def _fetch(url: str) -> bytes | None:
     """None if there is no such thing."""
-    body = bytearray()
     try:
-        with web.request(url, _SUBJECT) as response:
-            for chunk in response.iter_bytes():
-                body += chunk
-                if len(body) > _LONGEST_ANSWER:
-                    break
+        return _PATIENCE.retry(partial(_read, url))
     except web.StatusError as error:
         if error.status == 404:
             return None
-        if error.status in (403, 429):
+        if error.is_rate_limit:
             raise InputError(
                 "GitHub's rate limit for this network is used up. It is lifted within an hour; "
                 "try again then."
             ) from None
+        if error.status == 403:
+            raise InputError(f"{error} A proxy or a firewall may be blocking GitHub.") from None
         raise
-    return bytes(body)
 
 
 def _listed(path: str) -> list[Release]:
