@@ -14,7 +14,8 @@ from layerdeck.base.errors import EngineError
 from layerdeck.base.units import GIB, MIB
 from layerdeck.engine.process.children import child_environment
 from layerdeck.engine.runners.loopback import LoopbackServers
-from layerdeck.formats.llamacpp.arguments import model_group, plan_arguments
+from layerdeck.formats.llamacpp.arguments import plan_arguments
+from layerdeck.formats.llamacpp.groups import model_group
 from layerdeck.hardware.machine import Device, Origin, described
 from layerdeck.memory.sizer import Sizer
 from layerdeck.model.model import Model

@@ -93,14 +93,18 @@ def judge(case: Case, programs: Path, library: Path) -> tuple[str, str]:
     text = f"$ llama-server {shlex.join(words)}\n{log}" if has_command else log
     # A plain log doesn't give the size of the cards, so its user describes them.
     cards = [f"--device=CUDA{number}={mib}MiB" for number, mib in enumerate(case.card_mib)]
-    told = _explain(text, *([] if is_detailed else cards))
-    ran_out, last_note = told["ran_out"] or {}, told["notes"][-1]["text"]
+    options = [] if is_detailed else cards
+    told = _explain(text, *options)
+    if is_asked := any("doesn't show the context" in note["text"] for note in told["notes"]):
+        told = _explain(text, *options, "--", "-c", case.flags[case.flags.index("-c") + 1])
+    ran_out = told["ran_out"] or {}
+    remedy = "It asked for the context. " * is_asked + told["notes"][1]["text"]
     if (ran_out.get("device"), ran_out.get("allocating")) != (case.device, case.part):
-        return last_note, f"it says {ran_out}"
+        return remedy, f"it says {ran_out}"
     if "args" not in told:
-        return last_note, "no arguments"
+        return remedy, "no arguments"
     loaded, log = start([*words[:2], *told["args"]], programs, library, case.card_mib)
-    return last_note, "" if loaded and "out of memory" not in log else "the arguments don't load"
+    return remedy, "" if loaded and "out of memory" not in log else "the arguments don't load"
 
 
 def main() -> int:

@@ -19,7 +19,8 @@ from layerdeck.base.units import GIB, MIB
 from layerdeck.engine.process.children import child_environment
 from layerdeck.engine.runners.loopback import LoopbackServers
 from layerdeck.fit.goals import fit
-from layerdeck.formats.llamacpp.arguments import model_group, plan_arguments
+from layerdeck.formats.llamacpp.arguments import plan_arguments
+from layerdeck.formats.llamacpp.groups import model_group
 from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.machine import CPU, Device, Machine, Origin
 from layerdeck.memory.sizer import Sizer

@@ -18,7 +18,7 @@ from common import hardware, print_row, print_table, write_skeleton
 from layerdeck.base.units import GIB, MIB
 from layerdeck.fit.for_build import fit_for_build
 from layerdeck.fit.goals import DEFAULT_GOAL
-from layerdeck.formats.llamacpp.arguments import model_group
+from layerdeck.formats.llamacpp.groups import model_group
 from layerdeck.hardware.machine import CPU, Device, Machine
 from layerdeck.memory.sizer import Sizer
 from layerdeck.model.shards import open_file

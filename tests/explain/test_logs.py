@@ -72,7 +72,10 @@ def test_a_failure_names_the_device_the_purpose_and_the_size(explain):
 
 
 def test_with_the_model_and_the_card_named_there_are_arguments_that_fit(explain):
-    report = explain(BY_NAME["oom"], "sample:Qwen3-30B", "--device=CUDA0=12G", "--device=CPU=64G")
+    words = (BY_NAME["oom"], "sample:Qwen3-30B", "--device=CUDA0=12G", "--device=CPU=64G")
+    unsure = explain(*words)
+    assert "args" not in unsure and "doesn't show the context" in unsure["notes"][1]["text"]
+    report = explain(*words, "--", "-c", "16384")
     assert report["ran_out"]["short_by"] == 18375696384 - 12288 * MIB
     assert report["verdict"] == "fits"
     assert "--n-cpu-moe" in report["args"]

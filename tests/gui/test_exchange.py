@@ -60,9 +60,8 @@ def test_several_models_are_asked_about_and_no_host_is_contacted(app, tiny_path)
 
 
 def test_a_pasted_log_stands_beside_the_plan(demo):
-    demo.press(
-        "Compare", paste(demo, "load_tensors:   CPU_Mapped model buffer size =    12.50 MiB\n")
-    )
+    demo.window.flows.exchange.import_text("load_tensors: CPU_Mapped model buffer size = 12.50 MiB")
+    demo.press("Compare", demo.dialog())
     logged = [buffer for _, kind, buffer in demo.space.place.buffers.bars if kind == "pasted log"]
     assert [(buffer.name, buffer.weights) for buffer in logged] == [("CPU_Mapped", 25 << 19)]
 

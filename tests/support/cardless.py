@@ -15,7 +15,8 @@ from pathlib import Path
 
 from layerdeck.base.units import MIB
 from layerdeck.engine.process.children import child_environment, free_port
-from layerdeck.formats.llamacpp.arguments import model_group, plan_arguments, server_arguments
+from layerdeck.formats.llamacpp.arguments import plan_arguments, server_arguments
+from layerdeck.formats.llamacpp.groups import model_group
 from layerdeck.plan.plan import Plan
 
 _PATIENCE_SECONDS = 600

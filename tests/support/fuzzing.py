@@ -17,6 +17,7 @@ from layerdeck.explain.rebuild import rebuild
 from layerdeck.formats.importing import read_import
 from layerdeck.formats.llamacpp.applying import apply_flags
 from layerdeck.formats.llamacpp.dialect import Dialect
+from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.formats.llamacpp.server_log.text import read_log_stream
 from layerdeck.formats.targets.registry import FORMATS
 from layerdeck.hardware.machine import described, parse_device
@@ -214,7 +215,11 @@ class Logs:
         assert explanation.notes
         for buffer in explanation.buffers:
             assert min(buffer.weights, buffer.context, buffer.compute) >= 0
-        _use(rebuild(log, Request(str(self._path)), lambda: MACHINE).plan)
+        _use(
+            rebuild(
+                log, Request(str(self._path), typed=parse_flags(["-c", "512"])), lambda: MACHINE
+            ).plan
+        )
 
 
 TARGETS: dict[str, Callable[[Path], Target]] = {

@@ -58,27 +58,23 @@ def _record(explanation: Explanation) -> dict[str, Any]:
 
 
 def _print(explanation: Explanation) -> None:
-    outcome, *notes = explanation.all_notes
-    click.secho(f"{printable(outcome.text)}\n", bold=True)
-    if explanation.buffers:
-        print_table(
-            ("Buffer", "Device", "Of", ">Weights", ">Context", ">Compute"),
-            (
-                (
-                    b.name,
-                    b.device,
-                    b.owner.value,
-                    *map(format_size, (b.weights, b.context, b.compute)),
-                )
-                for b in explanation.buffers
-            ),
-        )
-        click.echo()
-    print_notes(notes)
-    if nearest := explanation.nearest:
+    """The cause and the fix come first, and the evidence after them."""
+    outcome, *causes_and_fix = explanation.headline
+    click.secho(printable(outcome.text), bold=True)
+    print_notes(causes_and_fix)
+    if (nearest := explanation.nearest) and not explanation.front_end:
+        click.echo(printable(one_line(nearest.figures.plan_to_run, nearest.figures.build.dialect)))
         if others := "; ".join(way_out.label for way_out in nearest.ways_out):
             print_notes([Note("info", f"It would also fit with: {others}.")])
-        click.echo(printable(one_line(nearest.figures.plan_to_run, nearest.figures.build.dialect)))
+    click.echo()
+    print_notes(explanation.all_notes[len(explanation.headline) :])
+    if explanation.buffers:
+        click.echo()
+        rows = (
+            (b.name, b.device, b.owner.value, *map(format_size, (b.weights, b.context, b.compute)))
+            for b in explanation.buffers
+        )
+        print_table(("Buffer", "Device", "Of", ">Weights", ">Context", ">Compute"), rows)
 
 
 def show_explanation(explanation: Explanation, as_json: bool) -> None:
@@ -96,7 +92,7 @@ def show_explanation(explanation: Explanation, as_json: bool) -> None:
 @with_request
 @json_option
 def explain(log: str, request: Request, as_json: bool) -> None:
-    """Say what ran out of memory in llama-server's LOG (- is stdin), and what would fit."""
+    """Say why the model in a LOG (- is stdin) crashed or is slow, and what to change."""
     if log == "-":
         origin, text = "Standard input", read_log_stream(sys.stdin.buffer, "Standard input")
     else:

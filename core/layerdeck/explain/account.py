@@ -1,5 +1,6 @@
 """What a log says by itself, with no model at hand: the buffers, and who ran out of what."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from layerdeck.base.errors import InputError
 from layerdeck.base.units import format_size, plural
 from layerdeck.formats.llamacpp.server_log.breakdown import HOST_ROW
 from layerdeck.formats.llamacpp.server_log.failures import Failure, Purpose
+from layerdeck.formats.llamacpp.server_log.front_ends import OLLAMA
 from layerdeck.formats.llamacpp.server_log.starts import ServerLog, Start
 from layerdeck.hardware.buffers import Buffer, Owner
 from layerdeck.hardware.machine import CPU, Machine
@@ -28,6 +30,10 @@ class TooLittleError(InputError):
     """The log tells too little to rebuild its plan. The message says what would help."""
 
 
+class NoContextError(TooLittleError):
+    """All that it lacks is the context."""
+
+
 @dataclass(frozen=True)
 class Shortage:
     """An allocation that failed. Whatever the log doesn't tell is None or empty."""
@@ -38,6 +44,7 @@ class Shortage:
     asked: int | None
     held: int  # by the buffers that the log shows there before it
     free: int | None  # before the load
+    is_piece: bool = False  # The back end allocates a large buffer in pieces, and this was one.
 
     @property
     def is_of_weights(self) -> bool:
@@ -68,6 +75,9 @@ class Shortage:
 
     @property
     def extent(self) -> str:
+        if self.asked is None and self.free is not None and self.held > self.free:
+            held, free = format_size(self.held), format_size(self.free)
+            return f"Its buffers take {held}, and it had {free} free."
         if self.purpose is Purpose.SCRATCH:
             return "That is taken while computing, beyond the buffers, so it needs more headroom."
         if self.asked is None:
@@ -79,6 +89,8 @@ class Shortage:
             had += f", of which earlier buffers took {format_size(self.held)}"
         if self.short_by:
             return f"{had}, so it was at least {format_size(self.short_by)} short."
+        if self.is_piece:
+            return f"{had}. That was only one piece of the buffer; the earlier ones had filled it."
         return f"{had}, so the rest went to something that the log doesn't show."
 
 
@@ -99,6 +111,8 @@ def free_memory(start: Start, machine: Machine) -> dict[str, int]:
     table = start.tables.most_telling
     free = table.free_before_loading() if table else {}
     free |= {name: d.free for name, d in start.facts.devices.items() if d.free is not None}
+    if start.failure and start.failure.buffer.startswith("HTP"):
+        free = start.facts.windows | free  # It could not map more, whatever RAM there was.
     return {
         start.sizes.devices_of(name, machine)[0]: size
         for name, size in free.items()
@@ -118,7 +132,8 @@ def _shortage(start: Start, failure: Failure, machine: Machine) -> Shortage:
         free = start.facts.devices[device].total
     if free is None and device in machine.names:
         free = machine[device].capacity
-    return Shortage(device, failure.purpose, failure.owner, failure.size, held, free)
+    is_piece = device.startswith(("Vulkan", "HTP"))
+    return Shortage(device, failure.purpose, failure.owner, failure.size, held, free, is_piece)
 
 
 def shortage_of(start: Start, machine: Machine) -> Shortage | None:
@@ -138,13 +153,32 @@ def _forecasts(start: Start) -> Iterator[str]:
             )
 
 
+def overfull(start: Start, machine: Machine) -> dict[str, tuple[int, int]]:
+    """The cards that were given more than they had free, with both figures."""
+    held: Counter[str] = Counter()
+    for buffer in start.sizes.owned_buffers(machine):
+        held[buffer.device] += buffer.total
+    free = {device.name: device.capacity for device in machine.devices}
+    free |= free_memory(start, machine)
+    cards = (name for name in held if name in free and not name.startswith((CPU, "HTP")))
+    return {name: (held[name], free[name]) for name in cards if held[name] > free[name]}
+
+
 def _outcome(start: Start, machine: Machine) -> Note:
     if shortage := shortage_of(start, machine):
         return Note("error", f"{shortage.cause} {shortage.extent}")
     if start.killed:
         return Note("error", "The server was killed, most likely because host memory ran out.")
+    speed = f" It wrote {start.facts.speed:.1f} tokens/s." if start.facts.speed else ""
+    for name, (held, free) in overfull(start, machine).items():
+        return Note(
+            "warning",
+            f"{name} is overfull: its buffers take {format_size(held)}, and it had "
+            f"{format_size(free)} free. The driver spills the rest into system memory, which is "
+            f"many times slower.{speed}",
+        )
     if start.loaded:
-        return Note("info", "The model loaded, and the log shows no memory running out.")
+        return Note("info", f"The model loaded, and the log shows no memory running out.{speed}")
     if start.error:
         reason = start.error.rstrip(".")
         return Note("error", f"The load failed, but not for lack of memory: {reason}.")
@@ -166,11 +200,14 @@ def _history(log: ServerLog, machine: Machine) -> Iterator[Note]:
 
 
 def _details(start: Start, machine: Machine) -> Iterator[Note]:
-    for forecast in _forecasts(start):
-        yield Note("info" if start.loaded else "warning", forecast)
+    for forecast in () if start.loaded else _forecasts(start):
+        yield Note("warning", forecast)
     if retries := [failure for failure in start.failures.found if failure.retried]:
         cause = _shortage(start, retries[0], machine).cause.rstrip(".")
-        yield Note("warning", f"At first, {cause}. llama.cpp tried again without pipelining.")
+        then = "llama.cpp tried again without pipelining"
+        if start.front_end.name == OLLAMA:
+            then = "Ollama tried again with fewer layers there"
+        yield Note("warning", f"At first, {cause}. {then}.")
     if start.sizes.tensor_split:
         cards = ", ".join(start.sizes.split_cards(machine))
         yield Note(

@@ -7,11 +7,13 @@ from functools import cache
 from layerdeck.base.cancel import Check, never_cancelled
 from layerdeck.base.errors import EngineError, InputError
 from layerdeck.base.units import format_size
-from layerdeck.explain import account
-from layerdeck.explain.account import Shortage, TooLittleError
+from layerdeck.explain import account, front_ends, slowness
+from layerdeck.explain.account import NoContextError, Shortage, TooLittleError
+from layerdeck.explain.known_faults import known_fault
 from layerdeck.explain.machine import NO_MACHINE
 from layerdeck.explain.nearest import corrected, corrections, nearest_fit
 from layerdeck.explain.rebuild import Rebuilt, rebuild
+from layerdeck.fit.changes import describe_changes
 from layerdeck.fit.goals import Fitted
 from layerdeck.formats.llamacpp.server_log.starts import ServerLog, Start, read_server_log
 from layerdeck.hardware.buffers import Buffer
@@ -20,6 +22,7 @@ from layerdeck.memory.figures import Figures, Verdict
 from layerdeck.memory.notes import Note
 from layerdeck.memory.sizer import Sizer
 from layerdeck.memory.verdict import verdict_sentence
+from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
 from layerdeck.workflows.assemble import Request
 from layerdeck.workflows.notes import flag_notes
@@ -34,6 +37,9 @@ class Explanation:
     guessed: tuple[str, ...] = ()  # what the plans below rest on, beyond the log
     rebuilt: Figures | None = None  # of the plan that the log was written by
     nearest: Fitted[Figures] | None = None  # only if one is within the machine's memory
+    front_end: str = ""  # the program that ran llama.cpp, if it was none of llama.cpp's own
+    causes: int = 1  # how many of the first notes give the cause
+    needs_context: bool = False
 
     @property
     def remedy(self) -> Note | None:
@@ -42,25 +48,24 @@ class Explanation:
             return None
         figures = self.nearest.figures
         changes = " ".join(self.nearest.changes) or "Nothing needs to change."
+        if self.front_end and self.nearest.changes:
+            changes = front_ends.own_settings(self.front_end, figures.plan)
         if figures.verdict is not Verdict.FITS:
             return Note("warning", f"{changes} {verdict_sentence(figures)}")
-        if self.shortage and not self.nearest.changes:
-            text = (
-                "The rebuilt plan is within the machine's memory as it is, so it or the machine "
-                "differs from the one that ran out."
-            )
-            return Note("warning", text)
         if self.guessed:
             return Note("warning", f"{changes} That fits only if the guesses hold.")
         return Note("info", f"{changes} That fits.")
 
     @property
+    def headline(self) -> list[Note]:
+        """The cause, and the fix."""
+        return [*self.notes[: self.causes], *([self.remedy] if self.remedy else [])]
+
+    @property
     def all_notes(self) -> list[Note]:
-        """How the load ended comes first, and the remedy last."""
-        notes = [*self.notes, *(Note("warning", f"Guessed: {text}") for text in self.guessed)]
-        if self.nearest and self.remedy:
-            notes += (*flag_notes(self.nearest.figures.plan), self.remedy)
-        return notes
+        guesses = (Note("warning", f"Guessed: {text}") for text in self.guessed)
+        on_flags = flag_notes(self.nearest.figures.plan) if self.nearest else ()
+        return [*self.headline, *guesses, *self.notes[self.causes :], *on_flags]
 
     @property
     def changed_plan(self) -> Plan | None:
@@ -82,6 +87,7 @@ def read_only(log: ServerLog, machine: Machine | None = None) -> Explanation:
         account.free_memory(start, machine),
         account.shortage_of(start, machine),
         tuple(account.log_notes(log, machine)),
+        front_end=start.front_end.name,
     )
 
 
@@ -89,10 +95,16 @@ def _with_notes(explanation: Explanation, *notes: Note) -> Explanation:
     return replace(explanation, notes=(*explanation.notes, *notes))
 
 
-def _overflows(figures: Figures) -> Iterator[Note]:
+def _with_cause(explanation: Explanation, note: Note) -> Explanation:
+    notes, count = explanation.notes, explanation.causes
+    return replace(explanation, notes=(*notes[:count], note, *notes[count:]), causes=count + 1)
+
+
+def _overflows(figures: Figures, shortage: Shortage | None) -> Iterator[Note]:
     """The log stops at the first failure, but the plan's figures go on to the end."""
     for name, usage in figures.usage.items():
-        if (over := usage.used - usage.device.capacity) > 0:
+        least = shortage.needed if shortage and shortage.device == name else 0
+        if (over := usage.used - usage.device.capacity) > 0 and usage.used >= least:
             yield Note(
                 "info",
                 f"The whole plan needs {format_size(usage.used)} on {name}, which has "
@@ -100,29 +112,83 @@ def _overflows(figures: Figures) -> Iterator[Note]:
             )
 
 
+def _nearest(told: Explanation, sizer: Sizer, plan: Plan, check: Check) -> Fitted[Figures] | None:
+    if not told.front_end:
+        return nearest_fit(sizer, plan, check)
+    figures = front_ends.best_within(told.front_end, sizer, plan, check)
+    return Fitted(figures, tuple(describe_changes(plan, figures.plan))) if figures else None
+
+
+def _with_faster_plan(
+    told: Explanation, logged: Figures, sizer: Sizer, check: Check
+) -> Explanation:
+    """The log has shown that the plan loads, whatever our figures say of it."""
+    by_fit = slowness.if_faster(logged, slowness.fit_afresh(sizer, logged, check), check)
+    faster = by_fit
+    if by_fit and told.front_end:
+        within = _nearest(told, sizer, logged.plan, check)
+        faster = slowness.if_faster(logged, within, check) if within else None
+    if faster:
+        return replace(_with_cause(told, Note("warning", faster.why)), nearest=faster.fitted)
+    if by_fit:
+        text = f"{by_fit.why} {told.front_end} has no settings for it, but llama-server has."
+        return replace(
+            _with_cause(told, Note("warning", text)), nearest=by_fit.fitted, front_end=""
+        )
+    told = _with_cause(told, Note("info", "Fit finds no plan that would be much faster."))
+    return replace(told, nearest=Fitted(logged, ())) if logged.has_room else told
+
+
+def _with_plan_that_fits(
+    told: Explanation, start: Start, rebuilt: Rebuilt, failed: Figures, sizer: Sizer, check: Check
+) -> Explanation:
+    fault = known_fault(failed, start, told.shortage)
+    if fault:
+        told = _with_cause(told, Note("error", fault.text))
+        if not fault.cure:
+            return told
+    found = [] if fault else corrections(rebuilt, failed, start, told.shortage)
+    guessed = (
+        f"{c.device} needs {format_size(c.nbytes)} more headroom, as {c.reason}." for c in found
+    )
+    told = replace(told, guessed=(*told.guessed, *guessed))
+    fitted = _nearest(told, sizer, corrected(failed.plan, found), check)
+    if fitted is None or not fitted.accepted:
+        shortfall = fitted.shortfall if fitted else "Nothing fits at this context; shorten it."
+        return _with_cause(told, Note("error", shortfall))
+    if fault and fault.cure:
+        cured = sizer.size(fault.cure(fitted.figures.plan), check)
+        changes = (fault.change, *fitted.changes)
+        fitted = replace(fitted, figures=cured, changes=changes, ways_out=())
+    is_the_same = compile_plan(fitted.figures.plan) == compile_plan(failed.plan)
+    if start.has_failed and is_the_same:
+        text = (
+            "By the figures at hand the plan has room, so the log doesn't show what to change. "
+            "Describe the memory that was free, as in --device CPU=32GiB."
+        )
+        return _with_cause(told, Note("warning", text))
+    return replace(told, nearest=fitted)
+
+
 def with_remedy(
     told: Explanation, start: Start, rebuilt: Rebuilt, sizer: Sizer, check: Check
 ) -> Explanation:
-    figures = sizer.size(rebuilt.plan, check)
-    found = corrections(rebuilt, figures, start, told.shortage)
-    guessed = [
-        f"{c.device} needs {format_size(c.nbytes)} more headroom, as {c.reason}." for c in found
-    ]
-    told = replace(told, guessed=(*rebuilt.guessed, *guessed), rebuilt=figures)
-    remarks = (Note("warning", remark) for remark in rebuilt.remarks)
-    told = _with_notes(told, *remarks, *_overflows(figures))
-    if start.has_failed and not (start.failure or start.killed):
-        return told  # Memory was not the cause, so a plan that fits is no remedy.
+    told = replace(told, guessed=rebuilt.guessed)
+    told = _with_notes(told, *(Note("warning", remark) for remark in rebuilt.remarks))
     try:
-        fitted = nearest_fit(sizer, corrected(rebuilt.plan, found), check)
+        figures = sizer.size(rebuilt.plan, check)
+        if rebuilt.is_self_fitted:
+            figures = nearest_fit(sizer, rebuilt.plan, check).figures
+        told = replace(told, rebuilt=figures)
+        if not start.loaded:
+            told = _with_notes(told, *_overflows(figures, told.shortage))
+        if start.has_failed and not (start.failure or start.killed):
+            return told  # Memory was not the cause, so a plan that fits is no remedy.
+        if start.loaded and not (start.has_failed or account.overfull(start, figures.machine)):
+            return _with_faster_plan(told, figures, sizer, check)
+        return _with_plan_that_fits(told, start, rebuilt, figures, sizer, check)
     except (EngineError, InputError) as error:
-        return _with_notes(told, Note("error", f"No plan could be fitted: {error}"))
-    if not fitted.accepted:
-        return _with_notes(told, Note("error", fitted.shortfall))
-    if start.killed and not start.failure and not fitted.changes:
-        text = "The plan is within the machine's memory, so the log doesn't show what to change."
-        return _with_notes(told, Note("warning", text))
-    return replace(told, nearest=fitted)
+        return _with_cause(told, Note("error", f"No plan could be fitted: {error}"))
 
 
 def _other_build(start: Start, sizer: Sizer) -> tuple[str, ...]:
@@ -151,10 +217,11 @@ def explain(
     try:
         rebuilt = rebuild(log, request, cache(here or request.build.detect_machine))
     except TooLittleError as error:
-        return _with_notes(told, Note("warning", str(error)))
+        told = replace(told, needs_context=isinstance(error, NoContextError))
+        return _with_cause(told, Note("warning", str(error)))
     except InputError as error:
         if request.source:
             raise
-        return _with_notes(told, Note("warning", f"The plan could not be rebuilt: {error}"))
+        return _with_cause(told, Note("warning", f"The plan could not be rebuilt: {error}"))
     rebuilt = replace(rebuilt, guessed=(*rebuilt.guessed, *_other_build(log.last, sizer)))
     return with_remedy(told, log.last, rebuilt, sizer, check)

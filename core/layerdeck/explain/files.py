@@ -30,14 +30,15 @@ def local_file(named: str) -> str:
 
 
 def find_model(named: str, facts: Facts, open_one: Model | None, guessed: list[str]) -> Model:
-    """The log's own model, or else a stand-in of the same architecture."""
+    """The log's own model, or else a stand-in that has its name or its very size."""
     if path := local_file(named):
         return open_model(path)
     try:
         model = model_or_stand_in(PureWindowsPath(named).name, open_one, [])
     except InputError:
         model = None
-    if model is None or facts.architecture not in ("", model.architecture):
+    has_its_name = model and PureWindowsPath(model.path).name == PureWindowsPath(named).name
+    if model is None or model_mismatch(model, facts) or not (has_its_name or facts.weights):
         lack = f"{named} is not on this computer" if named else "The log names no model"
         raise TooLittleError(f"{lack}; name the model to get a plan that fits.")
     guessed.append(f"{model.name} stands for {named or 'the model'}, which was not found here.")

@@ -11,7 +11,7 @@ from layerdeck.explain.account import (
     shortage_of,
 )
 from layerdeck.formats.llamacpp.server_log.starts import Start
-from layerdeck.hardware import backends
+from layerdeck.hardware import backends, hexagon
 from layerdeck.hardware.machine import CPU, Device, Machine, Origin
 
 NO_MACHINE = Machine(Device(CPU, 0))
@@ -46,12 +46,18 @@ def _card(start: Start, name: str, here: Callable[[], Machine], guessed: list[st
         if device.backend is backends.RPC and ":" in description:
             return replace(device, endpoint=description)
         return device
+    if name.startswith("HTP"):
+        window = hexagon.DEFAULT_MAPPING_LIMIT
+        if not start.failure:
+            return Device(name, here().cpu.capacity, description)
+        guessed.append(f"{name} can map {format_size(window)}, as most NPUs can.")
+        return Device(name, window, description)
     if own := here().find(name):
         guessed.append(f"{name} has {format_size(own.capacity)} free, as on this machine.")
         return own
     raise TooLittleError(
         f"The log doesn't say how much memory {name} has; describe the machine, as in "
-        "--device CUDA0=24GiB."
+        f"--device {'CUDA0' if ' ' in name else name}=24GiB."
     )
 
 

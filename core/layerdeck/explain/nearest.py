@@ -7,21 +7,23 @@ from functools import partial
 from layerdeck.base.cancel import Check
 from layerdeck.base.units import MIB, format_size
 from layerdeck.explain.account import Shortage
+from layerdeck.explain.known_faults import extra_weights
 from layerdeck.explain.rebuild import Rebuilt
 from layerdeck.fit.balance import can_balance, slide
 from layerdeck.fit.changes import describe_changes
 from layerdeck.fit.for_build import fit_for_build
 from layerdeck.fit.goals import Fitted
 from layerdeck.fit.limits import lowest_slider
+from layerdeck.fit.sessions import with_more_sessions
 from layerdeck.formats.llamacpp.server_log.failures import Purpose
 from layerdeck.formats.llamacpp.server_log.starts import Start
 from layerdeck.hardware.buffers import Buffer, Owner
-from layerdeck.hardware.machine import CPU
 from layerdeck.memory.figures import Certainty, Figures
 from layerdeck.memory.sizer import Sizer
 from layerdeck.plan.plan import Plan
 
 _NEGLIGIBLE = 16 * MIB
+_LEAST_GAIN = 256 * MIB  # on a device that ran out and keeps no headroom by itself
 
 
 @dataclass(frozen=True)
@@ -57,25 +59,37 @@ def _larger_buffers(
             yield Correction(name, more, reason)
 
 
+def _unexplained(
+    figures: Figures, shortage: Shortage, found: list[Correction]
+) -> Iterator[Correction]:
+    """If the log doesn't say which device ran out, it may have been any."""
+    is_named = shortage.device in figures.usage
+    for name in [shortage.device] if is_named else figures.plan.devices:
+        usage = figures.usage[name]
+        # Weights are allocated first, so where they failed, a smaller cache would not have helped.
+        allocated = usage.weights if shortage.is_of_weights else usage.used
+        needed = allocated + sum(c.nbytes for c in found if c.device == name)
+        left = usage.device.capacity - max(needed, shortage.needed if is_named else 0)
+        if left >= 0:
+            reason = f"memory ran out although {format_size(left)} should have been left"
+            yield Correction(name, left + (MIB if usage.device.reserve else _LEAST_GAIN), reason)
+
+
+def _more_weights(
+    figures: Figures, start: Start, shortage: Shortage | None
+) -> Iterator[Correction]:
+    for name, more in extra_weights(figures, start, shortage).items():
+        yield Correction(name, more, f"the log's weights there take {format_size(more)} more")
+
+
 def corrections(
     rebuilt: Rebuilt, figures: Figures, start: Start, shortage: Shortage | None
 ) -> list[Correction]:
     """Without these, the very plan that failed could be offered as one that fits."""
-    found = []
+    found = list(_more_weights(figures, start, shortage))
     if rebuilt.settings_known and figures.certainty is Certainty.CONFIRMED:
-        found = list(_larger_buffers(figures, start, shortage))
-    if not shortage or shortage.device not in (CPU, *figures.plan.machine.names):
-        return found
-    name = shortage.device
-    usage = figures.usage[name]
-    # The weights are allocated first, so where they failed, a smaller cache would not have helped.
-    allocated = usage.weights if shortage.is_of_weights else usage.used
-    needed = allocated + sum(c.nbytes for c in found if c.device == name)
-    unexplained = usage.device.capacity - max(needed, shortage.needed)
-    if unexplained >= 0 and name not in rebuilt.described:
-        reason = f"it ran out although {format_size(unexplained)} should have been left"
-        found.append(Correction(name, unexplained + MIB, reason))
-    return found
+        found += _larger_buffers(figures, start, shortage)
+    return found + list(_unexplained(figures, shortage, found) if shortage else ())
 
 
 def corrected(plan: Plan, found: list[Correction]) -> Plan:
@@ -88,14 +102,17 @@ def corrected(plan: Plan, found: list[Correction]) -> Plan:
 
 
 def nearest_fit(sizer: Sizer, plan: Plan, check: Check) -> Fitted[Figures]:
-    """The mildest change that is enough: none, the slider, any placement, and last a setting."""
+    """The mildest change that is enough: none, NPU sessions, the slider, a placement, a setting."""
 
     def reached(figures: Figures) -> Fitted[Figures]:
         return Fitted(figures, tuple(describe_changes(plan, figures.plan)))
 
     as_it_is = reached(sizer.size(plan, check))
-    if as_it_is.accepted or as_it_is.figures.refused:
+    if as_it_is.accepted or as_it_is.figures.problem:
         return as_it_is
+    for more in (reached(sizer.size(other, check)) for other in with_more_sessions(plan)):
+        if more.accepted:
+            return more
     top = plan.model.layer_count if plan.model.is_moe else 0
     for balance in (True, False) if can_balance(plan) else (False,):
         at = partial(slide, plan, known=as_it_is.figures, balance=balance)

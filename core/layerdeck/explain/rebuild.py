@@ -1,5 +1,6 @@
 """Rebuilds the plan that a log was written by, and names whatever had to be guessed."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -8,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from layerdeck.base.errors import InputError
-from layerdeck.explain.account import logged_buffers, shortage_of
+from layerdeck.explain.account import NoContextError, logged_buffers, shortage_of
 from layerdeck.explain.files import find_model, local_file, model_mismatch
 from layerdeck.explain.machine import rebuild_machine
 from layerdeck.explain.placement import matching_placement
 from layerdeck.formats.importing import read_import
+from layerdeck.formats.llamacpp.other_programs import IK
 from layerdeck.formats.llamacpp.parse import Flags
 from layerdeck.formats.llamacpp.server_log.command import command_texts
 from layerdeck.formats.llamacpp.server_log.starts import ServerLog, Start
@@ -21,13 +23,14 @@ from layerdeck.hardware.machine import Machine
 from layerdeck.hardware.visibility import visibility_variables
 from layerdeck.library.sources import is_plan_file, open_plan
 from layerdeck.model.model import Model
-from layerdeck.plan.edits import change_settings
 from layerdeck.plan.plan import Plan
-from layerdeck.plan.settings import AUTOMATIC_SLOTS
+from layerdeck.plan.settings import AUTOMATIC_SLOTS, parse_setting
+from layerdeck.plan.spec import cpu_experts_rules
 from layerdeck.workflows.assemble import Request, assemble
 
-_GUESSED_CONTEXT = 16384
 _PLACING = {"n_gpu_layers", "tensor_split", "overrides"}  # With none, the server fits by itself.
+# These remarks are about how the command was read, and have no bearing on its fault.
+_ON_READING = re.compile(r"Removed the prompt|relies on the server's own --fit")
 _COMPANION_FILES = {"draft_model": "draft", "projector": "projector"}
 
 
@@ -37,7 +40,7 @@ class Rebuilt:
     guessed: tuple[str, ...] = ()  # each a sentence
     remarks: tuple[str, ...] = ()
     settings_known: bool = True  # so the log's cache and compute can be compared with ours
-    described: tuple[str, ...] = ()  # the devices whose size the user gave
+    is_self_fitted: bool = False  # The server placed it, and the log doesn't show how.
 
 
 def logged_command(log: ServerLog) -> Flags | None:
@@ -50,7 +53,11 @@ def logged_command(log: ServerLog) -> Flags | None:
 
 def _logged_settings(start: Start, command: Flags) -> dict[str, Any]:
     """The command's, and the log's where the command is silent."""
-    told = dict(start.facts.settings)
+    told = {}
+    for name, text in start.front_end.settings.items():
+        with suppress(InputError):
+            told[name] = parse_setting(name, text)
+    told |= start.facts.settings
     if told.get("slots") == AUTOMATIC_SLOTS and told.get("kv_unified"):
         del told["slots"], told["kv_unified"]  # That is the server's own choice.
     if "slots" in command.settings:
@@ -78,12 +85,16 @@ def _logged_placement(start: Start, machine: Machine, command: Flags) -> dict[st
         told["devices"] = tuple(in_use)
     if start.sizes.tensor_split:
         told["split_mode"] = "tensor"
-    if start.facts.gpu_layers is not None:
-        told["n_gpu_layers"] = start.facts.gpu_layers
+    for layers in (start.front_end.gpu_layers, start.facts.gpu_layers):
+        if layers is not None:
+            told["n_gpu_layers"] = layers
+    if start.front_end.cpu_experts:
+        told["overrides"] = tuple(cpu_experts_rules(start.front_end.cpu_experts))
     return told | command.placement
 
 
-def _with_logged_weights(plan: Plan, start: Start, guessed: list[str]) -> Plan:
+def _with_logged_weights(plan: Plan, start: Start) -> Plan | None:
+    """None if the log doesn't show the placement."""
     weights: Counter[str] = Counter()
     for buffer in logged_buffers(start, plan.machine):
         if buffer.owner is Owner.MODEL and buffer.weights:
@@ -91,30 +102,25 @@ def _with_logged_weights(plan: Plan, start: Start, guessed: list[str]) -> Plan:
     complete = bool(weights)
     shortage = shortage_of(start, plan.machine)
     if not complete and shortage and shortage.asked and shortage.is_of_weights:
+        if shortage.is_piece:
+            return None
         weights[shortage.device] = shortage.asked
     if not plan.devices:
         return plan
-    if matching := matching_placement(plan, weights, complete):
-        return matching
-    guessed.append("The placement was llama-server's default; the log doesn't show which it was.")
-    return plan
+    return matching_placement(plan, weights, complete)
 
 
 def _untold_settings(plan: Plan, told: set[str]) -> Iterator[str]:
-    if "context" not in told:
-        yield f"a context of {plan.context:,}"
     if "micro_batch" not in told:
         yield f"a micro-batch of {plan.settings.micro_batch}"
     if "cache_k" not in told:
         yield f"an {plan.settings.cache_k} cache"
 
 
-def _with_guessed_settings(plan: Plan, told: set[str], guessed: list[str]) -> Plan:
-    if "context" not in told:
-        plan = change_settings(plan, context=min(plan.model.trained_context, _GUESSED_CONTEXT))
-    if untold := list(_untold_settings(plan, told)):
-        guessed.append(f"The command had {', '.join(untold)}; the log doesn't say.")
-    return plan
+def _has_fitted_itself(start: Start, command: Flags) -> bool:
+    """A server that got as far as serving had found a placement that fits."""
+    may_have = start.facts.is_self_fitted or (command.fit.by_default and start.loaded)
+    return may_have and command.fit.on is not False and start.facts.gpu_layers is None
 
 
 def _stored_machine(request: Request, here: Callable[[], Machine]) -> Callable[[], Machine]:
@@ -158,17 +164,31 @@ def rebuild(log: ServerLog, request: Request, here: Callable[[], Machine]) -> Re
     assembled = assemble(replace(request, source=source, imported=imported, machine=machine))
     plan = replace(assembled.plan, model=model) if model else assembled.plan
     placed = _PLACING & {*command.placement, *request.typed.placement}
+    is_self_fitted = False
     if not placed and not is_plan_file(request.source):
-        plan = _with_logged_weights(plan, start, guessed)
+        matching = _with_logged_weights(plan, start)
+        is_self_fitted = not matching and _has_fitted_itself(start, command)
+        if is_self_fitted:
+            guessed.append("The server's own --fit placed the model as Fit would, to its margin.")
+        elif not matching and not start.front_end.name:
+            guessed.append("The placement was llama-server's default; the log doesn't show it.")
+        plan = matching or plan
     told = {*imported.settings, *request.typed.settings}
-    if not has_command:
-        plan = _with_guessed_settings(plan, told, guessed)
+    if "context" not in told and not is_plan_file(request.source):
+        raise NoContextError(
+            "The log doesn't show the context, and no plan can be sized without it. Give it, as "
+            "in -- -c 32768, or paste the command above the log."
+        )
+    if not has_command and (untold := list(_untold_settings(plan, told))):
+        guessed.append(f"The command had {' and '.join(untold)}; the log doesn't say.")
+    if any(IK in remark for remark in assembled.remarks):
+        guessed.append(f"{IK} takes the same flags and memory as llama.cpp.")
     if mismatch := model_mismatch(plan.model, start.facts):
         guessed.append(mismatch)
     return Rebuilt(
         plan,
         tuple(guessed),
-        tuple(assembled.remarks),
+        tuple(remark for remark in assembled.remarks if not _ON_READING.search(remark)),
         settings_known=has_command or {"context", "micro_batch", "cache_k"} <= told,
-        described=request.machine.names if request.machine else (),
+        is_self_fitted=is_self_fitted,
     )

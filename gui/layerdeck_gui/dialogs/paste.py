@@ -1,17 +1,20 @@
 """The Import dialog: paste a command, a config or a load log, and see how it was read."""
 
+from dataclasses import replace
+
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QCheckBox, QComboBox, QFileDialog, QPlainTextEdit, QWidget
 
 from layerdeck.base.cancel import Check
 from layerdeck.explain.pasting import Reading, read_pasted
+from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.plan.plan import Plan
 from layerdeck.workflows.assemble import Request
 from layerdeck.workflows.importing import is_remote
 from layerdeck_gui.common.long_text import LongTextEdit
 from layerdeck_gui.common.tasks import Latest, Tasks
 from layerdeck_gui.common.theme import fixed_font
-from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, named, row
+from layerdeck_gui.common.widgets import Button, ElidedLabel, Label, line_edit, named, row
 from layerdeck_gui.dialogs.base import Dialog
 from layerdeck_gui.state.document import Document
 from layerdeck_gui.state.setup import Setup
@@ -44,6 +47,7 @@ class PasteDialog(Dialog):
         self.connect_hosts = QCheckBox(
             "Contact the hosts that it names (RPC has no authentication)"
         )
+        self.context = line_edit("Context", "The context that it ran with, such as 32768")
         self.repairs = named(QPlainTextEdit(readOnly=True), "How the text was read")
         self.compare = Button("Compare", self._compare_only)
         self.as_logged = Button("Open as it was", self._open_as_logged)
@@ -52,12 +56,14 @@ class PasteDialog(Dialog):
             self.choice,
             row(Label("Model"), (self.model, 1), Button("Choose…", self._choose_model)),
             self.connect_hosts,
+            self.context,
             (self.repairs, 2),
             buttons=(self.compare, self.as_logged),
         )
         self._timer = QTimer(self, singleShot=True, interval=_TYPING_MS)
         self._timer.timeout.connect(self._submit)
         self.text.textChanged.connect(self._text_changed)
+        self.context.textEdited.connect(self._outdate)
         self.choice.activated.connect(self._outdate)
         self.connect_hosts.clicked.connect(self._outdate)
         self.finished.connect(lambda: self._reader.cancel())
@@ -91,12 +97,14 @@ class PasteDialog(Dialog):
             open_model=plan.model if plan else None,
         )
 
+        context = self.context.text().strip()
         sizer, here = setup.sizer, (lambda: plan.machine) if plan else setup.machine
 
         def read(check: Check) -> Reading:
             if not text.strip():
                 return Reading([])
-            return read_pasted(text, choice, request, sizer, here, check)
+            typed = parse_flags(["-c", context] if context else [])
+            return read_pasted(text, choice, replace(request, typed=typed), sizer, here, check)
 
         self.repairs.setPlainText("Reading…")
         self._reader.submit(read, self._show, self._fail)
@@ -127,6 +135,8 @@ class PasteDialog(Dialog):
         self.choice.setVisible(len(titles) > 1)
         all_flags = [candidate.flags for candidate in reading.candidates]
         self.connect_hosts.setVisible(any(f.rpc or is_remote(f.model) for f in all_flags))
+        needs_context = reading.explanation and reading.explanation.needs_context
+        self.context.setVisible(bool(needs_context or self.context.text()))
         plan = assembled.plan if assembled else self._logged_plan
         self.model.setText(plan.model.name if plan else self._model_source)
         lines = reading.remarks or (["Nothing needed repair."] if assembled else [])

@@ -55,5 +55,5 @@ class FailedRuns(QObject):
                 self._document.edit, with_mark(nearest, plan, goal=""), "Use the nearest plan"
             )
             self._offers.append(Offer("Use the nearest plan", take))
-        first_and_last = dict.fromkeys((notes[0].text, notes[-1].text))
-        self._messages.say("error", " ".join(first_and_last), self._offers)
+        cause_and_fix = " ".join(note.text for note in explanation.headline)
+        self._messages.say("error", cause_and_fix, self._offers)

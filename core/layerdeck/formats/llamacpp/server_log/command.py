@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from layerdeck.formats.llamacpp.server_log.starts import ServerLog, Start
 
 _MOST_CHARACTERS = 20_000
+_MOST_TRIED = 5
 _SPAWN = "spawning server instance with args:"
 _PROGRAM = re.compile(r"""llama-(?:server|cli)(?:\.exe)?["']? +(?=--?[A-Za-z]|[\\^`] *$)""", re.M)
 _CONTINUED_LINE = re.compile(r"(?:.*[\\^`] *\n)*.*")
@@ -20,6 +21,8 @@ def _at(text: str, program: re.Match[str]) -> str:
     arguments = _CONTINUED_LINE.match(text, program.end())
     assert arguments  # It matches any text.
     words = arguments[0]
+    if before.count("`") % 2:
+        words = words.partition("`")[0]  # Markdown has the command as code within a line.
     if words.endswith('"') and words.count('"') % 2:
         words = words[:-1]  # The log has the whole command in quotes.
     return f"{variables[0] if variables else ''}llama-server {words}"
@@ -40,10 +43,10 @@ def command_texts(log: ServerLog, start: Start) -> Iterator[str]:
         yield _SPAWN.join(after.split(_SPAWN)[:2])
     if not position:
         yield _after_the_last_log(before)  # It may be a whole script, with variables.
-    if programs := list(_PROGRAM.finditer(before)):
-        yield _at(before, programs[-1])
-    elif len(log.starts) == 1:
+    for program in list(_PROGRAM.finditer(before))[::-1][:_MOST_TRIED]:
+        yield _at(before, program)
+    if len(log.starts) == 1:
         # A report may give its command after the log.
-        rest = log.text[-_MOST_CHARACTERS:]
-        if program := _PROGRAM.search(rest):
+        rest = log.text[offset:][-_MOST_CHARACTERS:]
+        for program in list(_PROGRAM.finditer(rest))[:_MOST_TRIED]:
             yield _at(rest, program)

@@ -14,7 +14,7 @@ from layerdeck.plan.settings import parse_setting
 from layerdeck.plan.speculation import MTP
 
 _NUMBER = "[0-9]{1,12}"
-_NAME = r"(?P<name>[A-Za-z][A-Za-z0-9-]{0,30}(?:\[\S{1,80}\])?)"
+_NAME = r"(?P<name>[A-Za-z][A-Za-z0-9-]{0,30}(?::[0-9]{1,2})?(?:\[\S{1,80}\])?)"
 _USING = re.compile(
     rf"using device {_NAME} \((?P<about>.{{0,200}})\) - (?P<free>{_NUMBER}) MiB free"
 )
@@ -43,6 +43,10 @@ _SLOTS = re.compile(rf"n_slots = ({_NUMBER}), n_ctx_slot = ({_NUMBER}), kv_unifi
 _CACHE_TYPES = re.compile(r", K \((\w{1,12})\):.{1,40}, V \((\w{1,12})\):")
 _LOAD_MODE = re.compile(r"take a while\.\.\. \((mmap|load_mode) = ([\w+]{1,20})")
 _EXPERT_CACHE = re.compile(rf"MoE cache size = +({_NUMBER})")
+_COPIES = re.compile(r"(?:n_copies|sched copies) ?= ?([0-9]{1,2})")
+_WINDOW = re.compile(rf"ggml-hex: (HTP\S{{1,5}}) op batching: .* vmem ({_NUMBER})")
+_RATE = r"([0-9]{1,6}\.[0-9]{1,3})"
+_SPEED = re.compile(rf"eval time = .*, +{_RATE} tokens per second|Generate:\S+ \({_RATE}T/s")
 _COMPANIONS = {
     "draft_model": re.compile(r"(?:loading|failed to load) draft model,? '(.{1,1000})'"),
     "projector": re.compile(r"(?:loaded|failed to load) multimodal model, '(.{1,1000})'"),
@@ -69,6 +73,10 @@ class Facts:
     weights: int | None = None  # bytes in the model's files
     gpu_layers: int | None = None  # as -ngl counts them today, with the output
     settings: dict[str, Any] = field(default_factory=dict)
+    is_self_fitted: bool = False  # The server's own --fit had a say.
+    pipeline_copies: int = 1
+    windows: dict[str, int] = field(default_factory=dict)  # what each NPU session maps at once
+    speed: float | None = None  # tokens a second, of the last reply
     _card_kind: str = "CUDA"
     _headers: int = 0
 
@@ -81,6 +89,7 @@ class Facts:
         self._feed_machine(line)
         self._feed_model(line)
         self._feed_companions(line)
+        self._feed_run(line)
         if self._headers <= 1:
             self._feed_placement(line)
             self._feed_settings(line)
@@ -96,7 +105,9 @@ class Facts:
                 return  # By the time of a draft, the model has taken its share.
             device = self.devices.setdefault(name, LoggedDevice())
             device.description = found["about"].split(") (")[0]
-            device.free = int(found["free"]) * MIB
+            # An NPU reports no memory unless it is told a figure to report.
+            is_unreported = name.startswith("HTP") and found["free"] == "0"
+            device.free = None if is_unreported else int(found["free"]) * MIB
             if is_used and name not in self.in_use and self._headers <= 1:
                 self.in_use.append(name)
         elif found := _CARD_KIND.search(line):
@@ -106,6 +117,16 @@ class Facts:
             device.total = int(found[3]) * MIB
         elif "build" in line and (found := _BUILD.search(line)):
             self.build = int(found[1])
+
+    def _feed_run(self, line: str) -> None:
+        if "fitting params to device memory" in line:
+            self.is_self_fitted = True
+        elif found := _COPIES.search(line):
+            self.pipeline_copies = int(found[1])
+        elif found := _WINDOW.search(line):
+            self.windows[found[1]] = int(found[2])
+        elif "prompt eval" not in line and (found := _SPEED.search(line)):
+            self.speed = float(found[1] or found[2]) or None
 
     def _feed_model(self, line: str) -> None:
         if found := _HEADER.search(line):

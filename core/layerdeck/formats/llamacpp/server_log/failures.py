@@ -31,7 +31,7 @@ class Failure:
     size: int | None = None
     purpose: Purpose = Purpose.UNKNOWN
     owner: Owner = Owner.MODEL
-    retried: bool = False  # llama.cpp went on to try again without pipelining
+    retried: bool = False  # The program went on to try again with less.
 
 
 _MEBIBYTES = r"(?P<mib>[0-9]{1,12}(?:[.,][0-9]{1,6})?)"
@@ -42,6 +42,7 @@ _BY_A_BACK_END = (
     (rf"ggml_vulkan: (?:Device m|M)emory allocation of size {_BYTES} failed", ""),
     (rf"error: failed to allocate buffer, size = +{_MEBIBYTES} MiB", "MTL0"),
     (rf"failed to allocate Metal buffer of {_BYTES} bytes", "MTL0"),
+    (rf"ggml-hex: (?P<session>HTP\S{{1,5}}) buffer mapping failed.* size {_BYTES}", ""),
     (rf"insufficient memory \(attempted to allocate +{_MEBIBYTES} MB", CPU),
     (rf"failed to allocate buffer of size {_BYTES}", CPU),
 )
@@ -76,7 +77,8 @@ _STAGES = {
     "reserving ...": Purpose.COMPUTE,
     "model loaded": Purpose.UNKNOWN,
 }
-_CARD_KIND = re.compile(r"ggml_cuda_init: found [0-9]+ (CUDA|ROCm|MUSA) devices")
+# All three back ends are one code, whose messages give only a card's number.
+_CARD_KIND = re.compile(r"\b(CUDA|ROCm|MUSA)(?:[0-9]| devices| error)")
 
 
 def _size(found: re.Match[str]) -> int:
@@ -96,11 +98,14 @@ class Failures:
         """`owner` is what the log is loading at this line."""
         if kind := _CARD_KIND.search(line):
             self._card_kind = kind[1]
-        elif stage := next((stage for text, stage in _STAGES.items() if text in line), None):
+        if stage := next((stage for text, stage in _STAGES.items() if text in line), None):
             self._stage, self._open = stage, None
         elif "retrying without pipeline parallelism" in line:
             failure = self._current(owner)
             failure.purpose, failure.retried, self._open = Purpose.COMPUTE, True, None
+        elif "applying backoff" in line:
+            for failure in self.found:
+                failure.retried, self._open = True, None
         else:
             self._feed_failure(line, owner)
             self._feed_owner(line)
@@ -128,6 +133,7 @@ class Failures:
         for pattern, buffer in _REQUESTS:
             if found := pattern.search(line):
                 card = found.groupdict().get("card")
+                buffer = found.groupdict().get("session") or buffer
                 self._request(f"{self._card_kind}{card}" if card else buffer, _size(found), owner)
                 return
         for pattern, purpose in _PURPOSES.items():

@@ -5,22 +5,29 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from layerdeck.formats.llamacpp.load_log import LoadLog, parse_line
+from layerdeck.formats.llamacpp.server_log import front_ends
 from layerdeck.formats.llamacpp.server_log.breakdown import Tables
 from layerdeck.formats.llamacpp.server_log.facts import Facts
 from layerdeck.formats.llamacpp.server_log.failures import Failure, Failures
+from layerdeck.formats.llamacpp.server_log.front_ends import FrontEnd
 from layerdeck.formats.llamacpp.server_log.text import plain_text
 
 # Nearly all of a long log is about requests. Only lines with one of these are looked at.
 _TELLING = re.compile(
     r"MiB|lloc|emory|ailed|rror|oad|llama_|_model|sched_|graph |print_|mtmd|backend"
     r"|evice|build|verbosity|n_slots|MTP|local path|listening|Killed|oom-kill|ALLOC|spawning"
+    r"|LM Studio|Layers: |Kobold|Namespace|msg=|eval time|T/s|n_copies|vmem|prompt processing"
 )
 _LONGEST_LINE = 1500
+_LONGEST_OPTIONS = 8000  # KoboldCpp prints all of its own on one line.
 _BEGINS = re.compile(
     r"ggml_cuda_init: found|\bbuild(?:_info)?:? +b?[0-9]{1,6}(?: \(\w{1,40}\) with|-\w)"
     r"|verbosity = [0-9]|loading model '|spawning server instance with args"
 )
-_LOADED = re.compile(r": model loaded|: (?:server is )?listening on \w+://")
+_LOADED = re.compile(
+    r": model loaded|: (?:server is )?listening on \w+://|Load Text Model OK: True"
+    r"|llama runner started|\| prompt processing|eval time = "
+)
 _KILLED = re.compile(r"(?:^|[0-9] |: )Killed\b|status=9/KILL|signal: killed|exited with code 137")
 _ERROR = re.compile(
     r"(?:error loading model\b[\w ]{0,30}|failed to initialize the context|error while handling"
@@ -39,6 +46,7 @@ class Start:
     facts: Facts = field(default_factory=Facts)
     tables: Tables = field(default_factory=Tables)
     failures: Failures = field(default_factory=Failures)
+    front_end: FrontEnd = field(default_factory=FrontEnd)
     loaded: bool = False
     killed: bool = False
     error: str = ""  # the first reason that llama.cpp gave for stopping
@@ -67,6 +75,11 @@ class Start:
         )
 
     def feed(self, line: str) -> None:
+        self.front_end.feed(line)
+        for said in (line, *self.front_end.restated(line)):
+            self._feed(said)
+
+    def _feed(self, line: str) -> None:
         if "loaded meta data" in line and self.sizes.in_dry_run:
             self.facts.forget_dry_run()
         self.has_sizes = self.has_sizes or bool(parse_line(line))
@@ -102,7 +115,8 @@ def _telling_lines(text: str) -> Iterator[tuple[int, str]]:
         offset = text.rfind("\n", 0, found.start()) + 1
         end = text.find("\n", found.end())
         end = len(text) if end < 0 else end
-        if end - offset <= _LONGEST_LINE and not _QUOTES_A_REQUEST.search(text, offset, end):
+        longest = _LONGEST_OPTIONS if text.startswith("Namespace(", offset) else _LONGEST_LINE
+        if end - offset <= longest and not _QUOTES_A_REQUEST.search(text, offset, end):
             yield offset, text[offset:end].rstrip()
 
 
@@ -111,6 +125,10 @@ def _begins_another(line: str, start: Start) -> bool:
         return False
     if "loaded meta data" in line:  # The library alone, as in a Python program, has no greeting.
         return start.loaded or start.failure is not None
+    if " model buffer size" in line:  # An excerpt may hold nothing else of the next start.
+        return start.loaded or start.has_failed
+    if front_ends.BEGINS.search(line):
+        return True
     if "ggml_cuda_init" in line and not (start.loaded or start.has_failed or start.has_sizes):
         return False  # A back end may be loaded only once the model asks for it.
     return bool(_BEGINS.search(line))
