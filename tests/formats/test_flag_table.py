@@ -90,7 +90,7 @@ def test_a_bad_value_is_refused_where_it_takes_memory_and_kept_where_it_does_not
         parse_flags(["-cram", "lots"])
     found = parse_flags(["--port", "$PORT"])
     assert found.passthrough == ("--port", "$PORT")
-    assert "passed on as written" in found.repairs[0]
+    assert "kept as written" in found.repairs[0]
 
 
 def test_no_known_flag_hides_as_a_value():

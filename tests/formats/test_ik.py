@@ -1,11 +1,14 @@
 import pytest
 
 from layerdeck.formats.llamacpp.applying import apply_flags
+from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.formats.targets import ik
+from layerdeck.plan.edits import change_settings
 from layerdeck.plan.placement import place
 from layerdeck.plan.settings import Settings
 from support import exports
+from support.planning import planned
 from support.round_trip import assert_round_trip
 
 
@@ -99,3 +102,16 @@ def test_rules_are_never_exported_with_no_offloaded_layer(tiny, layers):
     assert any("KV cache" in loss for loss in exported.losses)
     again = apply_flags([read_back(plan)], tiny, plan.machine).plan
     assert place(again).devices == place(plan).devices
+
+
+def test_a_draft_is_given_its_type(tiny, tiny_path):
+    plan = change_settings(planned(tiny), draft_model=str(tiny_path), draft_max=5)
+    exported = ik.write(plan)
+    assert "--spec-type draft:n_max=5" in exported.text and not exported.losses
+
+
+def test_its_own_flags_reach_only_its_own_command(tiny):
+    plan = planned(tiny, flags="-fmoe -amb 512")
+    assert "-amb 512" in ik.write(plan).text and "-fmoe" not in ik.write(plan).text
+    mainline = plan_arguments(plan)
+    assert "-amb" not in mainline.words and len(mainline.losses) == 2

@@ -106,7 +106,7 @@ DROPPED = [
     (COMPOSE.format("mem_limit: ${MOST}"), "mem_limit=${MOST}"),
     (COMPOSE.format("") + "-ub ${UB}", "--ubatch-size"),
     (COMPOSE.format("") + "${MORE}", "${MORE}"),
-    (COMPOSE.format("""entrypoint: [sh, -c, 'exec llama-server -c 9 "$$@"', --]"""), "after"),
+    (COMPOSE.format("""entrypoint: [sh, -c, 'shift; llama-server -c 9 "$$@"', --]"""), "its arg"),
     (f"models:\n  a:\n    cmd: {RUN} ${{env.MORE}}", "${env.MORE}"),
     (POD.format("envFrom: [x]"), "elsewhere"),
     (POD.format("resources: {limits: {memory: 2Gi}}\n  - image: sidecar"), "2Gi"),

@@ -87,7 +87,7 @@ def test_a_format_1_plan_keeps_every_flag_through_the_migration(stored, printed,
     exported = printed("export", tmp_path / "again.toml", "--to", "bash")
     for part in ("--jinja", "--temp 0.7", "--port 8080", "--api-key k", "--metrics", "--foo 1"):
         assert part in exported.out
-    assert "--top-k '$K'" in exported.out and "MKL_NUM_THREADS=4" in exported.out
+    assert "--top-k has no valid value" in exported.err and "MKL_NUM_THREADS=4" in exported.out
     assert "--foo is unknown to Layerdeck" in exported.err
 
 

@@ -25,7 +25,8 @@ fitter_option = click.option(
 
 
 def show(figures: Figures, first: list[Note], as_json: bool, **extra: Any) -> None:
-    notes = [*first, *plan_notes(figures), *ambient_notes()]
+    found = (*first, *plan_notes(figures), *ambient_notes())
+    notes = list({note.text: note for note in found}.values())
     if as_json:
         print_json(report(figures, notes) | extra)
     else:

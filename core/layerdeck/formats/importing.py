@@ -22,6 +22,7 @@ from layerdeck.formats.targets import (
     koboldcpp,
     llama_swap,
     llamasharp,
+    nixos,
     preset,
     python_script,
 )
@@ -29,7 +30,7 @@ from layerdeck.formats.targets.keyed import plain_json
 from layerdeck.formats.targets.results import Candidate
 
 _MOST_CHARACTERS = 4_000_000
-_CONFIG_TARGETS = (koboldcpp, llamasharp, python_script, llama_swap, compose, preset, ik)
+_CONFIG_TARGETS = (koboldcpp, llamasharp, python_script, llama_swap, compose, preset, ik, nixos)
 _FENCE = re.compile(r"(?m)^[ \t>]{0,20}(?:```|~~~)[\w+-]*[ \t\r]*$")
 _INDENT_AND_KEY = re.compile(r"(?m)^[ \t\xa0-]*+(?:[^\s:=]++:[ \xa0]++)?")
 

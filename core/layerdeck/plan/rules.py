@@ -38,9 +38,11 @@ def _spelling_mistakes(pattern: str, matched: list[Tensor]) -> Iterator[str]:
         yield "Its leading space is part of the pattern; remove the space after the comma."
 
 
-def _overreach(pattern: str, won: list[Tensor]) -> Iterator[str]:
-    roles = {tensor.role for tensor in won}
-    if any(tensor.is_expert for tensor in won) and Role.ATTENTION not in roles:
+def _overreach(rule: Override, won: list[Tensor]) -> Iterator[str]:
+    pattern, roles = rule.pattern, {tensor.role for tensor in won}
+    # On a card, what every token uses is in the right place.
+    offloads_experts = rule.buffer.upper().startswith("CPU") and any(t.is_expert for t in won)
+    if offloads_experts and Role.ATTENTION not in roles:
         if Role.SHARED_EXPERTS in roles and "sh" not in pattern:
             yield "It also takes the shared experts, which every token uses; write exps."
         if Role.ROUTER in roles and "inp" not in pattern:
@@ -60,7 +62,7 @@ def inspect_rules(rules: Sequence[Override], model: Model) -> list[RuleReport]:
         mistakes: list[str] = []
         if not rule.flag:
             mistakes += _spelling_mistakes(rule.pattern, [model.tensors[n] for n in matches])
-            mistakes += _overreach(rule.pattern, won)
+            mistakes += _overreach(rule, won)
         rivals = [winner[index] for index in sorted(lost) if winner[index].buffer != rule.buffer]
         if not matches:
             mistakes.append("It matches nothing, yet still switches pipelining off.")

@@ -84,7 +84,7 @@ def cache_notes(figures: Estimate) -> Iterator[Note]:
 def plan_notes(figures: Estimate) -> list[Note]:
     plan, build = figures.plan, figures.build
     # The command on show leaves out whatever the chosen build has no flag for.
-    losses = [] if build.is_built_in else plan_arguments(plan, build.dialect).losses
+    losses = plan_arguments(plan, build.dialect).losses
     return [
         *notes_for(figures),
         *(Note("warning", loss) for loss in losses),

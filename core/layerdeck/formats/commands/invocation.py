@@ -17,6 +17,7 @@ from layerdeck.formats.commands.wrappers import (
 )
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.bench_flags import bench_to_server
+from layerdeck.formats.llamacpp.other_programs import IK, program_of
 from layerdeck.formats.llamacpp.parse import Flags, parse_flags
 from layerdeck.formats.llamacpp.repairs import mended
 from layerdeck.formats.llamacpp.variables import PREFIX, engine_variables, variable_flags
@@ -28,11 +29,6 @@ from layerdeck.formats.shells.reader import MOST_WORDS
 
 _MOST_PASSED_ON = 1000  # Every one of llama-server's flags together takes fewer words.
 _OLD_PROGRAMS = ("main", "server")  # as llama.cpp once named its own
-_IK_ONLY = frozenset(
-    """-mla --mla-use -amb --attention-max-batch -fmoe --fused-moe -no-fmoe --no-fused-moe -rtr
-    --run-time-repack -ser --smart-expert-reduction -muge -mqkv -ger -no-fa -gfm --fit-margin
-    -ctk-first -ctk-last -ctv-first -ctv-last --warmup-batch -ooae -no-ooae -thp""".split()  # noqa: SIM905
-)
 _IK_DIFFERENCES = (
     "It is planned as mainline llama.cpp would place it. ik_llama.cpp's -ngl doesn't count the "
     "output, its -ts divides bytes, its --n-cpu-moe takes the last layers, and its KV cache and "
@@ -54,8 +50,8 @@ def _on_the_host(path: str, call: Invocation) -> str:
 
 
 def _note_fork(call: Invocation) -> bool:
-    if own := [word for word in dict.fromkeys(call.arguments) if word in _IK_ONLY]:
-        sign = f"Kept {', '.join(own)}, which only ik_llama.cpp knows."
+    if own := [word for word in dict.fromkeys(call.arguments) if program_of(word) == IK]:
+        sign = f"Kept {', '.join(own)} for {IK}, which alone knows them."
     elif "ik_llama" in call.program or "sweep-bench" in call.program:
         sign = "This command is for ik_llama.cpp."
     else:

@@ -47,8 +47,15 @@ def router_commands(text: str) -> Iterator[Command]:
         yield command
 
 
+def _only_prints(word: str) -> bool:
+    flag = flags.find(word)
+    return flag is not None and flag.only_prints
+
+
 def _is_ours(command: Command, call: Invocation) -> bool:
     if not command.words or command.words[0].lower() in PRINTERS:
+        return False
+    if call.arguments and all(map(_only_prints, call.arguments)):
         return False
     if is_llama_program(call.program):
         return bool(call.arguments) or any(name.startswith(PREFIX) for name in call.env)

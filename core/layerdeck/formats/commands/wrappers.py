@@ -219,10 +219,11 @@ def _enter_shell(name: str, words: deque[str], result: Invocation) -> None:
         reader = PosixReader(words[0] if words else "")
         for variable, value in result.env.items():
             reader.assign(variable, [value])
+        reader.give_arguments(list(words)[2:])  # The word after the script is its name.
         ours = [c for c in reader.commands() if _may_be_ours(c.words)]
         script = ours[-1] if ours else Command(repairs=[f"The script of {name} was left out."])
-        if len(words) > 2:
-            script.repairs.append(f"The arguments after the script of {name} were left out.")
+        if len(words) > 2 and re.search(r"\b(?:shift|getopts|set +--)(?!\w)", words[0]):
+            script.repairs.append(f"What the script of {name} does to its arguments was not read.")
     else:
         script = Command(split_windows(words[0]) if len(words) == 1 else list(words))
     if script.fault:

@@ -10,8 +10,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from layerdeck.formats.llamacpp import flags
-from layerdeck.formats.llamacpp.arguments import OWN_PAGES_ONLY, further_groups, is_loopback
+from layerdeck.formats.llamacpp.arguments import OWN_PAGES_ONLY, is_loopback
 from layerdeck.formats.llamacpp.flags import Effect, Group
+from layerdeck.formats.llamacpp.groups import further_groups
+from layerdeck.formats.llamacpp.other_programs import IK, program_of
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import DEFAULTS
 
@@ -27,7 +29,8 @@ def risk_of(group: Group) -> str:
     """What a flag does that needs the user's word, such as 'writes files'; or nothing."""
     flag = flags.find(group[0])
     if flag is None:
-        return "is unknown to Layerdeck" if flags.is_flag(group[0]) else ""
+        is_unknown = flags.is_flag(group[0]) and program_of(group[0]) != IK
+        return "is unknown to Layerdeck" if is_unknown else ""
     if flags.spelling(group[0]) in flag.off or (flag.long, *group[1:]) == OWN_PAGES_ONLY:
         return ""
     if flag.setting == "host" and is_loopback(group[-1]):
@@ -37,7 +40,7 @@ def risk_of(group: Group) -> str:
 
 def _spoils_run(group: Group) -> bool:
     flag = flags.find(group[0])
-    return flag is not None and flag.spoils_run
+    return flag is not None and (flag.spoils_run or flag.only_prints)
 
 
 def risky_flags(plan: Plan) -> list[Group]:
@@ -60,9 +63,7 @@ def for_a_run(plan: Plan, agreed: Collection[Group]) -> Runnable:
             defaults[flag.setting] = getattr(DEFAULTS, flag.setting)
     kept = []
     for group in flags.group_flags(plan.passthrough):
-        flag = flags.find(group[0])
-        # A setting is among these words only when its value is no valid one, such as $PORT.
-        if flag and (flag.spoils_run or flag.setting):
+        if _spoils_run(group):
             remarks.append(f"{group[0]} is left out of this run; exports keep it.")
         elif group not in refused:
             kept.append(group)

@@ -12,6 +12,7 @@ from layerdeck.base.units import parse_count
 from layerdeck.base.values import FALSE_WORDS, as_count
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.flags import Flag
+from layerdeck.formats.llamacpp.other_programs import FOREIGN, TOOLS, program_of
 from layerdeck.formats.llamacpp.repairs import about, may_take_memory, mended
 from layerdeck.hardware.machine import check_endpoint
 from layerdeck.plan.regex import check_pattern
@@ -233,7 +234,11 @@ def _take(result: Flags, word: str, flag: Flag, values: list[str]) -> None:
         try:
             _take_value(result, flag, values[0])
         except InputError as error:
-            raise FlagError(word, str(error)) from None
+            listed = re.fullmatch(r"([0-9]+)(?:,[0-9]+)+", values[0])
+            if not listed:
+                raise FlagError(word, str(error)) from None
+            _take(result, word, flag, [listed[1]])
+            mended(result.repairs, f"Read {word} {values[0]} as {listed[1]}, as llama.cpp does.")
 
 
 def _take_or_keep(result: Flags, word: str, flag: Flag, values: list[str]) -> None:
@@ -244,7 +249,14 @@ def _take_or_keep(result: Flags, word: str, flag: Flag, values: list[str]) -> No
         if flag.is_basic or may_take_memory(word):
             raise
         result.passthrough += (word, *values)
-        mended(result.repairs, f"{error} It is passed on as written.")
+        mended(result.repairs, f"{error} It is kept as written.")
+
+
+def _drop_foreign(words: deque[str], word: str, repairs: list[str]) -> None:
+    # A prompt may begin with a dash, and --color had no value in older builds.
+    if FOREIGN[word].values and words and not (flags.find(words[0]) or words[0] in FOREIGN):
+        words.popleft()
+    mended(repairs, f"Dropped {word}, which only {TOOLS} have.")
 
 
 def parse_flags(arguments: Sequence[str]) -> Flags:
@@ -257,6 +269,9 @@ def parse_flags(arguments: Sequence[str]) -> Flags:
     while words:
         word = _next_word(words, result.repairs)
         flag = flags.find(word)
+        if flag is None and program_of(word) == TOOLS:
+            _drop_foreign(words, word, result.repairs)
+            continue
         if flag is None:
             result.passthrough += (word,)
             continue
@@ -266,6 +281,8 @@ def parse_flags(arguments: Sequence[str]) -> Flags:
             old_load_switches.append(flags.spelling(word))
         elif flag.long == "--hf-file" and values:
             hub_file = values[0]
+        elif flag.only_prints:
+            mended(result.repairs, f"Dropped {word}, with which the server would not start.")
         elif flag.other_model:
             result.repairs.append(about(word, "was left out, as it brings a model of its own."))
         elif flag.setting or flag.places:

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from layerdeck.base.secrets import SECRET_ENDING
 from layerdeck.formats.llamacpp import flags
-from layerdeck.formats.llamacpp.arguments import further_groups
 from layerdeck.formats.llamacpp.flags import Group
+from layerdeck.formats.llamacpp.groups import further_groups
 from layerdeck.plan.plan import Plan, pairs
 
 HIDDEN = "(hidden)"

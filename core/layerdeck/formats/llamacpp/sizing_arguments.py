@@ -7,6 +7,7 @@ from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.arguments import plan_arguments
 from layerdeck.formats.llamacpp.dialect import Dialect
 from layerdeck.formats.llamacpp.flags import Effect
+from layerdeck.formats.llamacpp.other_programs import IK, program_of
 from layerdeck.model.shards import file_stamp
 from layerdeck.plan.plan import Plan
 from layerdeck.plan.settings import BASIC, DEFAULTS, LOOPBACK
@@ -45,9 +46,9 @@ def unsized_flags(plan: Plan) -> Iterator[str]:
     """A flag that has no setting is in no dry run, so it must be known to take no memory."""
     for name, *_ in flags.group_flags(plan.passthrough):
         flag = flags.find(name)
-        if flag is None:
+        if flag is None and program_of(name) != IK:
             yield f"Layerdeck doesn't know {name}, so any memory that it takes is not counted"
-        elif Effect.MEMORY in flag.effects:
+        elif flag and Effect.MEMORY in flag.effects:
             yield f"{name} is among the plan's free flags, where its memory is not counted"
 
 

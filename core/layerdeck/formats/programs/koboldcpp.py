@@ -29,13 +29,14 @@ _SWITCHES = (
     *("--usecpu", "--usemmap", "--useswa", "--autofit --fit -fit", "--nommap --no-mmap"),
     *("--lowvram -nkvo --no-kv-offload", "--mmprojcpu --no-mmproj-offload", "--noswa --swa-full"),
     *("--noflashattention --no-flash-attn -nofa", "--flashattention --flash-attn -fa"),
-    "--usemlock --mlock",
+    *("--usemlock --mlock", "--usedirectio"),
 )
 _SINGLE_VALUES = (
     *("--contextsize --ctx-size -c", "--batchsize --blasbatchsize --batch-size -b", "--quantkv"),
     *("--threads -t", "--host", "--port", "--device -dev", "--splitmode -sm --split-mode"),
     *("--draftmodel --model-draft -md", "--mmproj", "--autofitpadding", "--rpcmode", "--config"),
     *("--overridetensors --override-tensor -ot", "--rpctargets"),
+    "--ubatchsize",
     "--parallelrequests --continuous-batching --contbatch",
 )
 _LISTS = (
@@ -101,7 +102,9 @@ def _read_placement(reader: KeyedReader) -> None:
 def _read_settings(reader: KeyedReader) -> None:
     reader.take("contextsize", "-c", 16384)
     batch = reader.get("batchsize", int, reader.get("blasbatchsize", int, 512))
-    reader.restate("batchsize", "-ub", max(batch, _LEAST_BATCH))  # -1 switches batching off
+    micro_batch = reader.get("ubatchsize", int, 0)  # Versions up to 1.120 have only the batch.
+    micro_batch = min(micro_batch, batch) if micro_batch > 0 else batch
+    reader.restate("batchsize", "-ub", max(micro_batch, _LEAST_BATCH))  # -1 switches batching off
     reader.restate("batchsize", "-b", max(batch, DEFAULTS.batch))
     flash = not reader.get("noflashattention", bool, not reader.get("flashattention", bool, True))
     reader.restate("noflashattention", "-fa", "on" if flash else "off")
@@ -110,7 +113,8 @@ def _read_settings(reader: KeyedReader) -> None:
     reader.restate("quantkv", "-ctk", cache)
     reader.restate("quantkv", "-ctv", value_cache_type(cache, flash))
     mmap = reader.get("usemmap", bool, not reader.get("nommap", bool, True))
-    reader.restate("usemmap", "-lm", load_mode(mmap, reader.get("usemlock", bool, False)))
+    mode = load_mode(mmap, reader.get("usemlock", bool, False))
+    reader.restate("usemmap", "-lm", "dio" if reader.get("usedirectio", bool, False) else mode)
     reader.take_switch("noswa", "swa_full", not reader.get("useswa", bool, True))
     reader.take_switch("mmprojcpu", "projector_offload", False, negated=True)
     reader.take("threads", "-t", 0)

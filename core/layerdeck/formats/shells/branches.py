@@ -49,7 +49,12 @@ class Block:
         """A variable keeps its earlier value, or else takes the first branch's, with a warning."""
         variables = dict(self.variables)
         for name, values in self.outcomes.items():
-            taken = self.variables.get(name, values[0])
+            known = [self.variables[name], *values] if name in self.variables else values
+            defaults = [value for value in known if not value.is_argument]
+            if len(defaults) == 1 < len(known) and not self.is_loop:
+                variables[name] = defaults[0]  # The script is read as if it had no arguments.
+                continue
+            taken = known[0]
             others = dict.fromkeys(_shown(v) for v in values if v.words != taken.words)
             took = f"Took {_shown(taken)}"
             if self.is_loop:

@@ -5,7 +5,7 @@ import re
 from layerdeck.formats.shells.arithmetic import calculate
 from layerdeck.formats.shells.reader import Reader
 
-_VARIABLE = re.compile(r"%%|%\*|%~\w*[0-9]|%([A-Za-z_]\w*)%|!([A-Za-z_]\w*)!")
+_VARIABLE = re.compile(r"%%|%\*|%~\w*[0-9]|%[1-9](?![0-9])|%([A-Za-z_]\w*)%|!([A-Za-z_]\w*)!")
 _DEFAULT = r'(?i)if (?:not defined (\w+)|"%(\w+)%" *== *"") +(?=set )'
 _OPERAND = r'(?:"[^"\n]{0,300}"|[^\s"=]{1,300})'
 _CONDITION = (
@@ -86,7 +86,8 @@ class CmdReader(Reader):
         default = self.take(_DEFAULT)
         if found := self.take(r'(?i)set +(?P<sum>/a +)?(?P<quote>"?)(?P<name>\w+) *='):
             value = self._value(quoted=bool(found["quote"]))
-            if not default or not self.scalar(default[1] or default[2]):
+            tested = default and (default[1] or default[2])
+            if not tested or self.holds_only_an_argument(tested) or not self.scalar(tested):
                 if found["sum"]:
                     value = calculate(value, self.scalar) or value
                 if self._after_label and self.lookup(found["name"]) not in (None, [value]):

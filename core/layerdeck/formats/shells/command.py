@@ -1,8 +1,11 @@
 """One command of a script, or the value of one of its variables."""
 
+import re
 from dataclasses import dataclass, field
 
 from layerdeck.formats.llamacpp.repairs import mended
+
+_ARGUMENT = re.compile(r"%(?:~\w*)?[1-9]|\$[1-9]|\$\{[1-9]\}")
 
 
 @dataclass
@@ -23,6 +26,15 @@ class Command:
         if source not in self.unresolved:
             mended(self.repairs, f"{source:.80} has no value: {why}.")
         self.unresolved.add(source)
+
+    @property
+    def is_argument(self) -> bool:
+        """Whether it only stands for an argument of the script, which is then empty."""
+        return (
+            len(self.words) == 1
+            and self.words[0] in self.unresolved
+            and bool(_ARGUMENT.fullmatch(self.words[0]))
+        )
 
     def inherit_unknowns(self, other: "Command") -> None:
         self.unresolved |= other.unresolved

@@ -34,6 +34,14 @@ class PosixReader(Reader):
     separator = r"&&|\|\||[;|]|&(?!>)"
     _open_cases = 0
     _is_conditional = False  # the statement follows a test and its && or ||
+    _arguments: tuple[str, ...] = ()
+
+    def give_arguments(self, arguments: list[str]) -> None:
+        """Without this, the script is read as if it was started with none."""
+        self._arguments = tuple(arguments)
+        for number, argument in enumerate(arguments[:9], 1):
+            self.assign(str(number), [argument])
+            self.lookup(str(number))  # Otherwise it would count as flags that no command uses.
 
     def _follow_keywords(self) -> None:
         if self._open_cases and self.take(_CASE_LABEL):
@@ -123,7 +131,7 @@ class PosixReader(Reader):
             values = self.lookup(array[2])
             return [self.unresolved(array[0].strip('"'))] if values is None else values
         if self.take(r'("?)\$(?:[@*]|\{[@*]\})\1'):
-            return []  # The script's own arguments are unknown, so they add no words.
+            return list(self._arguments)
         fields, quoted, depth = [""], False, 0
         while not self.peek(_WORD_END) and (depth or not self.peek(r"\)")):
             if (text := self._quoted()) is not None:
@@ -179,7 +187,7 @@ class PosixReader(Reader):
         if found := self.take(r"`[^`\n]+`"):
             return self.computed(found[0])
         if found := self.take(r"\$\{(\w+)(:?)([-=])"):
-            values = self.lookup(found[1])
+            values = None if self.holds_only_an_argument(found[1]) else self.lookup(found[1])
             with self.nested():
                 default = self._interpolated(r"\}")
             if values is not None and (any(values) or not found[2]):

@@ -193,6 +193,9 @@ class Reader(ABC):
         self.current.fault = self.current.fault or variable.fault
         return list(variable.words)
 
+    def holds_only_an_argument(self, name: str) -> bool:
+        return self._variables.get(self._key(name), Command()).is_argument
+
     def scalar(self, name: str) -> str:
         return " ".join(self.lookup(name) or [])
 

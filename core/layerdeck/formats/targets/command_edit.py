@@ -8,8 +8,8 @@ from typing import NamedTuple
 from layerdeck.base.errors import InputError
 from layerdeck.formats.commands.wrappers import is_llama_program, program_name, unwrap
 from layerdeck.formats.llamacpp import flags
-from layerdeck.formats.llamacpp.arguments import setting_groups
 from layerdeck.formats.llamacpp.flags import Group
+from layerdeck.formats.llamacpp.groups import setting_groups
 from layerdeck.formats.targets.revision import (
     MODEL,
     RULES,

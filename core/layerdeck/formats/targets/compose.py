@@ -11,14 +11,10 @@ from layerdeck.base.errors import InputError
 from layerdeck.formats.commands.invocation import read_invocation
 from layerdeck.formats.commands.wrappers import in_container, unwrap
 from layerdeck.formats.llamacpp import flags
-from layerdeck.formats.llamacpp.arguments import (
-    further_groups,
-    origin_groups,
-    plan_arguments,
-    server_model_groups,
-)
+from layerdeck.formats.llamacpp.arguments import origin_groups, plan_arguments, server_model_groups
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
 from layerdeck.formats.llamacpp.flags import Group
+from layerdeck.formats.llamacpp.groups import further_groups
 from layerdeck.formats.llamacpp.parse import Flags
 from layerdeck.formats.shells.command import Command
 from layerdeck.formats.targets import yaml_text

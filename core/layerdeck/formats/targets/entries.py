@@ -1,7 +1,7 @@
 """What the configs with one entry for each model have in common."""
 
 import re
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from layerdeck.base.errors import InputError
@@ -24,6 +24,13 @@ def entry_name(plan: Plan, existing: Container[str] = ()) -> str:
             return plain
     name = re.sub(r"[^\w.]+", "-", plan.model.name)[:100].strip("-._")
     return "model" if name in ("", "default") else name
+
+
+def beside(others: Sequence[str]) -> list[str]:
+    """The repair for an entry whose config keeps these others loaded with it."""
+    if not others:
+        return []
+    return [f"The memory of {', '.join(others):.200}, loaded beside this entry, is not counted."]
 
 
 def what_happened(name: str, existed: bool) -> str:

@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
-from layerdeck.formats.llamacpp.arguments import further_groups
+from layerdeck.formats.llamacpp import losses as lost
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
+from layerdeck.formats.llamacpp.groups import further_groups
 from layerdeck.formats.programs.koboldcpp import (
     MOST_CPU_EXPERTS,
     TITLE,
@@ -12,7 +13,6 @@ from layerdeck.formats.programs.koboldcpp import (
     slots_remark,
     value_cache_type,
 )
-from layerdeck.formats.targets import losses as lost
 from layerdeck.formats.targets.keyed import json_object, named_by_model
 from layerdeck.formats.targets.results import Candidate, Exported
 from layerdeck.plan.compile import compile_plan

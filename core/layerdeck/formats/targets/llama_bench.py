@@ -1,15 +1,15 @@
 """Writes a plan as a llama-bench command."""
 
 from layerdeck.base.errors import InputError
-from layerdeck.formats.llamacpp.arguments import (
+from layerdeck.formats.llamacpp import losses as lost
+from layerdeck.formats.llamacpp.bench_flags import TEST_SIZES
+from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
+from layerdeck.formats.llamacpp.groups import (
     format_split,
     further_groups,
     model_group,
     spec_for_old_layer_count,
 )
-from layerdeck.formats.llamacpp.bench_flags import TEST_SIZES
-from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
-from layerdeck.formats.targets import losses as lost
 from layerdeck.formats.targets.results import Exported
 from layerdeck.formats.targets.shell import posix_command
 from layerdeck.plan.compile import compile_plan
@@ -109,4 +109,4 @@ def write(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
     groups += [group for group in passed if group[0] in _SHARED_FLAGS]
     losses += lost.lost_flags(PROGRAM, [group for group in passed if group[0] not in _SHARED_FLAGS])
     losses += lost.lost_settings(PROGRAM, plan, *_MISSING_SETTINGS) + lost.lost_slots(PROGRAM, plan)
-    return Exported(posix_command(plan, dialect.program(PROGRAM), groups) + "\n", losses)
+    return Exported(posix_command(plan, dialect.command(PROGRAM), groups) + "\n", losses)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from layerdeck.base.errors import InputError
+from layerdeck.base.values import FALSE_WORDS, TRUE_WORDS
 from layerdeck.formats.commands.invocation import read_invocation
 from layerdeck.formats.commands.wrappers import unwrap
 from layerdeck.formats.llamacpp import flags
@@ -17,7 +18,7 @@ from layerdeck.formats.shells.cmd import split_windows
 from layerdeck.formats.shells.command import Command
 from layerdeck.formats.targets import yaml_text
 from layerdeck.formats.targets.command_edit import CommandText
-from layerdeck.formats.targets.entries import candidates, editing, entry_name, what_happened
+from layerdeck.formats.targets.entries import beside, candidates, editing, entry_name, what_happened
 from layerdeck.formats.targets.results import Candidate, Exported
 from layerdeck.formats.targets.revision import MODEL, Revision
 from layerdeck.formats.targets.yaml_edit import after_comments, update_entry
@@ -64,9 +65,9 @@ def _holdable(env: Mapping[str, str], losses: list[str]) -> dict[str, str]:
 
 
 def _entry(plan: Plan, dialect: Dialect) -> tuple[dict[str, object], list[str]]:
-    (groups, losses), program = _groups(plan, dialect), dialect.program("llama-server")
-    windows = any(_WINDOWS.match(path) for path in (plan.model.path, program))
-    lines = [" ".join(_quote(word, windows) for word in group) for group in ((program,), *groups)]
+    (groups, losses), program = _groups(plan, dialect), dialect.command()
+    windows = any(_WINDOWS.match(path) for path in (plan.model.path, *program))
+    lines = [" ".join(_quote(word, windows) for word in group) for group in (program, *groups)]
     entry: dict[str, object] = {
         "cmd": "\n".join((*lines, f"--port {_PORT}\n")),
         "proxy": f"http://{LOOPBACK}:{_PORT}",
@@ -178,6 +179,19 @@ def _read_model(name: str, config: Mapping[str, Any], expander: _Macros) -> Flag
     return result
 
 
+def _loaded_with(name: str, config: Mapping[str, Any]) -> list[str]:
+    """The members of a group that doesn't swap, and those of a persistent group, stay loaded."""
+    groups = config.get("groups")
+    others: list[str] = []
+    for group in groups.values() if isinstance(groups, dict) else ():
+        members = group.get("members") if isinstance(group, dict) else None
+        if isinstance(members, list):
+            key, staying = ("swap", FALSE_WORDS) if name in members else ("persistent", TRUE_WORDS)
+            if str(group.get(key)).lower() in staying:
+                others += (str(member) for member in members if member != name)
+    return others
+
+
 def read(text: str) -> list[Candidate] | None:
     in_braces = yaml_text.has_key(text, "models") and re.search(r"[{,] *cmd: ", text)
     if not yaml_text.has_key(text, "cmd") and not in_braces:
@@ -192,7 +206,13 @@ def read(text: str) -> list[Candidate] | None:
         config = {"macros": config.get("macros"), "models": models}
     expander = _Macros()
     names = as_mapping(config["models"], "models")
-    return candidates(names, lambda name: _read_model(name, config, expander), made_up)
+
+    def read_entry(name: str) -> Flags:
+        result = _read_model(name, config, expander)
+        result.repairs += beside(_loaded_with(name, config))
+        return result
+
+    return candidates(names, read_entry, made_up)
 
 
 def _in_container(groups: list[Group], mounts: Mapping[str, str]) -> list[Group]:
@@ -243,7 +263,7 @@ def _changes(
         losses.append(f"{plan.model.path} is not mounted in the container of {name}.")
     if added or dropped:
         changes["env"] = revised_variables(old.get("env"), _holdable(added, losses), dropped)
-    if dialect.path and dialect.program("llama-server") not in whole:
+    if dialect.path and dialect.path not in whole:
         losses.append(f"{name} keeps its own program, but the flags are those of {dialect.path}.")
     return changes, losses
 

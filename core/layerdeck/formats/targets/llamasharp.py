@@ -4,10 +4,10 @@ import json
 from typing import Any
 
 from layerdeck.base.ggml_types import BY_NAME
-from layerdeck.formats.llamacpp.arguments import further_groups
+from layerdeck.formats.llamacpp import losses as lost
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
+from layerdeck.formats.llamacpp.groups import further_groups
 from layerdeck.formats.programs.keyed import SPLIT_MODES, KeyedReader, load_mode
-from layerdeck.formats.targets import losses as lost
 from layerdeck.formats.targets.keyed import json_object, named_by_model
 from layerdeck.formats.targets.results import Candidate, Exported
 from layerdeck.plan.compile import compile_plan

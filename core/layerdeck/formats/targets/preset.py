@@ -4,17 +4,18 @@ import re
 from collections.abc import Mapping
 
 from layerdeck.base.errors import InputError
+from layerdeck.base.values import TRUE_WORDS
 from layerdeck.formats.commands.invocation import read_command
 from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.arguments import OWN_PAGES_ONLY, plan_arguments, server_model_groups
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
+from layerdeck.formats.llamacpp.losses import variables_to_set
 from layerdeck.formats.llamacpp.parse import Flags, parse_flags
 from layerdeck.formats.llamacpp.repairs import mended
 from layerdeck.formats.llamacpp.secrets import HIDDEN, is_secret
 from layerdeck.formats.targets import preset_keys
-from layerdeck.formats.targets.entries import candidates, editing, entry_name, what_happened
+from layerdeck.formats.targets.entries import beside, candidates, editing, entry_name, what_happened
 from layerdeck.formats.targets.line_ends import line_end, lines_with_ends, with_last_line_ended
-from layerdeck.formats.targets.losses import variables_to_set
 from layerdeck.formats.targets.preset_keys import option_of
 from layerdeck.formats.targets.results import Candidate, Exported
 from layerdeck.formats.targets.revision import Revision, family_of, is_decided_by_plan, meaning
@@ -148,6 +149,8 @@ def _read_section(shared: Section, own: Section, file_repairs: list[str]) -> Fla
             mended(repairs, f"Removed the quotes of {key}, which a preset takes literally.")
         if key in preset_keys.ROUTER_ONLY:
             mended(repairs, f"Dropped {key}, which only the router reads.")
+        elif option_of(key).lstrip("-") in preset_keys.IGNORED:
+            mended(repairs, f"Dropped {key}, which the router reads only on its command line.")
         elif option_of(key).startswith("-"):
             words += preset_keys.words_of(key, value)
         else:
@@ -155,6 +158,10 @@ def _read_section(shared: Section, own: Section, file_repairs: list[str]) -> Fla
     result = read_command(words, env)
     result.repairs = list(dict.fromkeys((*repairs, *result.repairs)))
     return result
+
+
+def _loads_on_startup(section: Section) -> bool:
+    return section.get("load-on-startup", "").lower() in TRUE_WORDS
 
 
 def read(text: str) -> list[Candidate] | None:
@@ -168,11 +175,14 @@ def read(text: str) -> list[Candidate] | None:
         del sections[_UNNAMED]
         mended(repairs, "Keys above the first section apply to no model; [*] would share them.")
     sections = sections or {_SHARED: {}}
-    return candidates(
-        sections,
-        lambda name: _read_section(shared, sections[name], repairs[:20]),
-        made_up=(_SHARED, _UNNAMED),
-    )
+    resident = [name for name, own in sections.items() if _loads_on_startup(shared | own)]
+
+    def read_entry(name: str) -> Flags:
+        result = _read_section(shared, sections[name], repairs[:20])
+        result.repairs += beside([other for other in resident[:6] if other != name])
+        return result
+
+    return candidates(sections, read_entry, made_up=(_SHARED, _UNNAMED))
 
 
 def _revised(old: Section, section: Section, revision: Revision) -> tuple[Section, set[str]]:

@@ -5,6 +5,8 @@ from layerdeck.formats.llamacpp import flags
 from layerdeck.formats.llamacpp.flags import Effect
 
 ROUTER_ONLY = ("load-on-startup", "stop-timeout", "dedup-cache-models")
+# The router takes these from its own command line, and passes over them in a preset.
+IGNORED = ("models-max", "models-memory-margin", "models-dir", "models-preset", "models-autoload")
 
 
 def respelled(key: str) -> str:

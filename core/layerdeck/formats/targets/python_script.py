@@ -11,11 +11,11 @@ from layerdeck.base.errors import InputError
 from layerdeck.base.ggml_types import BY_NAME
 from layerdeck.base.units import MIB
 from layerdeck.base.version import PINNED_VERSION
-from layerdeck.formats.llamacpp.arguments import further_groups
+from layerdeck.formats.llamacpp import losses as lost
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
+from layerdeck.formats.llamacpp.groups import further_groups
 from layerdeck.formats.programs.bindings import read_keywords
 from layerdeck.formats.programs.keyed import SPLIT_MODES, KeyedReader
-from layerdeck.formats.targets import losses as lost
 from layerdeck.formats.targets.keyed import named_by_model
 from layerdeck.formats.targets.results import Candidate, Exported
 from layerdeck.plan.compile import compile_plan

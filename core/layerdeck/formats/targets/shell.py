@@ -6,8 +6,10 @@ from collections.abc import Iterable
 
 from layerdeck.formats.llamacpp.arguments import server_arguments
 from layerdeck.formats.llamacpp.dialect import CURRENT, Dialect
+from layerdeck.formats.llamacpp.flags import Group
+from layerdeck.formats.llamacpp.groups import Arguments
+from layerdeck.formats.llamacpp.losses import variables_to_set
 from layerdeck.formats.shells import quoting
-from layerdeck.formats.targets.losses import variables_to_set
 from layerdeck.formats.targets.results import Exported
 from layerdeck.plan.compile import compile_plan
 from layerdeck.plan.plan import Plan
@@ -21,21 +23,26 @@ def to_args(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
 
 
 def posix_command(
-    plan: Plan, program: str, groups: Iterable[tuple[str, ...]], separator: str = " \\\n  "
+    plan: Plan, program: Group, groups: Iterable[tuple[str, ...]], separator: str = " \\\n  "
 ) -> str:
     variables = [f"{name}={shlex.quote(value)}" for name, value in compile_plan(plan).env]
-    return separator.join((" ".join((*variables, shlex.quote(program))), *map(shlex.join, groups)))
+    return separator.join((" ".join((*variables, shlex.join(program))), *map(shlex.join, groups)))
 
 
 def to_bash(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
     arguments = server_arguments(plan, dialect)
-    command = posix_command(plan, dialect.program("llama-server"), arguments.groups)
+    command = posix_command(plan, dialect.command(), arguments.groups)
     return Exported(f"{command}\n", arguments.losses)
 
 
+def _program_and_arguments(plan: Plan, dialect: Dialect) -> tuple[str, Arguments]:
+    (program, *tool), arguments = dialect.command(), server_arguments(plan, dialect)
+    arguments.groups[:0] = [(word,) for word in tool]
+    return program, arguments
+
+
 def to_powershell(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
-    arguments = server_arguments(plan, dialect)
-    program = dialect.program("llama-server")
+    program, arguments = _program_and_arguments(plan, dialect)
     text = quoting.powershell_script(compile_plan(plan).env, program, arguments.groups)
     if quoting.needs_new_powershell(arguments.words):
         text = f"#Requires -Version 7.3\n{text}"
@@ -52,15 +59,14 @@ def to_powershell(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
 
 
 def to_cmd(plan: Plan, dialect: Dialect = CURRENT) -> Exported:
-    arguments = server_arguments(plan, dialect)
-    program = dialect.program("llama-server")
+    program, arguments = _program_and_arguments(plan, dialect)
     text = quoting.batch_file(compile_plan(plan).env, program, arguments.groups)
     return Exported(text, arguments.losses)
 
 
 def windows_lines(plan: Plan, dialect: Dialect = CURRENT) -> dict[str, str]:
     """The command under the name of each shell that takes it. Often one line serves both."""
-    program, arguments = dialect.program("llama-server"), server_arguments(plan, dialect)
+    program, arguments = _program_and_arguments(plan, dialect)
     env = compile_plan(plan).env
     if not env and (line := quoting.line_for_both_shells(program, arguments.words)):
         return {"PowerShell or cmd": line}
@@ -75,4 +81,4 @@ def one_line(plan: Plan, dialect: Dialect = CURRENT, windows: bool = False) -> s
     if windows:
         return next(iter(windows_lines(plan, dialect).values()))
     groups = server_arguments(plan, dialect).groups
-    return posix_command(plan, dialect.program("llama-server"), groups, " ")
+    return posix_command(plan, dialect.command(), groups, " ")

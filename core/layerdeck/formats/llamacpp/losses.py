@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Sequence
 
 from layerdeck.formats.llamacpp import flags
-from layerdeck.formats.llamacpp.arguments import setting_groups
 from layerdeck.formats.llamacpp.flags import Group
+from layerdeck.formats.llamacpp.groups import setting_groups
 from layerdeck.formats.llamacpp.secrets import masked
 from layerdeck.plan.compile import compile_plan, split_ratio
 from layerdeck.plan.plan import Plan
