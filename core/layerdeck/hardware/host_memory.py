@@ -44,13 +44,14 @@ def _room_in_cgroups() -> Iterator[int]:
                 yield limit - int((folder / usage_file).read_text()) + _page_cache(folder)
 
 
-def _process_limits() -> Iterator[int]:
+def _process_limits() -> list[int]:
     """Those of ulimit -d and -v, which a child inherits."""
     if sys.platform == "linux":
         import resource
 
         limits = (resource.getrlimit(n)[0] for n in (resource.RLIMIT_DATA, resource.RLIMIT_AS))
-        yield from (limit for limit in limits if limit != resource.RLIM_INFINITY)
+        return [limit for limit in limits if limit != resource.RLIM_INFINITY]
+    return []
 
 
 def available_host_memory() -> int:
