@@ -218,7 +218,8 @@ def _details(start: Start, machine: Machine) -> Iterator[Note]:
     table, has_buffers = start.tables.most_telling, bool(start.sizes.owned_buffers(machine))
     if table and table.is_forecast and not has_buffers:
         yield Note("info", "The buffers are llama.cpp's forecast, from before it loads or fits.")
-    if not table and not has_buffers and not start.facts.architecture and start.facts.model:
+    is_terse = not (table or has_buffers or start.facts.architecture)
+    if is_terse and start.facts.model and not start.front_end.name:
         yield Note("info", "For sizes and settings in its log, start llama-server with -lv 4.")
 
 
