@@ -32,12 +32,16 @@ def answers_with_measured_buffers(app, devices, cpu_experts=12):
     app.document.change_settings("Greedy", temperature=0.0)
     app.drag_layers(12, 23, devices[1])
     app.slide(0, cpu_experts)
-    planned = {buffer.device: buffer for buffer in app.confirmed().buffers}
+    planned = app.confirmed().usage
     app.run()
     assert "Paris" in app.ask(QUESTION, 10)
     assert "http://127.0.0.1:" in app.space.run.status.address.text()
     app.space.show_tab("Memory")
-    measured = {b.device: b for _, kind, b in app.space.place.buffers.bars if kind == "measured"}
+    measured = {
+        b.device: b
+        for _, kind, b in app.space.place.buffers.bars
+        if kind == "measured" and b.weights
+    }
     for name in devices:
         assert measured[name].weights == pytest.approx(planned[name].weights, abs=MIB)
         assert measured[name].context == pytest.approx(planned[name].context, abs=MIB)

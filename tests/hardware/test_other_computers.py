@@ -29,6 +29,7 @@ from layerdeck.memory.figures import Verdict
 from layerdeck.memory.live import Monitor
 from layerdeck.plan.edits import change_settings, new_plan
 from layerdeck.plan.remap import with_machine
+from layerdeck.speed.bandwidth import is_pinned
 from layerdeck.speed.prediction import predict
 from layerdeck.workflows import own_computer, releases
 from layerdeck.workflows.notes import plan_notes
@@ -348,3 +349,20 @@ def test_a_system_that_is_too_old_is_named():
     line = "./llama-server: /lib/libc.so.6: version `GLIBC_2.38' not found (required by x)"
     assert "newer Linux" in describe_exit("It", 1, [line])
     assert choice.is_system_too_old("rocm", choice.Computer("ubuntu", "x64", glibc=(2, 35)))
+
+
+def test_weights_beyond_windows_limit_are_not_priced_as_pinned(monkeypatch):
+    monkeypatch.setattr("layerdeck.hardware.host_memory.sys", SimpleNamespace(platform="win32"))
+    for ram, expected in ((64, True), (24, False)):
+        plan = planned("Qwen3-30B", f"CUDA0=8G CPU={ram}G", "-cmoe -lm none")
+        assert is_pinned(plan, plan.machine["CUDA0"]) == expected
+
+
+def test_fast_ram_is_still_guessed_to_have_two_channels(drivers, monkeypatch):
+    monkeypatch.setattr(own_computer, "nominal_host_bandwidth", lambda: 460)
+    assert own_computer.guess(Machine(host())).ram.title == "DDR5-8000, 2 channels"
+
+
+def test_a_detected_mac_has_its_chips_bandwidth(drivers):
+    (gpu,) = machine_of(devices_in("  MTL0: Apple M1 Max (49152 MiB, 49000 MiB free)")).devices
+    assert gpu.bandwidth == 400

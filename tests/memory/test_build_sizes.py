@@ -270,7 +270,7 @@ def test_a_table_is_read_only_whole_and_in_the_known_form():
 
 def test_build_9222_on_two_vulkan_devices(sizer, vulkan_programs, trained_path):
     flags = "-ub 1024 --no-warmup"  # Here our own compute figures are 40 and 196 MiB too large.
-    devices = "Vulkan0=4G Vulkan1=4G"
+    devices = "Vulkan0=2G Vulkan1=2G"
     plan = planned(open_file(trained_path), devices, flags, GGML_VK_VISIBLE_DEVICES="0,0")
     build = open_build(vulkan_programs)
     _, theirs = both(sizer, build, plan)

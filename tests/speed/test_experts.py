@@ -66,8 +66,9 @@ def test_a_replay_gives_the_engines_own_counts(
     request, which, held, cpu_share, tmp_path, monkeypatch
 ):
     plan = cached_plan(open_file(request.getfixturevalue(which)), held, cpu_share)
-    plan = change_settings(plan, micro_batch=1)
-    logged = run_with_trace(plan, tmp_path / "trace", 64, monkeypatch)
+    logged = run_with_trace(
+        change_settings(plan, micro_batch=1), tmp_path / "trace", 64, monkeypatch
+    )
     read = read_server_trace(tmp_path / "trace")
     replayer = Replayer(lookups_in(read))
     assert replayer.run(pools_of(plan)[0].expert_slots, cpu_share) == tuple(
@@ -75,6 +76,7 @@ def test_a_replay_gives_the_engines_own_counts(
     )
     assert trace_from_server(tmp_path / "trace", plan.model).layers == pools_of(plan)[0].layers
     if which == "trained_path":
+        logged = run_with_trace(plan, tmp_path / "replies", 64, monkeypatch)
         ours = Recording(plan, [PROMPT], 64).run(lambda _: None)
         (point,) = curve(plan, ours, [plan.settings.moe_cache_mib])
         hits, misses, _ = logged["<="]
