@@ -278,7 +278,7 @@ def test_build_9222_on_two_vulkan_devices(sizer, vulkan_programs, trained_path):
     for device in plan.devices:
         for part in ("weights", "context", "compute"):
             expected = pytest.approx(on(device, part, real), abs=MIB)
-            assert on(device, part, theirs.buffers) == expected
+            assert getattr(theirs.usage[device], part) == expected
 
 
 @pytest.mark.parametrize("flags", ["-ncmoe 4", "-cmoe --moe-cache-mib 200"])
