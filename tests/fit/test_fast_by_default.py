@@ -127,9 +127,7 @@ def test_weights_are_pinned_only_where_ram_has_room(sizer, monkeypatch):
     needed = fitted(sizer, without_cache).figures.usage[CPU].used / GIB
     just_enough = needed * 8 / 7 + 0.3  # An eighth of a small RAM is the system's.
     assert pins(20) and not pins(just_enough)
-    monkeypatch.setattr(
-        "layerdeck.hardware.host_memory.sys", type("Windows", (), {"platform": "win32"})
-    )
+    monkeypatch.setattr("layerdeck.speed.bandwidth.sys", type("Windows", (), {"platform": "win32"}))
     assert pins(48) and not pins(18)
 
 

@@ -352,7 +352,7 @@ def test_a_system_that_is_too_old_is_named():
 
 
 def test_weights_beyond_windows_limit_are_not_priced_as_pinned(monkeypatch):
-    monkeypatch.setattr("layerdeck.hardware.host_memory.sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr("layerdeck.speed.bandwidth.sys", SimpleNamespace(platform="win32"))
     for ram, expected in ((64, True), (24, False)):
         plan = planned("Qwen3-30B", f"CUDA0=8G CPU={ram}G", "-cmoe -lm none")
         assert is_pinned(plan, plan.machine["CUDA0"]) == expected

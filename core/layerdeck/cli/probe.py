@@ -12,8 +12,7 @@ from layerdeck.engine.builds.find import open_build
 from layerdeck.hardware.machine import CPU, Device
 from layerdeck.hardware.profiles import has_profile, load_profile, save_profile
 from layerdeck.memory.notes import Note
-
-_FIGURES = ("bandwidth", "link", "mapped_link", "layer_microseconds", "threads")
+from layerdeck.speed.probed import PROBED_FIGURES
 
 
 def _refuse_to_replace_other_work(profile: str) -> None:
@@ -53,7 +52,7 @@ def probe(server: str | None, profile: str | None, as_json: bool) -> None:
         notes.append(Note("info", f"Saved the profile {profile}."))
     if as_json:
         devices = [
-            {name: getattr(device, name) for name in ("name", "description", *_FIGURES)}
+            {name: getattr(device, name) for name in ("name", "description", *PROBED_FIGURES)}
             for device in probed.machine.all
         ]
         print_json(

@@ -26,7 +26,8 @@ class Faster(NamedTuple):
 
 
 def fit_afresh(sizer: Sizer, logged: Figures, check: Check) -> Fitted[Figures]:
-    return fit_for_build(sizer, with_default_levers(logged.plan), DEFAULT_GOAL, True, check)
+    start = with_default_levers(logged.plan)
+    return fit_for_build(sizer, start, DEFAULT_GOAL, unpin=True, check=check)
 
 
 def _reasons(logged: Figures, better: Figures) -> list[str]:

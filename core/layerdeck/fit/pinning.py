@@ -1,8 +1,8 @@
 """Whether host memory has room for weights that are pinned, which the system can't take back."""
 
-from layerdeck.hardware.host_memory import pinning_limit
 from layerdeck.hardware.machine import CPU
 from layerdeck.memory.figures import Estimate
+from layerdeck.speed.bandwidth import pinning_limit
 
 # Mapped weights give way when another program needs memory. Pinned ones must leave it some.
 _LEFT_FOR_OTHERS = 1 / 16
@@ -15,7 +15,6 @@ def may_pin(estimate: Estimate) -> bool:
     if not any(buffer.weights for buffer in pinned):
         return True
     host = estimate.usage[CPU]
-    limit = pinning_limit(host.device.capacity if host.device.virtual else None)
-    if sum(buffer.total for buffer in pinned) > limit:
+    if sum(buffer.total for buffer in pinned) > pinning_limit(host.device):
         return False
     return host.spare >= host.device.capacity * _LEFT_FOR_OTHERS

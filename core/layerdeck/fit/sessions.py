@@ -28,13 +28,17 @@ def _npus(plan: Plan) -> list[Device]:
     return [device for device in plan.machine.devices if device.backend is backends.HEXAGON]
 
 
+def _session_names(count: int) -> list[str]:
+    return [f"HTP{number}" for number in range(count)]
+
+
 def may_choose_sessions(plan: Plan) -> bool:
     """Sessions that the user has named, sized or pinned to are theirs."""
-    npus, env = _npus(plan), dict(plan.env)
-    if not npus or env.keys() & {hexagon.DEVICES_VARIABLE, "GGML_HEXAGON_NDEV"}:
+    npus = _npus(plan)
+    if not npus or hexagon.asks_for_sessions(dict(plan.env)):
         return False
     is_pinned = any(plan.machine[device] in npus[1:] for _, device in plan.hand_pins)
-    is_one_npu = [npu.name for npu in npus] == [f"HTP{number}" for number in range(len(npus))]
+    is_one_npu = [npu.name for npu in npus] == _session_names(len(npus))
     holds_any_model = all(npu.capacity > hexagon.DEFAULT_MAPPING_LIMIT for npu in npus)
     return is_one_npu and holds_any_model and not is_pinned
 
@@ -53,7 +57,7 @@ def in_one_session(plan: Plan) -> Plan:
 def in_sessions(plan: Plan, count: int) -> Plan:
     """The layers that the NPU has, shared evenly among so many sessions."""
     npus = sessions_of(plan)
-    machine, names = plan.machine, [f"HTP{number}" for number in range(count)]
+    machine, names = plan.machine, _session_names(count)
     for name in (name for name in names if name not in machine.names):
         machine = machine.with_device(replace(npus[0], name=name))
     held = dict(zip(plan.devices, plan.shares, strict=True))
@@ -69,7 +73,7 @@ def with_more_sessions(plan: Plan) -> Iterator[Plan]:
     """For a plan whose sessions are on one NPU."""
     names = [npu.name for npu in sessions_of(plan)]
     on_one_npu = all(session.physical == 0 for session in hexagon.sessions(dict(plan.env)))
-    if names and on_one_npu and names == [f"HTP{number}" for number in range(len(names))]:
+    if names and on_one_npu and names == _session_names(len(names)):
         for count in range(len(names) + 1, _MOST_SESSIONS + 1):
             yield set_variable(in_sessions(plan, count), hexagon.DEVICES_VARIABLE, str(count))
 

@@ -12,6 +12,7 @@ from layerdeck.base.ggml_types import GgmlType
 from layerdeck.base.units import GIB, KIB, MIB, round_up
 
 DEVICES_VARIABLE = "GGML_HEXAGON_DEVICES"
+_COUNT_VARIABLE = "GGML_HEXAGON_NDEV"
 MBUF_VARIABLE = "GGML_HEXAGON_MBUF"
 WINDOW_VARIABLE = "GGML_HEXAGON_VMEM"
 MAX_SESSIONS = 16
@@ -115,9 +116,13 @@ def _parse_session(item: str) -> Session | None:
     return Session(f"HTP{physical}:{index}" if colon else f"HTP{physical}", physical, index)
 
 
+def asks_for_sessions(env: Mapping[str, str]) -> bool:
+    return DEVICES_VARIABLE in env or _COUNT_VARIABLE in env
+
+
 def sessions(env: Mapping[str, str]) -> list[Session]:
     """The devices that the variables make. A bare count means sessions on one NPU."""
-    text = env.get(DEVICES_VARIABLE, env.get("GGML_HEXAGON_NDEV")) or "1"
+    text = env.get(DEVICES_VARIABLE, env.get(_COUNT_VARIABLE)) or "1"
     if re.fullmatch("[0-9]+", text):
         count = min(max(int(text[:64]), 1), MAX_SESSIONS)
         return [Session(f"HTP{index}", 0, index) for index in range(count)]

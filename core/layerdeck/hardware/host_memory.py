@@ -1,6 +1,5 @@
 """The host memory that a process which we start could take now."""
 
-import math
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -57,10 +56,3 @@ def _process_limits() -> list[int]:
 def available_host_memory() -> int:
     amounts = (psutil.virtual_memory().available, *_room_in_cgroups(), *_process_limits())
     return max(min(amounts), 0)
-
-
-def pinning_limit(described_ram: int | None) -> float:
-    """Windows pins at most half of the installed RAM, which is its "shared GPU memory"."""
-    if sys.platform != "win32":
-        return math.inf
-    return (described_ram or psutil.virtual_memory().total) / 2

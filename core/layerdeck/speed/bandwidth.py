@@ -1,5 +1,7 @@
 """How fast each device reads its memory, and how fast it gets weights from the host's."""
 
+import math
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -11,7 +13,6 @@ import psutil
 from layerdeck.base.errors import InputError
 from layerdeck.base.json_store import preferences
 from layerdeck.base.units import MIB
-from layerdeck.hardware.host_memory import pinning_limit
 from layerdeck.hardware.machine import CPU, Device, Machine, Origin
 from layerdeck.hardware.pcie import USUAL_SLOT
 from layerdeck.plan.placement import place
@@ -104,13 +105,19 @@ def bandwidths(machine: Machine, costs: Costs = FITTED) -> dict[str, float]:
     return {CPU: host} | devices
 
 
+def pinning_limit(cpu: Device) -> float:
+    """Windows pins at most half of the installed RAM, which is its "shared GPU memory"."""
+    if sys.platform != "win32":
+        return math.inf
+    return (cpu.capacity if cpu.virtual else psutil.virtual_memory().total) / 2
+
+
 def is_pinned(plan: Plan, device: Device) -> bool:
     """Whether the CPU's weights lie in memory that this device can read directly."""
     if not device.pinned_buffer or not plan.settings.pinned_host or plan.maps_weights:
         return False
     # Beyond the system's limit, the engine falls back to plain memory without a word.
-    cpu, held = plan.machine.cpu, place(plan).held.get(CPU, ())
-    limit = pinning_limit(cpu.capacity if cpu.virtual else None)
+    limit, held = pinning_limit(plan.machine.cpu), place(plan).held.get(CPU, ())
     return plan.model.nbytes <= limit or sum(plan.model.tensors[n].nbytes for n in held) <= limit
 
 

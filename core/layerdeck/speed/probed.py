@@ -12,7 +12,7 @@ from layerdeck.hardware.machine import CPU, Device, Machine, Origin
 from layerdeck.model.shards import file_stamp
 
 _store = Store("probe")
-_FIGURES = {
+PROBED_FIGURES = {
     "bandwidth": float,
     "link": float,
     "mapped_link": float,
@@ -38,7 +38,7 @@ def _with_figures(device: Device, figures: object) -> Device:
         return device
     sound = {
         name: kind(value)
-        for name, kind in _FIGURES.items()
+        for name, kind in PROBED_FIGURES.items()
         if isinstance(value := figures.get(name), int | float) and 0 < value < math.inf
     }
     return replace(device, **sound)
@@ -64,7 +64,7 @@ def probe_date(machine: Machine) -> str:
 
 def keep_probed(machine: Machine) -> None:
     """Cards that another build has measured stay as they are."""
-    figures = {_key(d): {name: getattr(d, name) for name in _FIGURES} for d in machine.all}
+    figures = {_key(d): {name: getattr(d, name) for name in PROBED_FIGURES} for d in machine.all}
     with _store.changing() as content:
         content["devices"] = _store.get("devices", {}) | figures
         content["date"] = time.strftime("%Y-%m-%d %H:%M:%S")

@@ -111,7 +111,7 @@ def with_endpoints(
 
 def with_sessions(machine: Machine, env: dict[str, str], origin: Origin) -> Machine:
     """Add the Hexagon sessions that the variables ask for, unless some are described already."""
-    asked = env.keys() & {hexagon.DEVICES_VARIABLE, "GGML_HEXAGON_NDEV"}
+    asked = hexagon.asks_for_sessions(env)
     if asked and not any(device.backend is backends.HEXAGON for device in machine.devices):
         for session in hexagon.sessions(env):
             device = Device(session.name, machine.cpu.capacity, origin=origin)

@@ -73,7 +73,7 @@ class SpeedChart(Chart):
                 for name, style in (("high", "dot"), ("likely", "solid"), ("low", "dot"))
             ]
         )
-        # SpeedState that no fitting plan reaches would flatten the part that matters.
+        # Speeds that no fitting plan reaches would flatten the part that matters.
         if fitting := [point.speed.high for point in points if point.fits]:
             self.plot.setYRange(0, min(max(fitting) * 2, points[0].speed.high * 1.08), padding=0)
         shade = self.theme["error"]
