@@ -11,7 +11,7 @@ from layerdeck.base.errors import EngineError, InputError
 from layerdeck.base.units import MIB
 from layerdeck.cli import execute
 from layerdeck.engine.builds.find import known_paths, open_build, remember
-from layerdeck.engine.process.children import helper_command
+from layerdeck.engine.process.children import describe_exit, helper_command
 from layerdeck.formats.llamacpp.applying import apply_flags
 from layerdeck.formats.llamacpp.parse import parse_flags
 from layerdeck.hardware.machine import Machine, host, with_loopback_devices
@@ -52,6 +52,18 @@ def test_a_server_that_dies_says_why(plan, programs):
         psutil.Process(runner.pids[-1]).kill()
         with pytest.raises(EngineError, match="RPC server went away"):
             runner.chat(HELLO, 4)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "E send failed (bytes_sent=0, size_to_send=8)",
+        "E recv failed (bytes_recv=0, size_to_recv=8)",
+    ],
+)
+def test_a_socket_error_that_comes_before_the_abort_also_names_the_rpc_server(line):
+    last_lines = [line, "ggml-rpc.cpp:700: Remote RPC server crashed"]
+    assert "RPC server went away" in describe_exit("llama-server", -6, last_lines)
 
 
 def test_the_run_command_takes_a_server(tiny_path, programs, capsys):

@@ -32,6 +32,8 @@ PSUTIL_FAULTS = (psutil.Error, OSError, ValueError, RuntimeError)
 # On Windows the engine fails to import if one of these names a toolkit that has been removed.
 _TOOLKIT_FOLDERS = {"CUDA_PATH", "HIP_PATH"}
 _NO_RPC_SERVER = re.compile(r"Failed to connect to ([\w.-]+:[0-9]+)")
+# Which of these the engine logs first is a matter of timing.
+_LOST_RPC_SERVER = re.compile(r"ggml-rpc|(?:send|recv) failed \(bytes_")
 _OLD_SYSTEM = re.compile(r"version .((?:GLIBC|GLIBCXX|CXXABI)_[0-9.]{1,12}). not found")
 WRONG_CPU = "it was built for CPU features that this computer lacks"
 _KNOWN_ENDS = {  # a signal, then Windows's status codes
@@ -101,6 +103,6 @@ def describe_exit(who: str, code: int, last_lines: Iterable[str]) -> str:
     reason = _KNOWN_ENDS.get(code, reason)
     names = {-member.value: member.name for member in signal.Signals}
     how = f"crashed ({names[code]})" if code in names else f"stopped (exit status {code})"
-    if "ggml-rpc" in reason:
+    if _LOST_RPC_SERVER.search(reason):
         who = f"An RPC server went away or failed, so {who[0].lower()}{who[1:]}"
     return f"{who} {how}: {reason}." if reason else f"{who} {how}."
