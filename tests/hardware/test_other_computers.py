@@ -10,6 +10,7 @@ import pytest
 from layerdeck.base.errors import EngineError
 from layerdeck.base.units import GIB, MIB
 from layerdeck.cli import execute
+from layerdeck.engine.build import Build
 from layerdeck.engine.builds import choice
 from layerdeck.engine.builds.find import open_build
 from layerdeck.engine.builds.installed import installed
@@ -210,6 +211,36 @@ def test_free_memory_is_the_lower_figure_of_the_same_card(drivers):
         )
     )
     assert [device.capacity // MIB for device in machine.devices] == [9129, 7900, 3600]
+
+
+@pytest.mark.parametrize(
+    ("system", "card", "has_reading", "is_sure"),
+    [
+        ("win32", "Vulkan0: AMD Radeon RX 9070 XT", False, False),
+        ("win32", "Vulkan0: NVIDIA GeForce RTX 5080", True, True),
+        ("win32", "Vulkan0: AMD Radeon(TM) Graphics", False, True),
+        ("linux", "Vulkan0: Intel(R) Arc(tm) A770 Graphics (DG2)", False, False),
+        ("linux", "ROCm0: AMD Radeon RX 9070 XT", False, False),
+        ("linux", "ROCm0: AMD Radeon RX 9070 XT", True, True),
+    ],
+)
+def test_a_budget_that_no_driver_confirms_is_not_green(
+    tiny, sizer, drivers, monkeypatch, system, card, has_reading, is_sure
+):
+    monkeypatch.setattr("layerdeck.hardware.drivers.sys", SimpleNamespace(platform=system))
+    if has_reading:
+        drivers.append(Adapter(card.split()[1], card.partition(": ")[2], 16 * GIB, 15 * GIB))
+    here = machine_of(devices_in(f"  {card} (16384 MiB, 15400 MiB free)"))
+    monkeypatch.setattr(Build, "detect_machine", lambda *_: here)
+    stored = replace(here, devices=tuple(replace(d, is_budget=False) for d in here.devices))
+    plan = change_settings(new_plan(tiny, stored), context=256)
+    figures = sizer.size(plan)
+    assert figures.verdict is (Verdict.FITS if is_sure else Verdict.UNKNOWN)
+    assert fit_for_build(sizer, plan, DEFAULT_GOAL).accepted
+    notes = [note for note in plan_notes(figures) if "other programs" in note.text]
+    assert len(notes) == (not is_sure)
+    for note in notes:
+        assert sizer.size(note.fix(plan)).verdict is Verdict.FITS
 
 
 def test_a_run_reads_an_amd_card_and_notices_when_it_is_full(programs, tmp_path, tiny, monkeypatch):

@@ -1,11 +1,12 @@
 """Joins the devices that a build lists with what their drivers say of them."""
 
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
 from layerdeck.base.units import GIB, MIB
-from layerdeck.hardware import adapters
+from layerdeck.hardware import adapters, backends
 from layerdeck.hardware.adapters import Adapter
 from layerdeck.hardware.machine import Device
 
@@ -59,11 +60,21 @@ def free_by_driver(devices: Sequence[Device]) -> dict[str, int]:
     return {name: a.free for name, a in adapters_of(cards).items() if a.free is not None}
 
 
-def _as_driven(device: Device, adapter: Adapter) -> Device:
-    if device.integrated:
+def _build_overlooks_other_programs(device: Device) -> bool:
+    """Windows and ROCm report a budget for one process. Intel's driver may hide others' use."""
+    if device.kind != "gpu" or device.endpoint or device.shares_host_memory:
+        return False
+    is_intel = re.search(_VENDOR_WORDS[adapters.INTEL], device.description) is not None
+    return sys.platform == "win32" or device.backend is backends.ROCM or is_intel
+
+
+def _as_driven(device: Device, adapter: Adapter | None) -> Device:
+    if adapter and device.integrated:
         is_carved = adapter.vendor == adapters.AMD and adapter.memory >= _LEAST_CARVE_OUT
         return replace(device, carve_out=adapter.memory // MIB * MIB if is_carved else 0)
-    if adapter.free is None or adapter.free >= device.capacity:
+    if adapter is None or adapter.free is None:
+        return replace(device, is_budget=_build_overlooks_other_programs(device))
+    if adapter.free >= device.capacity:
         return device
     # The build's figure was only a budget for its process, as on Windows and under ROCm.
     free = max(adapter.free - device.backend.overhead, 0) // MIB * MIB
@@ -73,4 +84,4 @@ def _as_driven(device: Device, adapter: Adapter) -> Device:
 def as_driven(devices: Sequence[Device]) -> tuple[Device, ...]:
     """With the lower of the two figures for free memory, and with any firmware carve-out."""
     known = adapters_of(devices)
-    return tuple(_as_driven(d, known[d.name]) if d.name in known else d for d in devices)
+    return tuple(_as_driven(device, known.get(device.name)) for device in devices)

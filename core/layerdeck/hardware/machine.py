@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 
@@ -39,6 +39,8 @@ class Device:
     endpoint: str = ""  # of an RPC device
     remote_index: int = 0
     carve_out: int = 0  # RAM that the firmware gives an integrated GPU, and the host never sees
+    # The capacity is only the build's budget, which overlooks other programs. It is never stored.
+    is_budget: bool = field(default=False, compare=False)
     # These are for the speed estimate too, and 0 when unknown. The probe measures them.
     link: float = 0.0  # GB/s of uploads from pinned memory
     mapped_link: float = 0.0  # the same from a mapped file

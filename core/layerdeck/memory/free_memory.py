@@ -93,7 +93,8 @@ def machine_now(plan: Plan, build: Build) -> Machine:
             return replace(device, capacity=now.capacity + regained)
         regained = min(regained, now.overhead)
         capacity, overhead = now.capacity + regained, now.overhead - regained
-        return replace(device, capacity=capacity, overhead=overhead, carve_out=now.carve_out)
+        device = replace(device, carve_out=now.carve_out, is_budget=now.is_budget)
+        return replace(device, capacity=capacity, overhead=overhead)
 
     cpu = _within_limit(refreshed(machine.cpu), plan.memory_limit)
     return replace(machine, cpu=cpu, devices=tuple(map(refreshed, machine.devices)))

@@ -45,6 +45,9 @@ def _in_the_plan(estimate: Estimate) -> Iterator[Note]:
             size = format_size(usage.device.capacity)
             text = f"{name} was not found on this computer, so its {size} are a guess."
             yield Note("warning", text, f"Plan for {size}", partial(_describe, name))
+        elif usage.device.origin is Origin.DETECTED and usage.device.is_budget and usage.used:
+            text = f"The system doesn't say how much of {name} other programs have taken."
+            yield Note("warning", text, "I have closed them", partial(_describe, name))
 
 
 def _on_virtual_devices(plan: Plan) -> Iterator[Note]:
